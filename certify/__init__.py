@@ -1,0 +1,1 @@
+"""An exact verifier for the classes that a classifier can never predict."""

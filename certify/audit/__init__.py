@@ -1,0 +1,1 @@
+"""Questions beyond yes or no: margins, comparisons, generated problems and reports."""

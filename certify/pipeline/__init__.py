@@ -1,0 +1,1 @@
+"""Runs the stages in order, in blocks, here or on workers."""

@@ -1,0 +1,1 @@
+"""The trusted core: evidence, the certificate file and the checker."""

@@ -1,0 +1,1 @@
+"""Proposes evidence. Nothing here decides a class."""

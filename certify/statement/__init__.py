@@ -1,0 +1,1 @@
+"""What is claimed: a head, a domain and the question asked of them."""

@@ -1,0 +1,42 @@
+"""Writing files so that a reader sees the old contents or the new, never a part."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from certify.statement.errors import InputError
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` once it is complete."""
+    with _beside(Path(path)) as (temporary, target):
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+
+
+def require_writable(path: str | os.PathLike[str]) -> None:
+    """Fail now, rather than after the long work, if `path` cannot be written."""
+    with _beside(Path(path)) as (temporary, _):
+        temporary.touch()
+
+
+@contextmanager
+def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
+    try:
+        target = path.resolve()
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
+        temporary = target.with_name(f".certify-{secrets.token_hex(6)}.tmp")
+        try:
+            yield temporary, target
+        finally:
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
