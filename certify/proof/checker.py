@@ -32,7 +32,7 @@ class Checker:
         self.need = exact.required_gap(statement)
 
     def judge(self, evidence: Evidence, *, quick: bool = False) -> Judgement:
-        """With `quick`, blocks get the float32 filter alone and unclear points are passed over."""
+        """With `quick`, a block's points get one float filter, and the unclear are passed over."""
         accepted: list[WitnessBlock | Witness | Refutation] = []
         strict, faults = set(), {}
         for block in evidence.blocks:
@@ -93,16 +93,15 @@ class Checker:
         faults = self._malformed(block)
         if faults:
             return wins, faults
-        inside, beats_all = wins.copy(), wins.copy()
+        inside = wins.copy()
         if self.filter:
             for part in row_slices(len(wins), d):
                 inside[part] = self.filter.inside(block.select(part))
             # Explicit points repay the float32 projection only when there are many.
             if block.basis is not None or len(wins) > d:
-                beats_all = self.filter.wins(block)
-        wins = inside & beats_all
-        if quick:
-            return wins, faults
+                wins = inside & self.filter.wins(block)
+                if quick:
+                    return wins, faults
         unclear = np.flatnonzero(~wins)
         for part in row_slices(len(unclear), n, cells=2**23):
             batch = block.select(unclear[part])
@@ -110,6 +109,8 @@ class Checker:
             for row, rivals in zip(unclear[part], threats, strict=True):
                 if inside[row] and rivals is not None and not len(rivals):
                     wins[row] = True
+                elif quick:
+                    continue
                 elif fault := self.witness_fault(exact.block_witness(block, row), rivals):
                     faults[int(block.classes[row])] = fault
                 else:

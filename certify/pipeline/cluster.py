@@ -1,0 +1,123 @@
+"""Runs tasks on the workers of a Dask cluster."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from certify.pipeline.worker import Outcome, Settings, Task, Worker
+from certify.sources import load
+from certify.statement.errors import InputError
+from certify.statement.head import Head
+from certify.statement.origin import Origin
+from certify.statement.statement import Statement
+
+CONNECT_SECONDS = 10
+WAIT_FOR_WORKERS_SECONDS = 600
+
+# In each worker process: the jobs that it has opened, by token.
+_open: dict[str, Worker] = {}
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    token: str
+    # A head that exists only in memory has to travel; any other is opened where it is needed.
+    head: Head | Origin
+    statement: Statement
+    settings: Settings
+
+
+@contextmanager
+def open_cluster(
+    client: Any, head: Head, statement: Statement, settings: Settings
+) -> Iterator["Cluster"]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError("a scheduler needs Dask: pip install 'argmax-certify[dask]'") from error
+    with ExitStack() as stack:
+        try:
+            if isinstance(client, str):
+                own = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
+                client = stack.enter_context(own)
+            client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot use the scheduler {client}: {error}") from error
+        job = _Job(
+            uuid.uuid4().hex, head.origin if head.origin.source else head, statement, settings
+        )
+        try:
+            yield Cluster(client, job)
+        finally:
+            with suppress(OSError):
+                client.run(_close, job.token, on_error="ignore")
+
+
+class Cluster:
+    def __init__(self, client: Any, job: _Job) -> None:
+        self.client, self.budget = client, job.settings.budget
+        self.jobs = max(1, sum(client.nthreads().values()))
+        # Unlike scattered data, the result of a task is made again if its worker dies.
+        self.job = client.submit(_same, job, key=f"job-{job.token}")
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        import distributed
+
+        submitted = {self.client.submit(_run, self.job, task, pure=False): task for task in tasks}
+        # Workers stop at the deadline themselves; this covers having none left.
+        patience = min(max(0.0, self.budget.deadline - time.time()) + 60, 1e9)
+        try:
+            for future in distributed.as_completed(
+                submitted, loop=self.client.loop, timeout=patience
+            ):
+                yield submitted[future], _outcome(future, submitted[future])
+        except TimeoutError:
+            self.budget.cancel()
+        finally:
+            self.client.cancel(list(submitted))
+
+
+def _outcome(future: Any, task: Task) -> Outcome:
+    import distributed
+
+    try:
+        return future.result()
+    except distributed.KilledWorker as error:
+        problem = f"a block of the stage {task.method.__name__} kept killing its workers"
+        if task.method is Worker.judge:
+            raise InputError(problem) from error
+        return Outcome(warnings=[problem])
+
+
+def _same(job: _Job) -> _Job:
+    return job
+
+
+def _run(job: _Job, task: Task) -> Outcome:
+    with _opening:
+        if job.token not in _open:
+            _open[job.token] = Worker(_head(job), job.statement, job.settings)
+        worker = _open[job.token]
+    return task.run(worker)
+
+
+def _head(job: _Job) -> Head:
+    if isinstance(job.head, Head):
+        return job.head
+    try:
+        head = load(job.head.source, **job.head.options)
+    except InputError as error:
+        raise InputError(f"a worker cannot open the source: {error}") from error
+    if head.sha256 != job.statement.sha256:
+        raise InputError(f"a worker finds another head at {job.head.source}: its hash differs")
+    return head
+
+
+def _close(token: str) -> None:
+    if worker := _open.pop(token, None):
+        worker.budget.cancel()

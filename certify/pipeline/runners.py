@@ -1,0 +1,82 @@
+"""Runs tasks on this machine's cores."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from threadpoolctl import threadpool_limits
+
+from certify.pipeline.worker import Outcome, Settings, Task, Worker
+from certify.statement.errors import InputError
+from certify.statement.head import Head
+from certify.statement.statement import Statement
+
+
+class Runner(Protocol):
+    jobs: int
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        """Outcomes as they come."""
+
+
+@contextmanager
+def open_runner(
+    head: Head, statement: Statement, settings: Settings, jobs: int | None, client: Any
+) -> Iterator[Runner]:
+    """Threads here, or the workers of a Dask client or scheduler address."""
+    if jobs is not None and jobs < 1:
+        raise InputError(f"the number of jobs must be at least 1, not {jobs}")
+    if client is not None:
+        from certify.pipeline.cluster import open_cluster
+
+        with open_cluster(client, head, statement, settings) as cluster:
+            yield cluster
+        return
+    jobs = jobs or usable_cores()
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        with threadpool_limits(jobs, user_api="blas"):
+            yield Threads(Worker(head, statement, settings), pool, jobs)
+    finally:
+        # After Ctrl-C or an error, this ends the tasks that are running and their children.
+        settings.budget.cancel()
+        pool.shutdown(cancel_futures=True)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class Threads:
+    """Threads share the head, and the heavy work is in BLAS, torch or a child, outside the GIL."""
+
+    def __init__(self, worker: Worker, pool: ThreadPoolExecutor, jobs: int) -> None:
+        self.worker, self.pool, self.jobs = worker, pool, jobs
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        if not tasks:
+            return
+        threads = max(1, self.jobs // len(tasks))
+        uses_torch = tasks[0].method is Worker.frank_wolfe
+        with threadpool_limits(threads, user_api="blas"), _torch_threads(threads, uses_torch):
+            futures = {self.pool.submit(task.run, self.worker): task for task in tasks}
+            for future in as_completed(futures):
+                yield futures.pop(future), future.result()
+
+
+@contextmanager
+def _torch_threads(threads: int, uses_torch: bool) -> Iterator[None]:
+    if not uses_torch:
+        yield
+        return
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,26 @@
+"""When the search must stop."""
+
+import math
+import time
+from dataclasses import dataclass
+
+
+class OutOfTime(Exception):
+    """The time limit has passed, or the run was cancelled."""
+
+
+@dataclass
+class Budget:
+    # Wall-clock time, so that it means the same on other machines.
+    deadline: float = math.inf
+
+    @property
+    def spent(self) -> bool:
+        return time.time() >= self.deadline
+
+    def check(self) -> None:
+        if self.spent:
+            raise OutOfTime
+
+    def cancel(self) -> None:
+        self.deadline = -math.inf

@@ -1,0 +1,117 @@
+"""Child processes for native solves, which can hang or crash and cannot be interrupted.
+
+They are plain subprocesses because `multiprocessing` re-runs the caller's script and is not
+allowed inside a Dask worker. An idle child is kept, as importing cvxpy takes over a second.
+"""
+
+import atexit
+import contextlib
+import math
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from certify.search.budget import Budget
+
+T = TypeVar("T")
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_idle: queue.SimpleQueue["_Child"] = queue.SimpleQueue()
+
+
+class SolveFailed(Exception):
+    """A solve raised, crashed, hung or gave nothing usable."""
+
+
+def isolated(
+    function: Callable[..., T], *arguments: object, budget: Budget, patience: float = math.inf
+) -> T:
+    """`function(*arguments)` in a child, killed after `patience` seconds or when time is up."""
+    budget.check()
+    child = _take_child()
+    finished, give_up = threading.Event(), time.monotonic() + patience
+
+    def watch() -> None:
+        while not finished.wait(0.05):
+            if budget.spent or time.monotonic() > give_up:
+                child.process.kill()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        succeeded, value = child.call(function, arguments)
+    except BaseException as error:
+        child.close()
+        if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+            raise
+        budget.check()
+        hung = time.monotonic() > give_up
+        raise SolveFailed(f"no answer in {patience:g} s" if hung else "it crashed") from error
+    finally:
+        finished.set()
+        watcher.join()
+    _idle.put(child)
+    if not succeeded:
+        raise SolveFailed(value)
+    return value
+
+
+class _Child:
+    def __init__(self) -> None:
+        path = os.pathsep.join(filter(None, sys.path))
+        self.process: Any = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": path},
+            # Ctrl-C must reach the parent alone: ECOS would take it for its own.
+            start_new_session=True,
+        )
+
+    def call(self, function: object, arguments: object) -> Any:
+        self.process.stdin.write(pickle.dumps((function, arguments)))
+        self.process.stdin.flush()
+        return pickle.load(self.process.stdout)
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+        with contextlib.suppress(OSError):
+            self.process.stdin.close()
+
+
+def _take_child() -> _Child:
+    with contextlib.suppress(queue.Empty):
+        while (child := _idle.get_nowait()).process.poll() is not None:
+            child.close()
+        return child
+    return _Child()
+
+
+@atexit.register
+def _close_idle() -> None:
+    while not _idle.empty():
+        _idle.get_nowait().close()
+
+
+def serve() -> None:
+    """The child's loop. It ends when the parent closes the pipe or dies."""
+    replies = os.fdopen(os.dup(1), "wb")
+    # Solvers print, and that must not mix with the replies.
+    os.dup2(2, 1)
+    while True:
+        function, arguments = pickle.load(sys.stdin.buffer)
+        try:
+            reply = True, function(*arguments)
+        except Exception as error:
+            reply = False, f"{type(error).__name__}: {error}"
+        replies.write(pickle.dumps(reply))
+        replies.flush()

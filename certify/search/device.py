@@ -1,0 +1,104 @@
+"""The geometry as torch tensors, kept on the device, and the pricing of rivals there."""
+
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from certify.search.geometry import Geometry
+from certify.statement.errors import InputError
+from certify.statement.floats import Floats, row_slices
+
+# Rivals are ranked in groups of this many first: a maximum is far cheaper than a top-k.
+GROUP = 32
+
+
+def choose_device(name: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, available in present.items() if available)
+    if not present[name]:
+        raise InputError(f"device {name} was asked for, but torch finds no such GPU here")
+    return torch.device(name)
+
+
+def working_dtype(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+class DeviceGeometry:
+    def __init__(self, geometry: Geometry, device: torch.device) -> None:
+        self.device, self.dtype = device, working_dtype(device)
+        self.round, self.centred, self.need = geometry.round, geometry.centred, float(geometry.need)
+        with warnings.catch_warnings(action="ignore"):
+            # On a CPU this shares the read-only head, which is never written to.
+            rows = torch.from_numpy(geometry.rows)
+        self.rows = rows.to(device, torch.float32 if self.dtype == torch.float32 else rows.dtype)
+        self.mean = self.tensor(geometry.rows[:: 1 + len(rows) // 4096].mean(axis=0, dtype=float))
+        self.gain, self.shift = self.tensor(geometry.gain), self.tensor(geometry.shift)
+        self.lower, self.upper = self.tensor(geometry.lower), self.tensor(geometry.upper)
+        self.bias = self.tensor(geometry.bias)
+        competing = geometry.statement.competing
+        self.offsets = self.tensor(np.where(competing, geometry.offsets, -np.inf))
+        self.least_rivals = max(1, int(competing.sum()) - 1)
+        self.has_faces = bool(np.isfinite([geometry.lower, geometry.upper]).any())
+        self.on_host = device.type == "cpu"
+
+    def tensor(self, values: Floats) -> Tensor:
+        return torch.tensor(values, dtype=self.dtype).to(self.device)
+
+    def centre(self, vectors: Tensor) -> Tensor:
+        return vectors - vectors.mean(dim=-1, keepdim=True) if self.centred else vectors
+
+    def own_rows(self, classes: Tensor) -> Tensor:
+        return self.centre((self.rows[classes].to(self.dtype) - self.mean) * self.gain)
+
+    def atoms(self, classes: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Geometry.atoms`, for a batch of classes."""
+        differences = self.rows[classes].to(self.dtype)[:, None] - self.rows[rivals]
+        beta = differences @ self.shift + (self.bias[classes, None] - self.bias[rivals]) - self.need
+        atoms = torch.cat([self.centre(differences * self.gain), beta[:, :, None]], dim=2)
+        lengths = atoms.norm(dim=2)
+        lengths = lengths.masked_fill(lengths == 0, 1)
+        return atoms / lengths[:, :, None], lengths
+
+    def worst_rivals(self, classes: Tensor, x: Tensor, count: int, *, precise: bool) -> Tensor:
+        """For each class, `count` rivals with the largest logits at its point."""
+        n, count = len(self.rows), min(count, self.least_rivals)
+        dtype = self.dtype if precise else torch.float32
+        z, offsets = (self.gain * self.centre(x)).to(dtype), self.offsets.to(dtype)
+        groups = -(-n // GROUP)
+        members = torch.arange(GROUP, device=self.device) * groups
+        # Small enough for the cache where the product is cheap, large enough to pay for reading W.
+        points = min(512, max(64, 2 * z.shape[1])) if self.on_host else max(1, 2**28 // n)
+        logits = z.new_full((min(points, len(z)), groups * GROUP), -torch.inf)
+        tiles = [slice(0, n)] if dtype == self.rows.dtype else row_slices(*self.rows.shape)
+        worst = []
+        for part in row_slices(len(z), 1, cells=points):
+            these = logits[: part.stop - part.start]
+            for tile in tiles:
+                torch.addmm(offsets[tile], z[part], self.rows[tile].to(dtype).T, out=these[:, tile])
+            these.scatter_(1, classes[part, None], -torch.inf)
+            top = these.view(-1, GROUP, groups).amax(dim=1).topk(min(count, groups), sorted=False)
+            candidates = (top.indices[:, :, None] + members).flatten(1)
+            worst.append(candidates.gather(1, these.gather(1, candidates).topk(count).indices))
+        return torch.cat(worst).clamp(max=n - 1)
+
+    def worst_faces(self, v: Tensor, weight: Tensor, count: int) -> Tensor:
+        """Atoms for the faces of the box that the points `v / weight` are furthest beyond."""
+        d = v.shape[1]
+        ends = torch.cat([-self.lower, self.upper])
+        lengths = (1 + ends**2).sqrt()
+        slack = ((torch.cat([v, -v], dim=1) + weight * ends) / lengths).nan_to_num(nan=torch.inf)
+        slack, faces = slack.topk(min(count, 2 * d), largest=False)
+        normals = torch.zeros(*faces.shape, d, dtype=v.dtype, device=v.device)
+        normals.scatter_(2, (faces % d)[:, :, None], (1 - 2 * (faces // d)).to(v.dtype)[:, :, None])
+        atoms = torch.cat([normals, ends[faces][:, :, None]], dim=2) / lengths[faces][:, :, None]
+        return torch.where(slack.isfinite()[:, :, None], atoms, 0)
+
+    def support(self, v: Tensor) -> Tensor:
+        """As `Geometry.support`, for a batch."""
+        if self.round:
+            return v.norm(dim=1)
+        return torch.where(v == 0, 0, v * torch.where(v > 0, self.upper, self.lower)).sum(dim=1)

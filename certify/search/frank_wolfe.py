@@ -1,0 +1,179 @@
+"""The batched corrective Frank–Wolfe pre-screen.
+
+Each round prices all rivals with one matrix product, adds the worst few to each class's working
+set and re-optimises over that set. The host is consulted once a round, for the whole batch.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from certify.search.budget import Budget
+from certify.search.corral import least_push, reoptimise
+from certify.search.device import DeviceGeometry
+from certify.statement.floats import Floats, Indices, Mask
+
+# Marks a slot that holds a face of the box, or nothing.
+NO_RIVAL = -1
+# How many numbers a batch's atoms and Gram matrices may hold.
+HOST_CELLS, GPU_CELLS = 2**21, 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Screened:
+    """Where the screen left some classes. A class neither won nor refuted is ambiguous."""
+
+    classes: Indices
+    won: Mask
+    refuted: Mask
+    x: Floats
+    # The last working set, with dual weights on its atoms of length 1.
+    rivals: Indices
+    alpha: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    classes: Tensor
+    # The point is v / weight.
+    v: Tensor
+    weight: Tensor
+    rivals: Tensor
+    atoms: Tensor
+    strict: Tensor
+    alpha: Tensor
+
+    def select(self, rows: Tensor | slice) -> "_State":
+        return _State(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+
+def screen(
+    space: DeviceGeometry, classes: Indices, budget: Budget, *, precise: bool
+) -> Iterator[Screened]:
+    """Run until every class is won, refuted or stuck. `precise` prices in float64 if it can."""
+    d = space.rows.shape[1]
+    cells = HOST_CELLS if space.on_host else GPU_CELLS
+    waiting = [(_start(space, torch.tensor(classes).to(space.device)), 0)]
+    while waiting:
+        budget.check()
+        state, rounds = waiting.pop()
+        batch, width = state.alpha.shape
+        few = min(max(12, width // 2), 96)
+        size = batch * (width + few) * (width + few + d)
+        if size > cells and batch > 1:
+            halves = slice(batch // 2, None), slice(batch // 2)
+            waiting += [(state.select(half), rounds) for half in halves]
+            continue
+        try:
+            finished, going = _round(space, state, few, precise, last=rounds >= 40 + d // 8)
+        except RuntimeError as error:
+            if batch == 1 or not _out_of_memory(error):
+                raise
+            cells = size // 2
+            waiting.append((state, rounds))
+            continue
+        yield from finished
+        if len(going.classes):
+            waiting.append((going, rounds + 1))
+
+
+def _out_of_memory(error: RuntimeError) -> bool:
+    # Only CUDA raises a class of its own.
+    return isinstance(error, torch.OutOfMemoryError) or "memory" in str(error)
+
+
+def _start(space: DeviceGeometry, classes: Tensor) -> _State:
+    v = space.own_rows(classes)
+    empty = v.new_zeros(len(v), 0)
+    atoms = v.new_zeros(len(v), 0, v.shape[1] + 1)
+    weight = v.norm(dim=1, keepdim=True).clamp(min=1e-30)
+    return _State(classes, v, weight, empty.long(), atoms, empty, empty)
+
+
+def _round(
+    space: DeviceGeometry, state: _State, few: int, precise: bool, *, last: bool
+) -> tuple[list[Screened], _State]:
+    tolerance = torch.finfo(space.dtype).eps ** 0.5
+    x = _point(space, state)
+    rivals = space.worst_rivals(state.classes, x, few, precise=precise)
+    atoms, _ = space.atoms(state.classes, rivals)
+    gaps = torch.bmm(atoms[:, :, :-1], x[:, :, None])[:, :, 0] + atoms[:, :, -1]
+    won = gaps.amin(dim=1) > tolerance / 8 * (1 + x.norm(dim=1))
+    winners = _leave(space, state.select(won), won=True)
+    state = _extend(space, state, rivals, atoms).select(~won)
+    if not len(state.classes):
+        return [winners], state
+
+    steps = 2 * (state.alpha.shape[1] - int((state.alpha > 0).sum(dim=1).max())) + 4
+    alpha = reoptimise(state.atoms, state.strict, state.alpha, ball=space.round, steps=steps)
+    total = torch.bmm(alpha[:, None, :], state.atoms)[:, 0]
+    v, weight = total[:, :-1], total[:, -1:] + least_push(space.dtype)
+    if space.round:
+        weight = torch.maximum(weight, v.norm(dim=1, keepdim=True))
+    dual = torch.bmm((alpha * (state.rivals != NO_RIVAL))[:, None, :], state.atoms)[:, 0]
+    refuted = space.support(dual[:, :-1]) + dual[:, -1] < -tolerance
+    refuted |= (v.norm(dim=1) < tolerance) & (total[:, -1] < tolerance)
+    moved = (v - state.v).norm(dim=1) + (weight - state.weight).abs()[:, 0] > tolerance**1.5
+    going = ~refuted & moved & (not last)
+    state = replace(state, v=v, weight=weight, alpha=alpha)
+    others = _leave(space, state.select(~going), refuted=refuted[~going])
+    return [winners, others], _drop_inactive(state.select(going))
+
+
+def _point(space: DeviceGeometry, state: _State) -> Tensor:
+    x = state.v / state.weight.clamp(min=least_push(space.dtype) / 2)
+    return x.clamp(space.lower, space.upper)
+
+
+def _extend(space: DeviceGeometry, state: _State, rivals: Tensor, atoms: Tensor) -> _State:
+    """Add the new rivals' atoms and, in a box, its worst faces and the atom for λ > 0."""
+    strict = torch.ones_like(atoms[:, :, 0])
+    if not space.round:
+        positive = torch.zeros_like(atoms[:, :1])
+        positive[:, :, -1] = 1
+        atoms, strict = torch.cat([atoms, positive], 1), torch.cat([strict, strict[:, :1]], 1)
+    if space.has_faces:
+        faces = space.worst_faces(state.v, state.weight, rivals.shape[1])
+        atoms, strict = torch.cat([atoms, faces], 1), torch.cat([strict, 0 * faces[:, :, 0]], 1)
+    rivals = torch.nn.functional.pad(rivals, (0, atoms.shape[1] - rivals.shape[1]), value=NO_RIVAL)
+    alpha = torch.zeros_like(strict)
+    if not state.alpha.shape[1]:
+        alpha[:, 0] = 1
+    return replace(
+        state,
+        rivals=torch.cat([state.rivals, rivals], 1),
+        atoms=torch.cat([state.atoms, atoms], 1),
+        strict=torch.cat([state.strict, strict], 1),
+        alpha=torch.cat([state.alpha, alpha], 1),
+    )
+
+
+def _drop_inactive(state: _State) -> _State:
+    if not len(state.classes):
+        return state
+    width = max(1, int((state.alpha > 0).sum(dim=1).max()))
+    alpha, kept = state.alpha.topk(width)
+    return replace(
+        state,
+        rivals=state.rivals.gather(1, kept),
+        atoms=state.atoms.gather(1, kept[:, :, None].expand(-1, -1, state.atoms.shape[2])),
+        strict=state.strict.gather(1, kept),
+        alpha=alpha,
+    )
+
+
+def _leave(
+    space: DeviceGeometry, state: _State, *, won: bool = False, refuted: Tensor | None = None
+) -> Screened:
+    count = len(state.classes)
+    return Screened(
+        classes=state.classes.cpu().numpy(),
+        won=np.full(count, won),
+        refuted=np.zeros(count, bool) if refuted is None else refuted.cpu().numpy(),
+        x=_point(space, state).cpu().numpy(),
+        rivals=state.rivals.cpu().numpy(),
+        alpha=state.alpha.cpu().numpy(),
+    )

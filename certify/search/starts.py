@@ -1,0 +1,106 @@
+"""Starting points: each class aims at its own whitened row, within the top principal directions.
+
+Testing all classes in m directions costs n²m instead of n²d, and stores m numbers a class.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from certify.proof.evidence import WitnessBlock
+from certify.search.geometry import Geometry
+from certify.statement.floats import Floats, Indices, row_slices
+
+# With the column for the offsets, these fill whole SIMD registers.
+SUBSPACE_SIZES = (31, 63, 127, 255, 511)
+RIDGE = 1e-3
+# Where there is no bound, go so far that the offsets hardly count.
+FAR = 2.0**12
+# Leaves room for rounding the coordinates to float16.
+SHRINK = 0.998
+
+
+@dataclass(frozen=True, eq=False)
+class Whitening:
+    mean: Floats
+    # Orthonormal rows, by falling variance.
+    directions: Floats
+    variances: Floats
+
+    def top(self, m: int) -> "Whitening":
+        return Whitening(self.mean, self.directions[:m], self.variances[:m])
+
+
+def whiten(geometry: Geometry) -> Whitening:
+    n, d = geometry.rows.shape
+    sample = geometry.rows[:: max(1, n // max(4 * d, 2**25 // d))]
+    mean = sample.mean(axis=0, dtype=float)
+    if len(sample) < d:
+        _, singular, directions = np.linalg.svd(_folded(geometry, sample, mean), False)
+        variances = singular**2
+    else:
+        covariance = np.zeros((d, d), np.float32)
+        for part in row_slices(len(sample), d, cells=2**23):
+            rows = _folded(geometry, sample[part], mean)
+            covariance += rows.T @ rows
+        variances, columns = np.linalg.eigh(covariance)
+        variances, directions = variances[::-1].clip(min=0), np.ascontiguousarray(columns.T[::-1])
+    ridge = RIDGE * np.median(variances) + 1e-6 * variances[0]
+    return Whitening(mean, directions, variances + ridge)
+
+
+def subspace_sizes(geometry: Geometry, whitening: Whitening) -> list[int]:
+    """The sizes worth trying, ending with all directions."""
+    full = len(whitening.directions)
+    smaller = [m for m in SUBSPACE_SIZES if 1.5 * m <= full] if _has_subspaces(geometry) else []
+    return [*smaller, full]
+
+
+def propose_starts(
+    geometry: Geometry, whitening: Whitening, classes: Indices, *, with_basis: bool
+) -> WitnessBlock:
+    directions = whitening.directions
+    aims = np.concatenate(
+        [
+            _folded(geometry, geometry.rows[classes[part]], whitening.mean) @ directions.T
+            for part in row_slices(len(classes), directions.shape[1])
+        ]
+    )
+    aims = aims / whitening.variances.astype(float)
+    aims = np.nan_to_num(aims / np.linalg.norm(aims, axis=1, keepdims=True))
+    if geometry.round:
+        reach, coordinates = 1.0, SHRINK * aims
+    elif _has_subspaces(geometry):
+        reach = min(FAR, -geometry.lower.max(), geometry.upper.min())
+        x = aims @ directions
+        filled = np.maximum(x / geometry.upper, x / geometry.lower).max(axis=1, keepdims=True)
+        coordinates = SHRINK * aims / np.maximum(filled * reach, 1 / 64)
+    else:
+        return WitnessBlock(classes, _clipped_starts(geometry, aims @ directions))
+    basis = directions * (reach * geometry.stretch)
+    if with_basis:
+        return WitnessBlock(classes, coordinates.astype(np.float16), _compact(basis))
+    return WitnessBlock(classes, _compact(np.nan_to_num(coordinates @ basis)))
+
+
+def _has_subspaces(geometry: Geometry) -> bool:
+    """Whether every direction from zero stays in the domain for a while."""
+    return bool((geometry.lower < 0).all() and (geometry.upper > 0).all())
+
+
+def _clipped_starts(geometry: Geometry, x: Floats) -> Floats:
+    widths = np.minimum(geometry.upper - geometry.lower, FAR)
+    points = geometry.points(x / x.std(axis=1, keepdims=True).clip(min=1e-9) * widths)
+    narrow = _compact(points)
+    # Rounding must not move a point off the face that it was clipped to.
+    ends = geometry.statement.domain.arrays()
+    return narrow if ((ends["lower"] <= narrow) & (narrow <= ends["upper"])).all() else points
+
+
+def _folded(geometry: Geometry, rows: Floats, mean: Floats) -> Floats:
+    centred = (rows - mean.astype(rows.dtype)) * geometry.gain.astype(rows.dtype)
+    return np.nan_to_num(geometry.centre(centred).astype(np.float32, copy=False), copy=False)
+
+
+def _compact(values: Floats) -> Floats:
+    return values.astype(np.float32) if 2.0**-60 < np.abs(values).max() < 2.0**60 else values

@@ -1,0 +1,77 @@
+"""One class's problem on a few rivals, which grows by the violated ones until none is left."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from certify.proof.evidence import Refutation, WitnessBlock
+from certify.search import solvers
+from certify.search.budget import Budget
+from certify.search.children import SolveFailed, isolated
+from certify.search.geometry import Geometry
+from certify.search.refutations import propose_refutations
+from certify.statement.floats import Floats, Indices
+
+# A float solve that takes longer than this many seconds is taken to hang.
+PATIENCE = 300.0
+# Gaps this small, on atoms of length 1, may be the solver's noise.
+NOISE = 1e-9
+
+
+class WorkingSet:
+    def __init__(self, geometry: Geometry, k: int, rivals: Indices, budget: Budget) -> None:
+        self.geometry, self.k, self.budget = geometry, k, budget
+        d = geometry.rows.shape[1]
+        self.few = min(max(16, 2 * d), 128)
+        competing = geometry.statement.competing
+        self.rivals = np.unique(rivals[competing[rivals] & (rivals != k)])
+        # The rivals that mattered in the last answer, the heaviest first.
+        self.support = self.rivals
+        if len(self.rivals) < self.few:
+            own = geometry.centre(geometry.rows[k] * geometry.gain)
+            self.add(geometry.worst_rivals(k, np.nan_to_num(own / np.linalg.norm(own)), self.few))
+
+    def add(self, rivals: Indices) -> bool:
+        """Whether any was new."""
+        before = len(self.rivals)
+        self.rivals = np.union1d(self.rivals, rivals)
+        return len(self.rivals) > before
+
+    def propose(self, solver: str) -> Iterator[WitnessBlock | Refutation]:
+        """Candidates of either kind. Raises SolveFailed if the solver gives nothing usable."""
+        while True:
+            atoms, _ = self.geometry.atoms(self.k, self.rivals)
+            answer = self.solve(solver, atoms, np.ones(len(atoms)))
+            if _gaps(atoms, answer.x).min() <= NOISE:
+                yield from self.refutations(answer)
+                break
+            worst = self.geometry.worst_rivals(self.k, answer.x, self.few)
+            violated = _gaps(self.geometry.atoms(self.k, worst)[0], answer.x) <= NOISE
+            if not violated.any() or not self.add(worst):
+                break
+        yield self.witness(answer)
+
+    def solve(self, solver: str, atoms: Floats, scales: Floats, cap: float = 1) -> solvers.Answer:
+        geometry = self.geometry
+        if not np.isfinite(atoms).all():
+            raise SolveFailed("the numbers are beyond the range of floats")
+        program = solvers.Program(
+            atoms, scales, geometry.round, geometry.lower, geometry.upper, cap
+        )
+        answer = isolated(solvers.SOLVERS[solver], program, budget=self.budget, patience=PATIENCE)
+        shaped = answer.x.shape == geometry.lower.shape and answer.alpha.shape == scales.shape
+        if not (shaped and np.isfinite(answer.x).all() and np.isfinite(answer.alpha).all()):
+            raise SolveFailed("its answer is not finite numbers")
+        heavy = np.count_nonzero(answer.alpha > 1e-7 * answer.alpha.max())
+        self.support = self.rivals[np.argsort(-answer.alpha)[:heavy]]
+        return answer
+
+    def witness(self, answer: solvers.Answer) -> WitnessBlock:
+        return WitnessBlock(np.array([self.k]), self.geometry.points(answer.x[None]))
+
+    def refutations(self, answer: solvers.Answer) -> Iterator[Refutation]:
+        return propose_refutations(self.geometry, self.k, self.rivals, answer.alpha, self.budget)
+
+
+def _gaps(atoms: Floats, x: Floats) -> Floats:
+    return atoms[:, :-1] @ x + atoms[:, -1]
