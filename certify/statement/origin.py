@@ -20,3 +20,13 @@ class Origin:
     # Rows from this one on have no token in the tokenizer.
     first_padding_row: int | None = None
     warnings: tuple[str, ...] = ()
+    # Why that tensor is the head, and its type as stored.
+    why: str | None = None
+    dtype: str | None = None
+    # Whether the head is also the input embeddings; None where the source does not say.
+    tied: bool | None = None
+    # The layer that gives the head's own range, or the reason that it is unknown.
+    range_note: str | None = None
+    # Tokens that the model's decoder never emits, and those it only bars from coming first.
+    suppressed: tuple[int, ...] = ()
+    suppressed_first: tuple[int, ...] = ()

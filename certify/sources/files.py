@@ -1,0 +1,97 @@
+"""Tells a file's format and hands it to that format's reader."""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from certify.sources.choices import Choices
+from certify.sources.formats import exported
+from certify.sources.formats.numpy import NPY_MAGIC, ONLY_ARRAY
+from certify.sources.guards import first_bytes
+from certify.sources.picking import pick
+from certify.sources.reading import Reading
+from certify.sources.tensors import Tensors
+from certify.statement.errors import InputError
+
+# Each value is a module in `formats`, imported only when such a file is met.
+FORMATS = {
+    ".safetensors": "safetensors",
+    ".npz": "numpy",
+    ".npy": "numpy",
+    ".pt": "pytorch",
+    ".pth": "pytorch",
+    ".bin": "pytorch",
+    ".ckpt": "pytorch",
+    ".tar": "pytorch",
+    ".onnx": "onnx",
+    ".gguf": "gguf",
+    ".csv": "table",
+    ".tsv": "table",
+    ".txt": "table",
+}
+_ADVICE = {
+    (".pkl", ".pickle", ".joblib"): "is a pickle, and loading one could run code: if you trust "
+    "it, load it in Python and pass the model to certify.load",
+    (".xlsx", ".xls", ".ods"): "is a spreadsheet: save it as CSV",
+    (".h5", ".keras", ".msgpack", ".tflite", ".pb", ".json"): "is in a format that is not read: "
+    "name a model's folder, or save the head as an npz file with arrays W and b",
+}
+
+
+def format_of(path: Path) -> str:
+    start, suffix = first_bytes(path), path.suffix.lower()
+    if start.startswith(NPY_MAGIC):
+        return "numpy"
+    if start.startswith(b"GGUF"):
+        return "gguf"
+    for suffixes, advice in _ADVICE.items():
+        if suffix in suffixes:
+            raise InputError(f"{path} {advice}")
+    if suffix in FORMATS:
+        return FORMATS[suffix]
+    if start[8:10] == b'{"' and b"\0" in start[:8]:
+        return "safetensors"
+    if start.startswith(b"PK\3\4"):
+        return "pytorch" if b".pkl" in start else "numpy"
+    return "table"
+
+
+def open_tensors(path: Path) -> Tensors:
+    """The arrays in a safetensors, NumPy or PyTorch file."""
+    kind = format_of(path)
+    if kind not in ("safetensors", "numpy", "pytorch"):
+        raise InputError(f"{path} is not a safetensors, NumPy or PyTorch file")
+    return import_module(f"certify.sources.formats.{kind}").open_tensors(path)
+
+
+def read_file(path: Path, choices: Choices, fetch: Callable[[str], Path] | None = None) -> Reading:
+    """The head in one file. `fetch` gets a file that lies beside it."""
+    kind = format_of(path)
+    if kind != "table":
+        choices.forbid("header", "label_column", source=f"{path}, which is not a table")
+    if kind in ("safetensors", "numpy", "pytorch"):
+        return read_tensors(open_tensors(path), choices, str(path))
+    reader = import_module(f"certify.sources.formats.{kind}")
+    if kind == "onnx":
+        return reader.read_head(path, choices, fetch or path.parent.joinpath)
+    return reader.read_head(path, choices)
+
+
+def read_tensors(tensors: Tensors, choices: Choices, source: str) -> Reading:
+    """The head among arrays that have nothing but their names to describe them."""
+    if "W" in tensors and choices.weight in (None, "W"):
+        return exported.read_head(tensors, choices, source)
+    if any(name.startswith(("decoder_ff_logit_out_", "special:model.yml")) for name in tensors):
+        from certify.sources.formats import marian
+
+        return marian.read_head(tensors, choices, source)
+    reading = pick(tensors, choices, source)
+    n, d = reading.weights.shape
+    if list(tensors) == [ONLY_ARRAY]:
+        reading.weight_name = None
+        if n < d and choices.bias is None and not choices.transpose:
+            reading.warnings.append(
+                f"read as {n} classes by {d} features; if the classes are the columns, "
+                "pass --transpose"
+            )
+    return reading

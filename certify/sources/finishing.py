@@ -1,0 +1,124 @@
+"""Lays the user's choices over what a reader found, and makes the head."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certify.sources.choices import NO_BIAS, Choices
+from certify.sources.guards import listed
+from certify.sources.labels import read_labels
+from certify.sources.reading import Reading
+from certify.sources.tensors import at_hand
+from certify.sources.vectors import read_numbers
+from certify.statement.domains import LayerNormRange, RMSNormRange
+from certify.statement.errors import InputError
+from certify.statement.floats import Floats, as_floats
+from certify.statement.head import Head
+from certify.statement.origin import Origin
+
+
+def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
+    """`origin` says where the source is; the rest of it is filled in here."""
+    _choose_bias(reading, choices)
+    _choose_norm(reading, choices)
+    if isinstance(choices.labels, str | os.PathLike):
+        count = len(reading.weights)
+        reading.labels = read_labels(Path(choices.labels), count, reading.warnings.append)
+    elif choices.labels is not None:
+        reading.labels = list(choices.labels)
+    if reading.own_range is None and reading.range_note is not None:
+        reading.warnings.append(
+            f"range unknown, so unbounded unless a domain is given: {reading.range_note}"
+        )
+    reading.weights.flags.writeable = False
+    return Head(
+        reading.weights,
+        reading.bias,
+        labels=reading.labels,
+        own_range=reading.own_range,
+        scale=reading.scale if choices.logit_scale is None else choices.logit_scale,
+        soft_cap=reading.soft_cap,
+        origin=replace(
+            origin,
+            options={**_portable(choices, reading), **origin.options},
+            flags=choices.flags(),
+            weight=reading.weight_name,
+            bias=reading.bias_name,
+            first_padding_row=reading.first_padding_row,
+            warnings=tuple(reading.warnings) + origin.warnings,
+            why=reading.why,
+            dtype=reading.dtype,
+            tied=reading.tied,
+            range_note=reading.range_note,
+            suppressed=reading.suppressed,
+            suppressed_first=reading.suppressed_first,
+        ),
+    )
+
+
+def _choose_bias(reading: Reading, choices: Choices) -> None:
+    if isinstance(choices.bias, str) and choices.bias == NO_BIAS:
+        reading.bias = reading.bias_name = None
+    elif choices.bias is not None:
+        reading.bias, reading.bias_name = _vector(choices.bias, reading, "--bias")
+    n, d = reading.weights.shape
+    if reading.bias is not None and reading.bias.size == d != n >= 2:
+        change = "drop" if choices.transpose else "pass"
+        raise InputError(
+            f"the bias has {d} entries for {n} classes; if the weights are the wrong way round, "
+            f"{change} --transpose"
+        )
+
+
+def _choose_norm(reading: Reading, choices: Choices) -> None:
+    if choices.norm_kind is None:
+        return
+    gain, _ = _vector(choices.norm_gain, reading, "--norm-gain")
+    shift = None
+    if choices.norm_shift is not None:
+        shift, _ = _vector(choices.norm_shift, reading, "--norm-shift")
+    elif isinstance(choices.norm_gain, str) and choices.norm_gain.endswith((".weight", ".gamma")):
+        module = choices.norm_gain.rpartition(".")[0]
+        for name in (f"{module}.bias", f"{module}.beta"):
+            if name in reading.tensors:
+                raise InputError(f"the norm has a shift too: pass --norm-shift {name}")
+    kind = LayerNormRange if choices.norm_kind == "layernorm" else RMSNormRange
+    reading.own_range = kind(gain + 1 if choices.norm_plus_one else gain, shift)
+    reading.range_note = "named by --norm-kind and --norm-gain"
+
+
+def _vector(value: object, reading: Reading, flag: str) -> tuple[Floats, str | None]:
+    """The numbers, and their name, from a tensor's name, a file's path or an array."""
+    if isinstance(value, str) and value in reading.tensors:
+        return reading.tensors[value].vector(), value
+    if not isinstance(value, str | os.PathLike):
+        return as_floats(value, flag), None
+    if not os.path.exists(value):  # noqa: PTH110  (unlike Path.exists, never raises)
+        fitting = [
+            str(tensor)
+            for tensor in at_hand(reading.tensors).values()
+            if tensor.length == reading.weights.shape[0 if flag == "--bias" else 1]
+        ]
+        advice = f"; these have the right size: {listed(fitting)}" if fitting else ""
+        raise InputError(f"{flag} {value}: the source has no such name, nor is it a file{advice}")
+    return read_numbers(value), Path(value).name
+
+
+def _portable(choices: Choices, reading: Reading) -> dict[str, Any]:
+    """The choices as plain values that mean the same in any directory."""
+    options = choices.given()
+    for name in options.keys() & {"bias", "labels", "norm_gain", "norm_shift"}:
+        value = options[name]
+        is_name = isinstance(value, str) and (value in reading.tensors or value == NO_BIAS)
+        if is_name and name != "labels":
+            continue
+        if isinstance(value, str | os.PathLike):
+            options[name] = str(Path(value).absolute())
+        elif name == "labels":
+            options[name] = list(map(str, reading.labels or ()))
+        else:
+            options[name] = np.asarray(as_floats(value, name)).tolist()
+    return options

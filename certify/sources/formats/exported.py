@@ -1,0 +1,106 @@
+"""The npz file that holds a head together with its range, scale and labels."""
+
+import json
+import os
+from typing import Any
+
+import numpy as np
+
+from certify.sources.choices import Choices
+from certify.sources.picking import pick
+from certify.sources.reading import Reading
+from certify.sources.tensors import Tensors
+from certify.statement.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
+from certify.statement.errors import InputError
+from certify.statement.files import atomic_write
+from certify.statement.floats import finite_number
+from certify.statement.head import Head
+
+_RANGE_ARRAYS = {
+    "ball": ("radius",),
+    "box": ("lower", "upper"),
+    "rmsnorm": ("gain", "shift"),
+    "layernorm": ("gain", "shift"),
+}
+
+
+def export(head: Head, path: str | os.PathLike[str]) -> None:
+    """Write `head` as an npz file, with no pickle in it, that `load` reads back whole."""
+    arrays: dict[str, Any] = {"W": head.weights, "b": head.bias}
+    if head.own_range is not None:
+        arrays |= {"range": np.array(head.own_range.kind), **head.own_range.arrays()}
+    if head.scale != 1:
+        arrays["scale"] = np.array(head.scale)
+    if head.soft_cap is not None:
+        arrays["soft_cap"] = np.array(head.soft_cap)
+    if head.labels is not None:
+        arrays["labels"] = np.array(head.labels, dtype=str)
+        # NumPy's strings lose a final NUL, and most vocabularies have such a token.
+        lossy = {k: label for k, label in enumerate(head.labels) if label.endswith("\0")}
+        if lossy:
+            arrays["exact_labels"] = np.array(json.dumps(lossy))
+    if head.origin.first_padding_row is not None:
+        arrays["first_padding_row"] = np.array(head.origin.first_padding_row)
+    for name in ("suppressed", "suppressed_first"):
+        if getattr(head.origin, name):
+            arrays[name] = np.array(getattr(head.origin, name))
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
+
+
+def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
+    """A head named W, with whichever of the other arrays of an export are there."""
+    described = {"scale", "soft_cap", "labels", "suppressed", "suppressed_first"}
+    if "range" in tensors:
+        described.update(*_RANGE_ARRAYS.values())
+    reading = pick({k: v for k, v in tensors.items() if k not in described}, choices, source)
+    reading.tensors = tensors
+    if "range" in tensors:
+        reading.own_range, reading.range_note = _range(tensors, source), "recorded in the file"
+    if "scale" in tensors:
+        reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
+    if "soft_cap" in tensors:
+        reading.soft_cap = finite_number(tensors["soft_cap"].floats(), f"soft_cap in {source}")
+    if "labels" in tensors and choices.labels is None:
+        _read_labels(reading, source)
+    rows = len(reading.weights)
+    reading.first_padding_row = next(iter(_rows(tensors, "first_padding_row", rows)), None)
+    reading.suppressed = _rows(tensors, "suppressed", rows)
+    reading.suppressed_first = _rows(tensors, "suppressed_first", rows)
+    return reading
+
+
+def _range(tensors: Tensors, source: str) -> Domain:
+    kind = str(tensors["range"].read())
+    if kind not in _RANGE_ARRAYS:
+        raise InputError(f"range in {source} must be one of {', '.join(_RANGE_ARRAYS)}")
+    for name in _RANGE_ARRAYS[kind]:
+        if name not in tensors:
+            raise InputError(f"{source} has a {kind} range but no array named {name}")
+    arrays = [tensors[name].floats() for name in _RANGE_ARRAYS[kind]]
+    if kind == "ball":
+        return Ball(finite_number(arrays[0], "the radius"))
+    if kind == "box":
+        return Box(*arrays)
+    return RMSNormRange(*arrays) if kind == "rmsnorm" else LayerNormRange(*arrays)
+
+
+def _read_labels(reading: Reading, source: str) -> None:
+    tensors = reading.tensors
+    if tensors["labels"].dtype == "object":
+        reading.warnings.append(f"the labels in {source} are pickled, so they are not read")
+        return
+    stored = tensors["labels"].read().reshape(-1).tolist()
+    labels = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in stored]
+    if "exact_labels" in tensors:
+        try:
+            for k, label in json.loads(str(tensors["exact_labels"].read())).items():
+                labels[int(k)] = label
+        except (ValueError, IndexError, AttributeError) as error:
+            raise InputError(f"exact_labels in {source} is damaged") from error
+    reading.labels = labels
+
+
+def _rows(tensors: Tensors, name: str, count: int) -> tuple[int, ...]:
+    values = tensors[name].floats().reshape(-1) if name in tensors else ()
+    return tuple(int(k) for k in values if 0 <= k < count)

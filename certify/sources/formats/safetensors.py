@@ -1,0 +1,53 @@
+"""Safetensors files."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (gives NumPy the bfloat16 that safetensors asks it for)
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+from certify.sources.guards import first_bytes, parsing
+from certify.sources.tensors import Tensor, Tensors
+from certify.statement.errors import InputError
+
+_DTYPES = {
+    "F64": "float64",
+    "F32": "float32",
+    "F16": "float16",
+    "BF16": "bfloat16",
+    "I64": "int64",
+    "I32": "int32",
+    "I8": "int8",
+    "U8": "uint8",
+}
+
+
+def open_tensors(path: Path) -> Tensors:
+    start = first_bytes(path)
+    try:
+        with parsing(path, "safetensors"), safe_open(path, "numpy") as file:
+            return {name: _tensor(path, name, file.get_slice(name)) for name in list(file.keys())}
+    except InputError as error:
+        if start[8:9] == b"{" and ("incomplete" in str(error) or _header_overruns(path, start)):
+            raise InputError(
+                f"{path} is cut off: its size is not what its header says; download it again"
+            ) from error
+        raise
+
+
+def _header_overruns(path: Path, start: bytes) -> bool:
+    return 8 + int.from_bytes(start[:8], "little") > path.stat().st_size
+
+
+def _tensor(path: Path, name: str, part: Any) -> Tensor:
+    read = partial(_read, path, name)
+    dtype = part.get_dtype()
+    return Tensor(name, tuple(part.get_shape()), _DTYPES.get(dtype, dtype), read, read)
+
+
+def _read(path: Path, name: str, rows: slice | None = None) -> NDArray[Any]:
+    # Each block opens the file anew, since mapped pages count as memory until it is closed.
+    with parsing(path, "safetensors"), safe_open(path, "numpy") as file:
+        return file.get_tensor(name) if rows is None else file.get_slice(name)[rows]

@@ -1,0 +1,172 @@
+"""CSV and TSV files: one row for each class, one column for each feature."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from certify.sources.choices import NO_BIAS, Choices
+from certify.sources.formats.table_layout import BIAS_NAME, INDEX_NAME, LABEL_NAME, Layout, lay_out
+from certify.sources.guards import quoted
+from certify.sources.numerals import counts_up, is_number, is_word, parse_numbers
+from certify.sources.reading import Reading
+from certify.sources.tensors import Tensor
+from certify.sources.text import Row, Warn, read_text, split_rows
+from certify.statement.errors import InputError
+
+_MAYBE_BIAS = ("b", "offset", "const", "constant")
+_SUMMARY = re.compile(r"(?i)(grand |sub)?totals?:?|sum:?")
+
+
+def read_head(path: Path, choices: Choices) -> Reading:
+    choices.forbid("weight", source=f"{path}, which is a table")
+    name = str(path)
+    warnings: list[str] = []
+    warn = warnings.append
+    text = read_text(path, warn)
+    if "\0" in text[:200]:
+        raise InputError(f"{path} is not a text file, nor in another format that can be read")
+    layout = lay_out(split_rows(text, name), name, choices.header, warn)
+    label, others = _label_columns(layout, choices, name, warn)
+    columns = [j for j in range(len(layout.body[0].cells)) if j != label and j not in others]
+    if not columns:
+        raise InputError(f"{name}, line {layout.body[0].line}: there is no column of numbers")
+    rows = [Row(row.line, [row.cells[j] for j in columns]) for row in layout.body]
+    values = parse_numbers(rows, name)
+    if layout.names is None and choices.header is None:
+        _doubt_first_row(rows, name, warn)
+
+    row_names = None if label is None else _labels(layout, label, rows)
+    column_names = layout.names and [layout.names[j] for j in columns]
+    _doubt_last_row(row_names, values, rows[-1].line, name)
+    if choices.transpose:
+        values, row_names, column_names = values.T, column_names, row_names
+    elif row_names and len(row_names) < 5000:  # in a vocabulary, "bias" is just a word
+        _doubt_bias_row(row_names, rows, choices, name)
+
+    reading = Reading(weights=values, labels=row_names, dtype="text", warnings=warnings)
+    bias = _bias_column(column_names or [], choices, name, warn)
+    if column_names and bias is not None:
+        column = Tensor(column_names[bias], (len(values),), "float64", values[:, bias].copy)
+        reading.weights, reading.tensors = np.delete(values, bias, axis=1), {column.name: column}
+        reading.set_bias(column)
+    reading.why = f"each {'column' if choices.transpose else 'row'} of the table is a class"
+    if layout.names:
+        reading.why += ", under a header"
+    return reading
+
+
+def _label_columns(
+    layout: Layout, choices: Choices, name: str, warn: Warn
+) -> tuple[int | None, list[int]]:
+    """The column that names the rows, and any others that hold no features."""
+    labels: list[int] = []
+    indices: list[int] = []
+    for j, title in enumerate(layout.names or [None] * len(layout.body[0].cells)):
+        cells = [row.cells[j] for row in layout.body]
+        if j == 0 and choices.label_column is not None:
+            (indices if counts_up(cells) else labels).extend([0] if choices.label_column else [])
+        elif title is not None and _names_rows(title, j, cells):
+            (indices if all(map(is_number, cells)) else labels).append(j)
+            if not LABEL_NAME.fullmatch(title):
+                warn(f"{name}: column {j + 1} is read as the rows' names, not as a feature")
+        elif all(map(is_word, cells)) and not BIAS_NAME.fullmatch(title or ""):
+            labels.append(j)
+            warn(f"{name}: column {j + 1} is read as labels, not as a feature")
+        elif j == 0 and len(cells) > 2 and counts_up(cells):
+            _doubt_first_column(layout, name, warn)
+        elif j == 0 and any(map(is_word, cells)):
+            row = next(row for row in layout.body if is_word(row.cells[0]))
+            raise InputError(
+                f"{name}, line {row.line}: {quoted(row.cells[0])} is not a number; if the first "
+                "column holds labels, pass --label-column"
+            )
+    if len(labels) > 1:
+        row = layout.body[0]
+        raise InputError(
+            f"{name}, line {row.line}: {quoted(row.cells[labels[0]])} and "
+            f"{quoted(row.cells[labels[1]])} are not numbers, and only one column can hold labels"
+        )
+    # Numbers that differ from the rows' positions are worth keeping as labels.
+    labels += [j for j in indices if not counts_up([row.cells[j] for row in layout.body], (0,))]
+    return (labels[0] if labels else None), indices
+
+
+def _names_rows(title: str, position: int, cells: list[str]) -> bool:
+    if LABEL_NAME.fullmatch(title) or (INDEX_NAME.fullmatch(title) and (title or position == 0)):
+        has_fractions = any(re.search(r"[.,]\d*[1-9]", cell) for cell in cells)
+        return not (has_fractions and all(map(is_number, cells)))
+    return False
+
+
+def _labels(layout: Layout, column: int, numbers: list[Row]) -> list[str]:
+    # A token's leading space is part of it, unless the file pads its numbers too.
+    padded = any(cell != cell.strip() for row in numbers[:50] for cell in row.cells)
+    return [row.cells[column].strip() if padded else row.cells[column] for row in layout.body]
+
+
+def _has_whole_numbers(cells: list[list[str]]) -> bool:
+    return any(cell.strip().lstrip("+-").isdecimal() for row in cells for cell in row)
+
+
+def _doubt_first_row(rows: list[Row], name: str, warn: Warn) -> None:
+    """0, 1, 2 is how pandas names columns, and also a row of a small head written by hand."""
+    cells = rows[0].cells
+    by_hand = len(cells) < 4 and _has_whole_numbers([row.cells for row in rows[1:]])
+    if counts_up(cells, starts=(0,) if by_hand or len(cells) == 1 else (0, 1)) and len(rows) > 2:
+        doubt = f"{name}, line {rows[0].line}: these numbers count up like a header"
+        if not by_hand:
+            raise InputError(f"{doubt}; pass --header if they are one, or else --no-header")
+        warn(f"{doubt}, but are read as a class; pass --header if they are one")
+
+
+def _doubt_first_column(layout: Layout, name: str, warn: Warn) -> None:
+    body = layout.body
+    if len(body[0].cells) == 1:
+        return
+    doubt = f"{name}, line {body[0].line}: the first column counts up like an index"
+    if len(body) > 4 or not _has_whole_numbers([row.cells[1:] for row in body]):
+        raise InputError(f"{doubt}; pass --label-column if it is one, or else --no-label-column")
+    warn(f"{doubt}, but is read as a feature; pass --label-column if it is one")
+
+
+def _doubt_last_row(names: list[str] | None, values: np.ndarray, line: int, name: str) -> None:
+    is_named_so = names and _SUMMARY.fullmatch(names[-1].strip())
+    if is_named_so and np.allclose(values[:-1].sum(axis=0), values[-1], rtol=0.01, atol=0.01):
+        raise InputError(f"{name}, line {line}: this row is the others' total; remove it")
+
+
+def _doubt_bias_row(names: list[str], rows: list[Row], choices: Choices, name: str) -> None:
+    for k in (0, -1):
+        if choices.bias is None and names[k].strip("() ").lower() in ("bias", "intercept"):
+            raise InputError(
+                f"{name}, line {rows[k].line}: a row is named {quoted(names[k])}; pass --transpose "
+                "if the classes are the columns, or --bias to say that it is a class"
+            )
+
+
+def _bias_column(names: list[str], choices: Choices, name: str, warn: Warn) -> int | None:
+    if isinstance(choices.bias, str) and choices.bias in names:
+        return names.index(choices.bias)
+    found = [j for j, title in enumerate(names) if BIAS_NAME.fullmatch(title)]
+    if len(found) > 1:
+        raise InputError(f"{name}: several columns are named as a bias; name one with --bias")
+    if found and choices.bias is not None:
+        instead = "" if str(choices.bias) == NO_BIAS else ", for the one that --bias gives"
+        warn(f"{name}: the column {quoted(names[found[0]])} is left out{instead}")
+    if found or choices.bias is not None:
+        return found[0] if found else None
+    for j, title in enumerate(names):
+        if title.lower() not in _MAYBE_BIAS:
+            continue
+        if title.lower() == "b" and j and names[j - 1].lower() == "a":
+            warn(f"{name}: the column {title} is read as a feature; if it is the bias, pass --bias")
+            return None
+        if all(other[-1:].isdecimal() for other in names if other != title):
+            warn(f"{name}: the column {title} is read as the bias; if it is not, pass --bias none")
+            return j
+        raise InputError(
+            f"{name}: the header's {quoted(title)} could be the bias or a feature; "
+            f"pass --bias {title} or --bias none"
+        )
+    return None

@@ -1,0 +1,90 @@
+"""Tells what kind of source it was given."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from certify.sources.choices import Choices
+from certify.sources.files import read_file
+from certify.sources.finishing import finish
+from certify.sources.models.checkpoint import is_main_weights, read_folder
+from certify.sources.models.folder import local_folder
+from certify.sources.models.hub import open_repository, parse_address
+from certify.sources.objects import read_object
+from certify.statement.errors import InputError
+from certify.statement.head import Head
+from certify.statement.origin import Origin
+
+
+def load(
+    source: object,
+    *,
+    weight: str | None = None,
+    bias: object = None,
+    transpose: bool = False,
+    labels: str | os.PathLike[str] | Iterable[object] | None = None,
+    revision: str | None = None,
+    norm_kind: str | None = None,
+    norm_gain: object = None,
+    norm_shift: object = None,
+    norm_plus_one: bool = False,
+    logit_scale: float | None = None,
+    header: bool | None = None,
+    label_column: bool | None = None,
+) -> Head:
+    """The last layer of a model, with its own range and its labels where those are known.
+
+    `source` is a file, a model folder, a Hugging Face name or URL, an array, a tensor, a torch
+    module or a fitted scikit-learn linear classifier. The options mirror the command line's flags.
+    `bias`, `norm_gain` and `norm_shift` take a tensor's name, a file's path or the numbers.
+    Whatever is doubtful is in `origin.warnings`; whatever is ambiguous raises InputError.
+    """
+    choices = Choices(
+        weight=weight,
+        bias=bias,
+        transpose=bool(transpose),
+        labels=labels,
+        revision=revision,
+        norm_kind=norm_kind,
+        norm_gain=norm_gain,
+        norm_shift=norm_shift,
+        norm_plus_one=bool(norm_plus_one),
+        logit_scale=logit_scale,
+        header=header,
+        label_column=label_column,
+    )
+    if isinstance(source, Head):
+        choices.forbid(*choices.given(), source="a Head that is already loaded")
+        return source
+    if not isinstance(source, str | os.PathLike):
+        choices.forbid("revision", "header", "label_column", source="a source in memory")
+        return finish(read_object(source, choices), choices, Origin(name=type(source).__name__))
+    if source == "":
+        raise InputError("the source is empty: name a file, a folder or a Hugging Face model")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111  (unlike Path's, never raises)
+    if os.path.lexists(path):
+        return _load_path(path, choices)
+    address = parse_address(source, revision) if isinstance(source, str) else None
+    if address is None:
+        raise InputError(f"{path}: no such file or folder")
+    repository = open_repository(address)
+    origin = Origin(
+        name=address.name,
+        source=f"hf://{address.repository}/{address.path}".rstrip("/"),
+        options={"revision": repository.commit},
+        revision=repository.commit,
+        warnings=repository.warnings,
+    )
+    return finish(read_folder(repository.folder, choices, repository.file), choices, origin)
+
+
+def _load_path(path: Path, choices: Choices) -> Head:
+    choices.forbid("revision", source=f"{path}, which is on this machine")
+    if path.is_dir():
+        reading = read_folder(local_folder(path), choices)
+    elif is_main_weights(path.name):
+        reading = read_folder(local_folder(path.parent, str(path)), choices, path.name)
+    else:
+        reading = read_file(path, choices)
+    # Not resolved: a link in the Hugging Face cache leads away from the file's name and config.
+    return finish(reading, choices, Origin(name=str(path), source=str(path.absolute())))

@@ -1,0 +1,1 @@
+"""Whole models: where their files are, and where each family keeps its head."""

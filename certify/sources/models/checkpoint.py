@@ -1,0 +1,127 @@
+"""Reads a model's folder: its weights, its config and the names of its classes."""
+
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+
+from certify.sources.choices import Choices
+from certify.sources.files import FORMATS, format_of, open_tensors, read_file, read_tensors
+from certify.sources.guards import listed
+from certify.sources.models.config import Config
+from certify.sources.models.folder import Folder, inside
+from certify.sources.models.locating import read_model
+from certify.sources.models.tokens import label_rows, read_tokens
+from certify.sources.reading import Reading
+from certify.sources.tensors import Shards, Tensors
+from certify.statement.errors import InputError
+
+# In the order in which transformers looks for them.
+_MAIN_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_MAIN_EXPORTS = ("model.onnx", "onnx/model.onnx")
+
+
+def is_main_weights(file: str) -> bool:
+    """Whether a config beside a file of this name describes it."""
+    return file in _MAIN_WEIGHTS or file in _MAIN_EXPORTS or file.endswith(".index.json")
+
+
+def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Reading:
+    """The head in `file`, or else in the folder's main weights."""
+    only_file = file is None and "config.json" in folder.files
+    file = file or _find_weights(folder)
+    config = Config(folder.json("config.json") if only_file or is_main_weights(file) else {})
+    described = config.architecture or config.get("model_type")
+    if not file.endswith(".index.json") and not (described and _holds_tensors(folder, file)):
+        beside = PurePosixPath(file).parent
+        reading = read_file(folder.fetch(file), choices, lambda f: folder.fetch(str(beside / f)))
+    else:
+        choices.forbid("header", "label_column", source=folder.name)
+        tensors = _open(folder, file)
+        if described:
+            reading = read_model(config, tensors, choices, folder.name)
+        else:
+            reading = read_tensors(tensors, choices, folder.name)
+    if described and reading.labels is None:
+        wanted = choices.labels is None
+        describe_classes(reading, config, folder if wanted else None, _generation(folder, reading))
+    return reading
+
+
+def _holds_tensors(folder: Folder, file: str) -> bool:
+    return format_of(folder.fetch(file)) in ("safetensors", "pytorch")
+
+
+def _find_weights(folder: Folder) -> str:
+    if "adapter_config.json" in folder.files:
+        raise InputError(
+            f"{folder.name} is a LoRA or other adapter: merge it into its base model first"
+        )
+    for file in (*_MAIN_WEIGHTS, *_MAIN_EXPORTS):
+        if file in folder.files:
+            return file
+    files = sorted(
+        file
+        for file in folder.files
+        if FORMATS.get(PurePosixPath(file).suffix, "table") != "table"
+        and file != "training_args.bin"
+    )
+    if not files:
+        raise InputError(f"{folder.name} holds no weights in a format that can be read")
+    if len(files) > 1:
+        raise InputError(f"{folder.name} holds several weight files; name one: {listed(files)}")
+    if "-of-0" in files[0] and not files[0].endswith(".gguf"):
+        raise InputError(f"{folder.name} holds the shard {files[0]}, but not its index")
+    return files[0]
+
+
+def _open(folder: Folder, file: str) -> Tensors:
+    if not file.endswith(".index.json"):
+        return open_tensors(folder.fetch(file))
+    index = folder.json(file).get("weight_map")
+    if not isinstance(index, dict):
+        raise InputError(f"{file} of {folder.name} has no weight_map")
+    shards = {name: inside(shard, file) for name, shard in index.items()}
+    return Shards(shards, lambda shard: open_tensors(folder.fetch(shard)), folder.is_here)
+
+
+def _generation(folder: Folder, reading: Reading) -> dict[str, Any]:
+    try:
+        return folder.json("generation_config.json")
+    except InputError as error:
+        reading.warnings.append(f"suppressed tokens are not known: {error}")
+        return {}
+
+
+def describe_classes(
+    reading: Reading, config: Config, folder: Folder | None, generation: Mapping[str, Any]
+) -> None:
+    """Name the rows after the config's classes or, from `folder`, the tokenizer's tokens."""
+    rows = len(reading.weights)
+    is_vocabulary = rows == config.vocabulary_size or reading.tied is not None
+    if len(config.class_names) == rows and not is_vocabulary:
+        reading.labels = config.class_names
+    if not is_vocabulary:
+        return
+    if config.vocabulary_size not in (None, rows):
+        reading.warnings.append(f"the config has {config.vocabulary_size} tokens for {rows} rows")
+
+    def token_list(key: str) -> list[Any]:
+        value = generation.get(key, config.get(key))
+        return value if isinstance(value, list) else []
+
+    def valid(tokens: list[Any]) -> tuple[int, ...]:
+        return tuple(sorted({k for k in tokens if isinstance(k, int) and 0 <= k < rows}))
+
+    words = [word for word in token_list("bad_words_ids") if isinstance(word, list)]
+    reading.suppressed = valid(token_list("suppress_tokens") + [w[0] for w in words if len(w) == 1])
+    reading.suppressed_first = valid(token_list("begin_suppress_tokens"))
+    if folder is not None:
+        try:
+            label_rows(reading, read_tokens(folder, rows))
+        except InputError as error:
+            reading.warnings.append(f"the classes have no labels: {error}")

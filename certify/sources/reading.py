@@ -1,0 +1,51 @@
+"""What a reader found, before the user's choices are laid over it."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from certify.sources.tensors import Tensor, Tensors
+from certify.statement.domains import Domain
+from certify.statement.errors import InputError
+from certify.statement.floats import Floats
+
+
+@dataclass(kw_only=True)
+class Reading:
+    """The fields of a Head and its Origin. The reader gives up its hold on `weights`."""
+
+    weights: Floats
+    bias: Floats | None = None
+    labels: list[str] | None = None
+    own_range: Domain | None = None
+    scale: float = 1.0
+    soft_cap: float | None = None
+
+    weight_name: str | None = None
+    bias_name: str | None = None
+    why: str | None = None
+    dtype: str | None = None
+    tied: bool | None = None
+    # Set without `own_range`, it says why a model's range is unknown.
+    range_note: str | None = None
+    first_padding_row: int | None = None
+    suppressed: tuple[int, ...] = ()
+    suppressed_first: tuple[int, ...] = ()
+    warnings: list[str] = field(default_factory=list)
+    # What --bias, --norm-gain and --norm-shift can name.
+    tensors: Tensors = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, weight: Tensor, tensors: Tensors, why: str, *, transpose: bool = False) -> Self:
+        if len(weight.shape) != 2:
+            raise InputError(f"{weight} is not a matrix of classes by features")
+        values = weight.floats()
+        return cls(
+            weights=values.T if transpose else values,
+            weight_name=weight.name,
+            dtype=weight.dtype,
+            why=why,
+            tensors=tensors,
+        )
+
+    def set_bias(self, bias: Tensor) -> None:
+        self.bias, self.bias_name = bias.vector(), bias.name

@@ -1,0 +1,135 @@
+"""Named tensors, whatever their format, read only when they are needed."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify.sources.guards import listed
+from certify.statement.errors import InputError
+from certify.statement.floats import Floats, as_floats, row_slices, widen
+
+_FLOATS = ("float64", "float32", "float16", "bfloat16")
+_BLOCK_CELLS = 2**22
+_HEAD_WORDS = re.compile(r"head|classif|score|logit|embed_out|(^|\.)(fc\d*|output|out|linear)\.")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    # As stored, in NumPy's spelling where it has one.
+    dtype: str
+    # Gives an array that nobody else holds.
+    read: Callable[[], NDArray[Any]]
+    # Formats that can read some rows alone never hold a large head twice.
+    read_rows: Callable[[slice], NDArray[Any]] | None = None
+    # The format's reader turns this type into the real numbers that it stands for.
+    decoded: bool = False
+
+    def floats(self) -> Floats:
+        """The exact values, in an array of their own."""
+        if not (self.decoded or self.dtype in (*_FLOATS, "int64")):
+            raise InputError(
+                f"{self.name} is stored as {self.dtype}, which is quantised or not real numbers: "
+                "use the unquantised model, or save the decoded weights as floats"
+            )
+        if self.read_rows is None or len(self.shape) != 2:
+            return as_floats(self.read(), self.name)
+        wide = self.dtype in ("float64", "int64")
+        values = np.empty(self.shape, np.float64 if wide else np.float32)
+        for rows in row_slices(self.shape[0], self.shape[1], cells=_BLOCK_CELLS):
+            values[rows] = as_floats(self.read_rows(rows), self.name)
+        return values
+
+    def vector(self) -> Floats:
+        """The values of a vector, which may be stored as one row or one column."""
+        if self.length is None:
+            raise InputError(f"{self} is not a vector")
+        return self.floats().reshape(-1)
+
+    @property
+    def length(self) -> int | None:
+        """The number of entries, if this is a vector."""
+        if not self.shape or sum(size != 1 for size in self.shape) > 1:
+            return None
+        return int(np.prod(self.shape))
+
+    def equals(self, values: Floats) -> bool:
+        if self.shape != values.shape:
+            return False
+        read_rows = self.read_rows or self.read().__getitem__
+        parts = row_slices(*values.shape, cells=_BLOCK_CELLS)
+        return all(np.array_equal(read_rows(rows), values[rows]) for rows in parts)
+
+    def __str__(self) -> str:
+        return f"{self.name} {list(self.shape)}"
+
+
+Tensors = Mapping[str, Tensor]
+
+
+class Shards(Mapping[str, Tensor]):
+    """Tensors spread over files, of which only those asked for are fetched."""
+
+    def __init__(
+        self,
+        files: Mapping[str, str],
+        open_file: Callable[[str], Tensors],
+        is_here: Callable[[str], bool],
+    ) -> None:
+        self._files, self._open_file, self._is_here = files, open_file, is_here
+        self._opened: dict[str, Tensors] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        file = self._files[name]
+        if file not in self._opened:
+            self._opened[file] = self._open_file(file)
+        if name not in self._opened[file]:
+            raise InputError(f"the index puts {name} in {file}, which does not hold it")
+        return self._opened[file][name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._files
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._files)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def is_here(self, name: str) -> bool:
+        return self._is_here(self._files[name])
+
+
+def at_hand(tensors: Tensors) -> dict[str, Tensor]:
+    """Those whose shapes are known without a download."""
+    sharded = tensors if isinstance(tensors, Shards) else None
+    return {name: tensors[name] for name in tensors if not sharded or sharded.is_here(name)}
+
+
+def candidates(tensors: Tensors) -> str:
+    """The end of a refusal: the matrices with their shapes, the likeliest heads first."""
+    known = at_hand(tensors)
+    names = [name for name, tensor in known.items() if len(tensor.shape) == 2 and not tensor.length]
+    names += [name for name in tensors if name not in known and name.endswith("weight")]
+    if not names:
+        return f"it holds no matrix, only {listed([*map(str, known.values())]) or 'other data'}"
+    names.sort(key=lambda name: (bool(re.search(r"\.\d+\..*\.", name)), not named_like_head(name)))
+    return f"name one with --weight: {listed([str(known.get(name, name)) for name in names])}"
+
+
+def named_like_head(name: str) -> bool:
+    return bool(_HEAD_WORDS.search(name))
+
+
+def exact_sum(first: Floats, second: Floats) -> Floats:
+    """Two biases as one."""
+    first, second = widen(first), widen(second)
+    total = first + second
+    if not ((total - first == second) & (total - second == first)).all():
+        raise InputError("the head has two biases, whose sum float64 cannot hold exactly")
+    return total

@@ -1,0 +1,122 @@
+"""Text files as editors and spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from certify.sources.guards import first_bytes
+from certify.statement.errors import InputError
+
+Warn = Callable[[str], None]
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# A comma comes last, because it may be the decimal mark beside any of the others.
+_DELIMITERS = "\t;|,"
+_SAMPLE_CHARACTERS = 2**20
+
+
+@dataclass(frozen=True)
+class Row:
+    # Where the row starts in the file, counting from 1.
+    line: int
+    # As written, less their quotes.
+    cells: list[str]
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell.strip() for cell in self.cells if cell.strip()]
+
+
+def read_text(path: str | os.PathLike[str], warn: Warn | None = None) -> str:
+    """UTF-8, UTF-16 or UTF-32 text, with every line ending as a newline.
+
+    Windows-1252 cannot be told from other code pages, so it is read only if there is a `warn`.
+    """
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        first_bytes(Path(path))
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        if b"\0" in data:
+            raise InputError(f"{path} is cut off, or is not a text file") from error
+        if warn is None:
+            raise InputError(f"{path}, line {line}: the text is not UTF-8; save it so") from error
+        warn(f"{path}, line {line}: the text is not UTF-8, so it is read as Windows-1252")
+        text = data.decode("cp1252", errors="replace")
+    # DOS tools may end a file with Ctrl-Z.
+    return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS.items():
+        if data.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero halves of its ASCII characters.
+    start = data[:400]
+    for encoding, halves in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if 2 * halves.count(0) > len(halves):
+            return encoding
+    return "utf-8"
+
+
+def read_json(path: Path) -> Any:
+    first_bytes(path)
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is cut off or is not valid JSON ({error})") from error
+
+
+def split_rows(text: str, name: str, *, spaces: bool = True) -> list[Row]:
+    """The rows of a table, split at whichever delimiter it uses. Blank lines are left out.
+
+    With `spaces`, a table that has no other delimiter is split at runs of spaces.
+    """
+    declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to name the delimiter
+    if declared:
+        text = text[declared.end() - 1 :]
+    delimiter = declared[1] if declared else _delimiter(text)
+    if delimiter is None and spaces:
+        text, delimiter = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " ")), " "
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter or "\x1f", skipinitialspace=delimiter == " "
+    )
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if reader.line_num > line and "".join(cells).count("\n") > 8:
+                raise InputError(f"{name}, line {line}: a quote is opened and not closed")
+            if len(cells) > 1 or (cells and cells[0].strip()):
+                rows.append(Row(line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{name}, line {line}: not a row of a table ({error})") from error
+    return rows
+
+
+def _delimiter(text: str) -> str | None:
+    """The first that splits most lines, or the last two: titles may outnumber the rows."""
+    unquoted = re.sub(r'"[^"\n]*"', "x", text[-_SAMPLE_CHARACTERS:])
+    lines = [line.strip() for line in unquoted.split("\n") if line.strip()]
+    for delimiter in _DELIMITERS:
+        splits = [delimiter in line for line in lines]
+        if splits and (2 * sum(splits) > len(splits) or all(splits[-2:])):
+            return delimiter
+    return None
