@@ -28,7 +28,8 @@ MAX_INTEGERS = 2**26
 
 _DTYPES = {"U8": "u1", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
 _FLOATS = "F16 F32 F64"
-_FIELDS = {
+_ARRAY_FIELDS = {"dtype": str, "shape": list, "data_offsets": list}
+_MANIFEST_FIELDS = {
     "format": str,
     "version": int,
     "sha256": str,
@@ -57,11 +58,16 @@ def parse_certificate(data: bytes) -> Certificate:
     arrays = _Arrays(data)
     manifest = _manifest(arrays.take("manifest", "U8", None).tobytes())
     statement = _statement(manifest, arrays)
-    evidence = Evidence(
-        _blocks(arrays), _witnesses(arrays, statement.shape[1]), _refutations(arrays)
-    )
-    undecided = _undecided(arrays, manifest["reasons"])
+    d = statement.shape[1]
+    evidence = Evidence(_blocks(arrays, d), _witnesses(arrays, d), _refutations(arrays))
+    listed = _undecided(arrays, manifest["reasons"])
     _require(not arrays.left, f"it has an unknown array, {next(iter(arrays.left), '')[:40]!r}")
+    # A mapping would hide a repeat from the rule on coverage.
+    undecided: dict[int, str] = {}
+    for k, reason in listed:
+        if k in undecided:
+            raise Rejected(f"class {k}: it is listed more than once")
+        undecided[k] = reason
     return Certificate(statement, evidence, undecided, manifest["hints"])
 
 
@@ -78,12 +84,16 @@ class _Arrays:
         _require(data[8:9] == b"{", "it is not a certificate")
         _require(length <= MAX_JSON_BYTES, "its header is over the limit of 16 MiB")
         _require(8 + length <= len(data), "it is cut off")
-        # The library would let a repeated name pass, which two readers might resolve differently.
-        _require("__metadata__" not in _json(data[8 : 8 + length]), "it is not a certificate")
+        # The library lets repeated names and unknown fields pass, which two readers might take
+        # differently.
+        header = _json(data[8 : 8 + length])
+        _require("__metadata__" not in header, "it is not a certificate")
+        described = all(_field_types(entry) == _ARRAY_FIELDS for entry in header.values())
+        _require(described, "an array's entry has a missing, unknown or mistyped field")
         try:
             self.left = dict(safetensors.deserialize(data))
         except safetensors.SafetensorError as error:
-            raise InputError(f"it is cut off or damaged ({str(error)[:200]})") from error
+            raise InputError(f"it is cut off or damaged ({str(error)[:200]!r})") from error
 
     def take(self, name: str, dtypes: str, *shape: int | None) -> Any:
         _require(name in self.left, f"it has no array {name!r}, so it is not a whole certificate")
@@ -133,14 +143,19 @@ def _short_integer(text: str) -> int:
     return int(text)
 
 
+def _field_types(value: object) -> dict[str, type] | None:
+    return {name: type(x) for name, x in value.items()} if isinstance(value, dict) else None
+
+
 def _manifest(data: bytes) -> dict[str, Any]:
     _require(len(data) <= MAX_JSON_BYTES, "its manifest is over the limit of 16 MiB")
     manifest = _json(data)
     _require(manifest.get("format") == FORMAT, "it is not a certificate")
-    version = str(manifest.get("version"))[:20]
+    version = repr(manifest.get("version"))[:20]
     _require(version == str(VERSION), f"its version is {version}, and this release reads {VERSION}")
-    types = {name: type(value) for name, value in manifest.items()}
-    _require(types == _FIELDS, "its manifest has a missing, unknown or mistyped field")
+    described = _field_types(manifest) == _MANIFEST_FIELDS
+    _require(described, "its manifest has a missing, unknown or mistyped field")
+    _require(re.fullmatch("[0-9a-f]{64}", manifest["sha256"]), "its hash is not 64 hex digits")
     texts = [*manifest["reasons"], *manifest["hints"].values()]
     _require(all(isinstance(text, str) for text in texts), "a reason or a hint is not text")
     return manifest
@@ -178,15 +193,17 @@ def _domain(kind: str, arrays: _Arrays, d: int) -> Domain:
     return norm(arrays.take("domain.gain", "F64", d), arrays.take("domain.shift", "F64", d))
 
 
-def _blocks(arrays: _Arrays) -> tuple[WitnessBlock, ...]:
+def _blocks(arrays: _Arrays, d: int) -> tuple[WitnessBlock, ...]:
     blocks: list[WitnessBlock] = []
     while f"{(name := f'block.{len(blocks)}')}.classes" in arrays.left:
         classes = arrays.take(f"{name}.classes", "I64", None)
         _require(len(classes), f"{name!r} is empty")
-        coordinates = arrays.take(f"{name}.coordinates", _FLOATS, len(classes), None)
-        basis = None
+        basis, width = None, d
         if f"{name}.basis" in arrays.left:
-            basis = arrays.take(f"{name}.basis", _FLOATS, coordinates.shape[1], None)
+            basis = arrays.take(f"{name}.basis", _FLOATS, None, d)
+            width = len(basis)
+            _require(1 <= width <= d, f"the basis of {name!r} does not have 1 to {d} vectors")
+        coordinates = arrays.take(f"{name}.coordinates", _FLOATS, len(classes), width)
         blocks.append(WitnessBlock(classes, coordinates, basis))
     return tuple(blocks)
 
@@ -213,13 +230,8 @@ def _refutations(arrays: _Arrays) -> tuple[Refutation, ...]:
     )
 
 
-def _undecided(arrays: _Arrays, reasons: list[str]) -> dict[int, str]:
+def _undecided(arrays: _Arrays, reasons: list[str]) -> list[tuple[int, str]]:
     classes = arrays.take("undecided.classes", "I64", None)
     chosen = arrays.take("undecided.reasons", "I64", len(classes))
     _require(((chosen >= 0) & (chosen < len(reasons))).all(), "a reason's number is out of range")
-    undecided: dict[int, str] = {}
-    for k, reason in zip(classes.tolist(), chosen.tolist(), strict=True):
-        if k in undecided:
-            raise Rejected(f"class {k}: it is listed more than once")
-        undecided[k] = reasons[reason]
-    return undecided
+    return [(k, reasons[i]) for k, i in zip(classes.tolist(), chosen.tolist(), strict=True)]
