@@ -21,7 +21,7 @@ from certify.search.solvers import SOLVERS
 from certify.sources import load
 from certify.statement.domains import Box, Domain
 from certify.statement.errors import InputError
-from certify.statement.files import require_writable
+from certify.statement.files import require_distinct, require_writable
 from certify.statement.floats import positive_number
 from certify.statement.head import Head
 from certify.statement.statement import state
@@ -100,15 +100,6 @@ def as_cvxpy(
     """
     head = load(source)
     return margin_problem(head, state(head, domain, classes=[index], exclude=exclude), index)
-
-
-def require_distinct(
-    output: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None
-) -> None:
-    """Refuse to write over an input."""
-    for path in filter(None, inputs):
-        if Path(output).exists() and Path(path).exists() and Path(output).samefile(path):
-            raise InputError(f"the output {output} is also an input, which would be lost")
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

@@ -27,6 +27,13 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         temporary.touch()
 
 
+def require_distinct(output: str | os.PathLike[str], *inputs: object) -> None:
+    """Refuse to write over any of `inputs` that is a path."""
+    paths = [Path(path) for path in inputs if isinstance(path, str | Path)]
+    if Path(output).exists() and any(p.exists() and p.samefile(output) for p in paths):
+        raise InputError(f"the output {output} is also an input, which would be lost")
+
+
 @contextmanager
 def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     try:

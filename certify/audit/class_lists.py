@@ -1,0 +1,115 @@
+"""Classes as people name them: by index, range or label, in a flag or a file."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+from certify.sources.text import read_text
+from certify.statement.errors import InputError
+from certify.statement.head import Head
+from certify.statement.statement import class_indices
+from certify.statement.text import shown_label
+
+_RANGE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?(?:\s*[-–]\s*([0-9]{1,18}))?")
+_SEPARATORS = re.compile(r"[,;\t]")
+_HEADINGS = frozenset({"class", "classes", "index", "id", "label", "labels", "name", "token"})
+
+
+class ClassNames:
+    """Resolves one name. A bare number is an index, and anything else is a label."""
+
+    def __init__(self, head: Head) -> None:
+        self.count, self.labels = head.shape[0], head.labels or ()
+
+    @cached_property
+    def by_label(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for k, label in enumerate(self.labels):
+            found[label].append(k)
+        return dict(found)
+
+    @cached_property
+    def numbered_otherwise(self) -> bool:
+        """Whether the labels are numbers but not the indices, as in classes 1 to 5."""
+        numbers = all(re.fullmatch(r"-?[0-9]+(\.0)?", label) for label in self.labels)
+        return numbers and any(float(label) != k for k, label in enumerate(self.labels))
+
+    def indices(self, text: str) -> list[int]:
+        found = _RANGE.fullmatch(text.strip())
+        if not found:
+            raise InputError(f"{shown_label(text)} is not a class index or a range such as 7-9")
+        first, last = int(found[1]), int(found[2] or found[1])
+        if first > last:
+            raise InputError(f"the range {text.strip()} runs backwards")
+        class_indices([first, last], self.count)
+        return list(range(first, last + 1))
+
+    def labelled(self, label: str) -> list[int]:
+        """Every class with exactly this label."""
+        if label in self.by_label:
+            return self.by_label[label]
+        near = [x for x in self.by_label if x.strip().casefold() == label.strip().casefold()]
+        hint = f"; did you mean {json.dumps(near[0], ensure_ascii=False)}?" if near else ""
+        cause = "" if self.labels else ": this head has no labels"
+        raise InputError(f"no class is labelled {shown_label(label)}{cause}{hint}")
+
+    def written(self, text: str) -> list[int]:
+        """An entry of a file: `7`, `7-9`, `#7`, a label, or a label in JSON's quotes."""
+        if re.fullmatch(r"#[0-9]+", text):
+            return self.indices(text[1:])
+        if _RANGE.fullmatch(text):
+            if self.numbered_otherwise:
+                raise InputError(
+                    f'this head\'s labels are numbers too: write "{text}" for a label or '
+                    f"#{text} for an index"
+                )
+            return self.indices(text)
+        if text in self.by_label:
+            return self.by_label[text]
+        if len(text) > 1 and text[0] == text[-1] == '"':
+            try:
+                label = json.loads(text)
+            except ValueError:
+                label = text[1:-1].replace('""', '"')
+            return self.labelled(label) if self.labels else self.indices(label)
+        parts = [part.strip() for part in _SEPARATORS.split(text) if part.strip()]
+        if parts != [text] and (len(parts) <= 1 or all(map(_RANGE.fullmatch, parts))):
+            return [k for part in parts for k in self.written(part)]
+        return self.labelled(text)
+
+
+def parse_classes(text: str, head: Head, flag: str) -> list[int]:
+    """A flag's value, such as `0-99,512`."""
+    names = ClassNames(head)
+    try:
+        return sorted({k for part in text.split(",") for k in names.indices(part)})
+    except InputError as error:
+        raise InputError(f"{flag}: {error}") from error
+
+
+def read_classes(path: Path, head: Head) -> list[int]:
+    """One entry a line, or a JSON list of indices and labels."""
+    names, text = ClassNames(head), read_text(path)
+    entries: Iterable[tuple[str, str]]
+    try:
+        listed = json.loads(text) if text.lstrip().startswith("[") else None
+    except (ValueError, RecursionError):
+        listed = None
+    if listed is None:
+        entries = ((f"line {i}", line.strip()) for i, line in enumerate(text.split("\n"), 1))
+    else:
+        written = (f"#{x}" if type(x) is int and x >= 0 else json.dumps(x) for x in listed)
+        entries = ((f"entry {i}", entry) for i, entry in enumerate(written, 1))
+    classes: set[int] = set()
+    for where, entry in entries:
+        if not entry or entry.startswith("# "):
+            continue
+        try:
+            classes.update(names.written(entry))
+        except InputError as error:
+            if classes or entry.strip('"').casefold() not in _HEADINGS:
+                raise InputError(f"{path}, {where}: {error}") from error
+    return sorted(classes)

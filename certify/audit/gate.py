@@ -1,0 +1,25 @@
+"""A pass or a fail for CI. Only a checked verdict passes."""
+
+from dataclasses import dataclass
+
+from certify.pipeline.result import Result
+
+
+@dataclass(frozen=True)
+class Gate:
+    # The classes that must be able to win.
+    required: frozenset[int] = frozenset()
+    # The classes that must be decided, and may be unargmaxable only if they are `allowed`.
+    watched: frozenset[int] = frozenset()
+    allowed: frozenset[int] = frozenset()
+
+    def failures(self, result: Result) -> dict[str, list[int]]:
+        """The classes that fail, by cause."""
+        open_question = (self.required | self.watched).difference(result.argmaxable)
+        must_win = self.required | (self.watched - self.allowed)
+        failing = {
+            "unargmaxable": must_win.intersection(result.unargmaxable),
+            "undecided": open_question.intersection(result.undecided),
+            "uncovered": open_question.difference(result.unargmaxable, result.undecided),
+        }
+        return {cause: sorted(classes) for cause, classes in failing.items() if classes}

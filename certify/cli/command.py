@@ -1,0 +1,62 @@
+"""What all commands share: groups of flags, common parameters and exit codes."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REJECTED = 1
+    BAD_INPUT = 2
+    UNDECIDED = 3
+    INTERRUPTED = 130
+
+
+def option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+    return typer.Option(
+        *flag.split(), help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
+Source = Annotated[str, argument("SOURCE", "A file, a model folder or a Hugging Face name.")]
+CertificatePath = Annotated[Path, argument("CERT", "A certificate made by `certify prove`.")]
+AsJson = Annotated[bool, option("--json", "Print one JSON document.")]
+Classes = Annotated[str | None, option("--classes", "Only these, such as 0-99,512.", "LIST")]
+Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", "Running")]
+Scheduler = Annotated[
+    str | None, option("--scheduler", "Use this Dask scheduler's workers.", "ADDRESS", "Running")
+]
+
+
+def command(function: Callable[..., Exit]) -> Callable[..., None]:
+    """Expand each dataclass parameter into its flags, and make the return value the exit code."""
+    parameters = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation
+        for name, p in parameters.items()
+        if dataclasses.is_dataclass(p.annotation)
+    }
+    flat = [p for name, p in parameters.items() if name not in groups]
+    flat += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+
+    @functools.wraps(function)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
+        raise typer.Exit(int(function(**values)))
+
+    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
+    vars(run)["__signature__"] = signature
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    return run

@@ -1,0 +1,78 @@
+"""The `certify` command: its subcommands, and what each kind of failure exits with."""
+
+import io
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from certify.cli.check import check
+from certify.cli.command import Exit, option
+from certify.cli.output import say, say_json
+from certify.cli.prove import prove
+from certify.statement.errors import CertifyError, Rejected
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app.command()(prove)
+app.command()(check)
+
+
+@app.callback(invoke_without_command=True)
+def certify(
+    context: typer.Context,
+    show_version: Annotated[bool, option("--version", "Print the version.")] = False,
+) -> None:
+    """Find the classes that a classifier can never predict, and prove it.
+
+    Exit codes: 0 done, 1 rejected or gate failed, 2 bad input, 3 undecided, 130 interrupted.
+    """
+    if show_version:
+        say(f"certify {version('argmax-certify')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+        raise typer.Exit(Exit.BAD_INPUT)
+
+
+def run(arguments: Sequence[str]) -> int:
+    def fail(code: Exit, kind: str, message: str) -> int:
+        say((f"{kind}: ", "bold red"), message, stderr=True)
+        if "--json" in arguments:
+            say_json({"error": message, "kind": kind})
+        return code
+
+    try:
+        code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
+        # Typer turns Ctrl-C into this code.
+        if code == Exit.INTERRUPTED:
+            raise KeyboardInterrupt
+        sys.stdout.flush()
+    except Rejected as error:
+        return fail(Exit.REJECTED, "rejected", str(error))
+    except CertifyError as error:
+        return fail(Exit.BAD_INPUT, "error", str(error))
+    except typer.TyperException as error:
+        return fail(Exit.BAD_INPUT, "error", f"{error.format_message()} (see --help)")
+    except (KeyboardInterrupt, typer.Abort):
+        return fail(Exit.INTERRUPTED, "interrupted", "with -o, the same command resumes a proof")
+    except (BrokenPipeError, SystemExit):
+        # Typer and Rich exit with 1 when the reader has gone, which would mean "rejected".
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return Exit.BAD_INPUT
+    except MemoryError:
+        return fail(Exit.BAD_INPUT, "error", "out of memory")
+    except Exception as error:
+        for line in traceback.format_exc().splitlines():
+            say(line, stderr=True)
+        return fail(Exit.BAD_INPUT, "crash", f"this is a bug in certify: {error!r}")
+    return code
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,80 @@
+"""Results go to stdout; progress, warnings and errors go to stderr.
+
+Everything printed is escaped and never read as markup, because labels and hints are untrusted.
+"""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+from certify.pipeline.checking import Progress
+from certify.statement.text import printable
+
+STAGE_NAMES = {
+    "resumed": "saved work",
+    "frank_wolfe": "Frank–Wolfe",
+    "highs": "HiGHS",
+    "ecos": "ECOS",
+    "scs": "SCS",
+}
+
+
+def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
+    """One line. A part is text, or text and a Rich style."""
+    styled = [(part, "") if isinstance(part, str) else part for part in parts]
+    line = Text.assemble(*((printable(text), style) for text, style in styled))
+    Console(stderr=stderr, soft_wrap=True).print(line)
+
+
+def say_fields(fields: Mapping[str, str]) -> None:
+    """Lines of a name and its value."""
+    for name, value in fields.items():
+        say((f"{name:<11} ", "bold"), value)
+
+
+def say_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
+    """Aligned columns, the first to the right."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for first, *rest in rows:
+        cells = [first.rjust(widths[0]), *map(set_cell_size, rest, widths[1:])]
+        say(indent + "  ".join(cell for cell in cells if cell).rstrip())
+
+
+def say_json(document: object) -> None:
+    print(json.dumps(document, allow_nan=False))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(("warning: ", "yellow"), warning, stderr=True)
+
+
+def file_size(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """A bar for the current stage, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress as bars
+
+    columns = (bars.SpinnerColumn(), "{task.description}", bars.BarColumn())
+    counts = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
+    with bars.Progress(*columns, *counts, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("preparing", total=None)
+
+        def update(stage: str, done: int, total: int) -> None:
+            if not done:
+                bar.reset(task, total=total)
+            bar.update(task, description=STAGE_NAMES.get(stage, stage), completed=done, total=total)
+
+        yield update

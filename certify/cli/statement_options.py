@@ -1,0 +1,124 @@
+"""The flags that state a domain, a margin and exclusions, and those of the gate."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from certify.audit.class_lists import parse_classes, read_classes
+from certify.audit.gate import Gate
+from certify.cli.command import option
+from certify.sources import read_numbers
+from certify.statement.domains import Ball, Box, Domain
+from certify.statement.errors import InputError
+from certify.statement.floats import Floats, positive_number
+from certify.statement.head import Head
+
+_PANEL = "Statement"
+
+
+@dataclass(frozen=True)
+class StatementOptions:
+    radius: Annotated[float | None, option("--radius", "The ball ‖z‖ ≤ R.", "R", _PANEL)] = None
+    norm: Annotated[
+        Literal["2", "inf"] | None,
+        option("--norm", "With inf, --radius gives a cube.", "2|inf", _PANEL),
+    ] = None
+    lower: Annotated[
+        str | None, option("--lower", "z ≥ L: a number, or a file of d numbers.", "L", _PANEL)
+    ] = None
+    upper: Annotated[
+        str | None, option("--upper", "z ≤ U: a number, or a file of d numbers.", "U", _PANEL)
+    ] = None
+    unbounded: Annotated[bool, option("--unbounded", "Any z at all.", panel=_PANEL)] = False
+    own_range: Annotated[
+        bool, option("--own-range", "The model's own range: the default, if known.", panel=_PANEL)
+    ] = False
+    margin: Annotated[
+        float | None, option("--margin", "A win must be by more than M logits.", "M", _PANEL)
+    ] = None
+    exclude: Annotated[
+        str | None,
+        option("--exclude", "Leave out rivals: 4,7-9, a file, or 'suppressed'.", "LIST", _PANEL),
+    ] = None
+
+    def __post_init__(self) -> None:
+        given = {
+            "--radius": self.radius is not None,
+            "--lower or --upper": self.lower is not None or self.upper is not None,
+            "--unbounded": self.unbounded,
+            "--own-range": self.own_range,
+        }
+        if len(named := [flag for flag in given if given[flag]]) > 1:
+            raise InputError(f"{named[0]} and {named[1]} state different domains: give one")
+        if self.radius is not None:
+            positive_number(self.radius, "the radius")
+        elif self.norm is not None:
+            raise InputError("--norm needs --radius")
+
+    def domain(self, head: Head) -> Domain | None:
+        if self.radius is not None:
+            return Box(-self.radius, self.radius) if self.norm == "inf" else Ball(self.radius)
+        if self.lower is not None or self.upper is not None:
+            lower = _ends(self.lower, "--lower", -math.inf, head)
+            return Box(lower, _ends(self.upper, "--upper", math.inf, head))
+        if self.own_range and head.own_range is None:
+            raise InputError(f"--own-range: the range of {head.origin.name} is not known")
+        return head.own_range if self.own_range else Box() if self.unbounded else None
+
+    def excluded(self, head: Head) -> list[int] | None:
+        if self.exclude is None:
+            return None
+        if self.exclude == "suppressed":
+            if not head.origin.suppressed:
+                raise InputError(f"--exclude: {head.origin.name} lists no suppressed tokens")
+            return list(head.origin.suppressed)
+        if set(self.exclude) <= set("0123456789,- "):
+            return parse_classes(self.exclude, head, "--exclude")
+        return read_classes(Path(self.exclude), head)
+
+    @property
+    def files(self) -> list[str | None]:
+        """The values that may name a file."""
+        return [self.lower, self.upper, self.exclude]
+
+
+def _ends(text: str | None, flag: str, default: float, head: Head) -> float | Floats:
+    if text is None:
+        return default
+    try:
+        return float(text)
+    except ValueError:
+        if not Path(text).exists():
+            raise InputError(f"{flag}: {text!r} is neither a number nor a file") from None
+    ends = read_numbers(text)
+    if len(ends) != head.shape[1]:
+        raise InputError(f"{flag}: {text} holds {len(ends)} numbers for {head.shape[1]} features")
+    return ends
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    fail_on_unargmaxable: Annotated[
+        bool, option("--fail-on-unargmaxable", "Exit 1 on any finding.", panel="Gate")
+    ] = False
+    require: Annotated[
+        Path | None, option("--require", "Exit 1 unless these classes can win.", "FILE", "Gate")
+    ] = None
+    allow: Annotated[
+        Path | None, option("--allow", "Exit 1 on any finding but these.", "FILE", "Gate")
+    ] = None
+
+    def gate(self, head: Head, classes: list[int] | None) -> Gate | None:
+        """Watches the classes that this command names, never those that a certificate chose."""
+        if self == GateOptions():
+            return None
+        required = read_classes(self.require, head) if self.require else []
+        if self.require and not required:
+            raise InputError(f"--require: {self.require} names no class")
+        watching = self.fail_on_unargmaxable or self.allow
+        return Gate(
+            required=frozenset(required),
+            watched=frozenset((classes or range(head.shape[0])) if watching else ()),
+            allowed=frozenset(read_classes(self.allow, head) if self.allow else ()),
+        )

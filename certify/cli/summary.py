@@ -1,0 +1,80 @@
+"""The verdicts of `prove` and `check`, as text or JSON."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from certify.audit.findings import Findings
+from certify.audit.gate import Gate
+from certify.cli.command import Exit
+from certify.cli.output import say, say_fields, say_json, say_table
+from certify.statement.text import counted, shown_label, shown_ranges
+
+LISTED = 10
+
+
+def summarise(
+    findings: Findings,
+    gate: Gate | None,
+    *,
+    as_json: bool,
+    fields: Mapping[str, str],
+    extra: Mapping[str, Any],
+) -> Exit:
+    """Print the result with `fields` below it, or as JSON with `extra`."""
+    result = findings.result
+    failures = gate.failures(result) if gate else {}
+    if as_json:
+        document = {
+            "argmaxable": len(result.argmaxable),
+            "unargmaxable": result.unargmaxable,
+            "undecided": result.undecided,
+            "always_loses": result.always_loses,
+            "reasons": {k: findings.reason(k) for k in result.unargmaxable + result.undecided},
+            "statement": findings.statement_json(),
+            "gate": {"passed": not failures, **failures} if gate else None,
+        }
+        say_json({**document, **extra})
+    else:
+        _say_verdicts(findings)
+        say_fields(fields)
+        if gate:
+            _say_gate(failures)
+    return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
+
+
+def say_classes(findings: Findings, classes: Sequence[int], notes: Sequence[str]) -> None:
+    """The first few classes with their labels and a note each."""
+    rows = [
+        (str(k), "" if (label := findings.label(k)) is None else shown_label(label, 24), note)
+        for k, note in zip(classes[:LISTED], notes, strict=False)
+    ]
+    say_table(rows)
+    if len(classes) > LISTED:
+        say(f"  … and {len(classes) - LISTED:,} more; --json lists them all")
+
+
+def _say_verdicts(findings: Findings) -> None:
+    result = findings.result
+    say_fields(findings.statement_lines())
+    say()
+    say(
+        (f"{len(result.argmaxable):,} argmaxable", "bold green"),
+        ", ",
+        (f"{len(result.unargmaxable):,} unargmaxable", "bold red" if result.unargmaxable else ""),
+        ", ",
+        (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
+    )
+    for title, classes in (("Unargmaxable", result.unargmaxable), ("Undecided", result.undecided)):
+        if classes:
+            say()
+            say((title, "bold"))
+            say_classes(findings, classes, [findings.reason(k) for k in classes[:LISTED]])
+    say()
+
+
+def _say_gate(failures: Mapping[str, list[int]]) -> None:
+    causes = [
+        f"{counted(len(classes), 'class')} {cause} ({shown_ranges(classes)})"
+        for cause, classes in failures.items()
+    ]
+    say_fields({"Gate": f"FAILED: {'; '.join(causes)}" if causes else "passed"})

@@ -1,0 +1,37 @@
+"""Shows text that came from a file or a model without letting it act."""
+
+import re
+
+from certify.statement.head import Head
+
+
+def printable(text: str) -> str:
+    """One line, with control characters and unusual whitespace escaped."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shown_label(label: str, width: int = 40) -> str:
+    """A quoted label in which every character can be seen; ␣ is a space that would not be."""
+    text = label[:width].replace("\\", "\\\\").replace('"', '\\"').replace("␣", "\\u2423")
+    text = re.sub(r"^ +| +$|  +", lambda spaces: "␣" * len(spaces[0]), printable(text))
+    return f'"{text}"' + (f"… ({len(label)} characters)" if len(label) > width else "")
+
+
+def shown_class(head: Head, k: int) -> str:
+    return str(k) if head.labels is None else f"{k} {shown_label(head.labels[k])}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def shown_ranges(classes: list[int], most: int = 8) -> str:
+    """Sorted classes as `0-99,512`, cut after `most` runs."""
+    runs: list[list[int]] = []
+    for k in classes:
+        if runs and runs[-1][1] == k - 1:
+            runs[-1][1] = k
+        else:
+            runs.append([k, k])
+    text = ",".join(str(a) if a == b else f"{a}-{b}" for a, b in runs[:most])
+    return text + (",…" if len(runs) > most else "")
