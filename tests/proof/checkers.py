@@ -7,17 +7,13 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
+import certify
 from certify import second_checker
-from certify.proof.certificate import Certificate, require_coverage, require_subject
-from certify.proof.checker import Checker
+from certify.proof.certificate import Certificate
 from certify.proof.evidence import Evidence
-from certify.proof.reader import read_certificate
 from certify.proof.writer import serialise
-from certify.statement.domains import LayerNormRange, NormRange, RMSNormRange
-from certify.statement.errors import InputError, Rejected
-from certify.statement.head import Head
+from certify.sources import export
+from certify.statement.domains import NormRange
 from certify.statement.statement import state
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -35,43 +31,24 @@ class Answer:
     message: str = field(default="", compare=False)
 
 
-def load_head(path):
-    with np.load(path) as arrays:
-        own_range = None
-        if "range" in arrays:
-            norm = {"rmsnorm": RMSNormRange, "layernorm": LayerNormRange}[str(arrays["range"])]
-            own_range = norm(arrays["gain"], arrays["shift"])
-        return Head(arrays["W"], arrays["b"], own_range=own_range, scale=arrays.get("scale", 1))
-
-
-def save_head(head, domain, path):
-    arrays = {"W": head.weights, "b": head.bias, "scale": head.scale}
-    if isinstance(domain, NormRange):
-        arrays |= {"range": domain.kind, **domain.arrays()}
-    np.savez(path, **arrays)
+def answer_of(result):
+    return Answer(
+        UNDECIDED if result.undecided else VALID,
+        len(result.argmaxable),
+        result.unargmaxable,
+        () if result.certificate.statement.margin else result.always_loses,
+        result.undecided,
+    )
 
 
 def first(certificate_path, head_path, *, exact=False):
-    head = load_head(head_path)
+    head = certify.load(head_path)
     try:
-        c = read_certificate(certificate_path)
-        require_subject(c, head)
-        require_coverage(c)
-        j = Checker(head, c.statement, use_floats=not exact).judge(c.evidence)
-        for k, fault in j.faults.items():
-            raise Rejected(f"class {k}: {fault}")
-    except Rejected as error:
+        return answer_of(certify.check(certificate_path, head, exact=exact, jobs=1))
+    except certify.Rejected as error:
         return Answer(REJECTED, message=str(error))
-    except InputError as error:
+    except certify.InputError as error:
         return Answer(UNREADABLE, message=str(error))
-    refuted = tuple(sorted(r.index for r in j.accepted.refutations))
-    return Answer(
-        UNDECIDED if c.undecided else VALID,
-        len(j.accepted.classes) - len(refuted),
-        refuted,
-        () if c.statement.margin else tuple(sorted(j.strict)),
-        tuple(sorted(c.undecided)),
-    )
 
 
 def second(certificate_path, head_path, *flags):
@@ -102,8 +79,15 @@ def judged(head, domain, *items, margin=0.0, exclude=()):
     """The agreed answer on a certificate that holds just this evidence."""
     evidence = Evidence.of(items)
     statement = state(head, domain, classes=evidence.classes, margin=margin, exclude=exclude)
+    return agreed_on(Certificate(statement, evidence), head)
+
+
+def agreed_on(certificate, head):
+    domain = certificate.statement.domain
+    own_range = domain if isinstance(domain, NormRange) else None
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "proof.cert"), Path(folder, "head.npz")
-        paths[0].write_bytes(serialise(Certificate(statement, evidence)))
-        save_head(head, domain, paths[1])
+        paths[0].write_bytes(serialise(certificate))
+        head = certify.Head(head.weights, head.bias, scale=head.scale, own_range=own_range)
+        export(head, paths[1])
         return agreed(*paths)
