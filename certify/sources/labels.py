@@ -89,6 +89,9 @@ def _label_column(rows: list[Row], names: list[str], path: Path) -> list[str]:
             f"{path}, line {row.line}: it is unclear which cell is the label; quote labels that "
             "hold a delimiter, or give the column the header 'label'"
         )
+    for j, title in enumerate(names):
+        if LABEL_NAME.fullmatch(title) and j not in columns:
+            raise InputError(f"{path}: the column {quoted(title)} is empty")
     column = (titled or texts)[0]
     labels = _unpadded(columns[column])
     if not indices or indices[0] == column or counts_up(columns[indices[0]]):

@@ -42,7 +42,8 @@ class Tensor:
         wide = self.dtype in ("float64", "int64")
         values = np.empty(self.shape, np.float64 if wide else np.float32)
         for rows in row_slices(self.shape[0], self.shape[1], cells=_BLOCK_CELLS):
-            values[rows] = as_floats(self.read_rows(rows), self.name)
+            block = self.read_rows(rows)
+            values[rows] = as_floats(block, self.name) if wide else block
         return values
 
     def vector(self) -> Floats:
@@ -62,7 +63,7 @@ class Tensor:
         if self.shape != values.shape:
             return False
         read_rows = self.read_rows or self.read().__getitem__
-        parts = row_slices(*values.shape, cells=_BLOCK_CELLS)
+        parts = row_slices(values.shape[0], values.shape[1], cells=_BLOCK_CELLS)
         return all(np.array_equal(read_rows(rows), values[rows]) for rows in parts)
 
     def __str__(self) -> str:

@@ -119,4 +119,6 @@ def _delimiter(text: str) -> str | None:
         splits = [delimiter in line for line in lines]
         if splits and (2 * sum(splits) > len(splits) or all(splits[-2:])):
             return delimiter
-    return None
+    # A single row of numbers below some titles.
+    last = lines[-1] if lines and not re.search(r"[A-Za-z]{4}", lines[-1]) else ""
+    return next((delimiter for delimiter in _DELIMITERS if delimiter in last), None)

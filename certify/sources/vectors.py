@@ -38,10 +38,11 @@ def _numeric_rows(rows: list[Row], path: Path) -> list[Row]:
         header, rows = rows[0], rows[1:]
     if not rows:
         raise InputError(f"{path} holds no numbers")
-    rows = [Row(row.line, _trimmed(row.cells)) for row in rows]
+    rows = [Row(row.line, _trimmed(row.cells, is_column=len(rows) > 1)) for row in rows]
     first = [row.cells[0] for row in rows]
     is_index = header is not None and len(rows) > 1 and counts_up(first)
-    if all(len(row.cells) > 1 for row in rows) and (is_index or all(map(is_word, first))):
+    are_names = all(is_word(cell) and not is_number(cell.split()[-1]) for cell in first)
+    if all(len(row.cells) > 1 for row in rows) and (is_index or are_names):
         rows = [Row(row.line, row.cells[1:]) for row in rows]
     wide = next((row for row in rows if len(row.cells) > 1), None)
     if wide is not None and len(rows) > 1:
@@ -61,6 +62,7 @@ def _is_heading(row: Row, below: list[Row]) -> bool:
     return bool(below) and is_word(row.filled[0]) and sum(map(is_word, row.filled)) > 1
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def _trimmed(cells: list[str], is_column: bool) -> list[str]:
+    """Without the empty cells around a column, or after a row."""
     filled = [position for position, cell in enumerate(cells) if cell.strip()]
-    return cells[filled[0] : filled[-1] + 1]
+    return cells[filled[0] if is_column else 0 : filled[-1] + 1]

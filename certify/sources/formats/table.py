@@ -24,7 +24,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
     warnings: list[str] = []
     warn = warnings.append
     text = read_text(path, warn)
-    if "\0" in text[:200]:
+    if "\0\0" in text[:200]:
         raise InputError(f"{path} is not a text file, nor in another format that can be read")
     layout = lay_out(split_rows(text, name), name, choices.header, warn)
     label, others = _label_columns(layout, choices, name, warn)
@@ -45,6 +45,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
         _doubt_bias_row(row_names, rows, choices, name)
 
     reading = Reading(weights=values, labels=row_names, dtype="text", warnings=warnings)
+    _doubt_order(column_names or [], name, warn)
     bias = _bias_column(column_names or [], choices, name, warn)
     if column_names and bias is not None:
         column = Tensor(column_names[bias], (len(values),), "float64", values[:, bias].copy)
@@ -68,11 +69,10 @@ def _label_columns(
             (indices if counts_up(cells) else labels).extend([0] if choices.label_column else [])
         elif title is not None and _names_rows(title, j, cells):
             (indices if all(map(is_number, cells)) else labels).append(j)
-            if not LABEL_NAME.fullmatch(title):
-                warn(f"{name}: column {j + 1} is read as the rows' names, not as a feature")
+            if j in indices:
+                warn(f"{name}: column {j + 1} is read as an index, not as a feature")
         elif all(map(is_word, cells)) and not BIAS_NAME.fullmatch(title or ""):
             labels.append(j)
-            warn(f"{name}: column {j + 1} is read as labels, not as a feature")
         elif j == 0 and len(cells) > 2 and counts_up(cells):
             _doubt_first_column(layout, name, warn)
         elif j == 0 and any(map(is_word, cells)):
@@ -81,6 +81,13 @@ def _label_columns(
                 f"{name}, line {row.line}: {quoted(row.cells[0])} is not a number; if the first "
                 "column holds labels, pass --label-column"
             )
+    titled = [j for j in labels if layout.names and LABEL_NAME.fullmatch(layout.names[j])]
+    if titled:
+        for j in set(labels) - {titled[0]}:
+            warn(f"{name}: column {j + 1} holds text, and is left out")
+        return titled[0], indices + labels
+    if len(labels) == 1 and not (choices.label_column and labels == [0]):
+        warn(f"{name}: column {labels[0] + 1} is read as labels, not as a feature")
     if len(labels) > 1:
         row = layout.body[0]
         raise InputError(
@@ -128,6 +135,13 @@ def _doubt_first_column(layout: Layout, name: str, warn: Warn) -> None:
     if len(body) > 4 or not _has_whole_numbers([row.cells[1:] for row in body]):
         raise InputError(f"{doubt}; pass --label-column if it is one, or else --no-label-column")
     warn(f"{doubt}, but is read as a feature; pass --label-column if it is one")
+
+
+def _doubt_order(names: list[str], name: str, warn: Warn) -> None:
+    """Order matters once bounds or a norm are given feature by feature."""
+    numbers = [int(found[1]) for title in names if (found := re.search(r"(\d{1,9})$", title))]
+    if numbers != sorted(numbers):
+        warn(f"{name}: the features are read in the file's order, not that of their numbers")
 
 
 def _doubt_last_row(names: list[str] | None, values: np.ndarray, line: int, name: str) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import takewhile
 
 from certify.sources.guards import listed, quoted
 from certify.sources.numerals import counts_up, is_number, is_word
@@ -29,9 +30,7 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
     """`header` is the user's word on whether the first full row names the columns."""
     rows = _without_gaps(rows, name, warn)
     width = _usual_width(rows)
-    start = 0
-    while start < min(len(rows) - 1, _MOST_TITLES) and _is_title(rows, start, width):
-        start += 1
+    start = _count_titles(rows, width)
     for title in rows[:start]:
         if len(title.filled) > 1 and any(BIAS_NAME.fullmatch(cell) for cell in title.filled[1:]):
             raise InputError(
@@ -46,6 +45,8 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
         names[0] = re.sub(r"^#\s*(?=\S)", "", names[0])
     if not body:
         raise InputError(f"{name} holds no rows of numbers")
+    if names is None and all(len(row.cells) > width for row in body):
+        warn(f"{name}: column {width + 1} is skipped, as it is empty")
     body = [_fitted(row, width, name) for row in body]
     if names is not None:
         names = _fitted_names(Row(top.line, names), body, name)
@@ -90,41 +91,30 @@ def _is_header(row: Row) -> bool:
     )
 
 
-def _is_title(rows: list[Row], at: int, width: int) -> bool:
-    filled = rows[at].filled
-    if is_number(filled[0]):
-        return False
-    if any(
-        _is_header(row) and _is_full(row, width) for row in rows[at + 1 : at + _MOST_TITLES][:4]
-    ):
-        # Above a header, anything is a title unless it could be a class.
-        is_class = _is_full(rows[at], width) and sum(map(is_number, filled)) >= max(2, width - 1)
-        between = (
-            row for row in rows[at + 1 : at + 5] if _is_header(row) or is_number(row.filled[0])
-        )
-        return not is_class and _is_header(next(between)) and not _is_data(rows[at], width)
-    if any(map(is_number, filled)):
-        return _used_width(rows[at]) != width and filled[0].startswith("#")
-    return (
-        len(filled) == 1
-        and width > 1
-        and rows[at].cells[0].strip() != ""
-        and (is_word(filled[0]) or len(filled[0]) > 7)
-    )
+def _count_titles(rows: list[Row], width: int) -> int:
+    """Anything above a header is a title. With no header, only a row that is far too short is."""
+    above = list(takewhile(lambda row: not _is_class(row, width), rows[:_MOST_TITLES]))
+    if above and _is_header(above[-1]) and _is_full(above[-1], width):
+        return len(above) - 1
+    return len(list(takewhile(lambda row: not _is_full(row, width), above[: len(rows) - 1])))
+
+
+def _is_class(row: Row, width: int) -> bool:
+    numbers = sum(map(is_number, row.cells))
+    fits = _used_width(row) == width and numbers >= max(1, width - 1)
+    return not _is_header(row) and (fits or is_number(row.filled[0]))
 
 
 def _is_full(row: Row, width: int) -> bool:
-    return len(row.filled) >= max(width - 1, min(width, 2))
-
-
-def _is_data(row: Row, width: int) -> bool:
-    return _used_width(row) == width and sum(map(is_number, row.cells)) >= max(1, width - 1)
+    is_index_header = not row.cells[0].strip() and _used_width(row) == width
+    return is_index_header or len(row.filled) >= max(width - 1, min(width, 2))
 
 
 def _fitted(row: Row, width: int, name: str) -> Row:
     if len(row.cells) < width or _used_width(row) > width:
+        cells = "1 cell" if _used_width(row) == 1 else f"{_used_width(row)} cells"
         raise InputError(
-            f"{name}, line {row.line}: {_used_width(row)} cells, starting {quoted(row.filled[0])}, "
+            f"{name}, line {row.line}: {cells}, starting {quoted(row.filled[0])}, "
             f"where other rows have {width}"
         )
     return row if len(row.cells) == width else Row(row.line, row.cells[:width])
@@ -137,7 +127,9 @@ def _fitted_names(top: Row, body: list[Row], name: str) -> list[str]:
         return names[1:]
     if len(names) == width - 1 and (counts_up(first_column) or all(map(is_word, first_column))):
         return ["", *names]  # R leaves out the name of the row names
-    if len(names) != width:
+    if len(names) > width:
+        raise InputError(f"{name}, line {top.line}: the column {quoted(names[-1])} has no numbers")
+    if len(names) < width:
         raise InputError(
             f"{name}, line {top.line}: the header has {len(names)} cells, but the rows have {width}"
         )

@@ -151,10 +151,9 @@ def _explain(error: Exception, address: Address, file: str | None = None) -> str
         return f"{name} is gated: accept its terms on Hugging Face, then run `hf auth login`"
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{name} has no revision {address.revision}"
-    if file is not None and isinstance(error, errors.LocalEntryNotFoundError):
-        return f"cannot download {file} of {name}: Hugging Face cannot be reached"
     if file is not None:
-        return f"cannot download {file} of {name}: {first_line(error)}"
+        # The library wraps a refusal and a lost connection alike in "not found locally".
+        return f"cannot download {file} of {name}: {first_line(error.__cause__ or error)}"
     if _is_refusal(error) or isinstance(error, errors.HFValidationError):
         at = f" at revision {address.revision}" if address.revision else ""
         return (

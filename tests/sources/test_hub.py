@@ -1,0 +1,153 @@
+"""The real Hub client, against a small server on the loopback address."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+from huggingface_hub import constants, hf_hub_url
+from safetensors.numpy import save
+
+from certify.sources import load
+from certify.sources.models.hub import Address, parse_address
+from tests.sources.folders import EMBEDDINGS, GAIN, HEAD, refusal
+
+COMMITS = {"main": "a" * 40, "old": "b" * 40}
+SHARDS = {
+    "model.embed_tokens.weight": "1.st",
+    "model.norm.weight": "2.st",
+    "lm_head.weight": "3.st",
+}
+
+
+def files(commit):
+    return {
+        "config.json": json.dumps({"architectures": ["LlamaForCausalLM"]}).encode(),
+        "model.safetensors.index.json": json.dumps({"weight_map": SHARDS}).encode(),
+        "1.st": save({"model.embed_tokens.weight": EMBEDDINGS}),
+        "2.st": save({"model.norm.weight": GAIN}),
+        "3.st": save({"lm_head.weight": HEAD if commit == COMMITS["main"] else -HEAD}),
+        "extra/head.csv": b"1,2\n2,1\n",
+    }
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = self.path.partition("?")[0]
+        _, name, _, revision, *file = path.removeprefix("/api/models").strip("/").split("/")
+        commit = COMMITS.get(revision, revision)
+        if name == "typo":
+            self.reply(401, error="RepoNotFound")
+        elif commit not in COMMITS.values():
+            self.reply(404, error="RevisionNotFound")
+        elif not file:
+            siblings = [{"rfilename": file} for file in files(commit)]
+            self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
+        elif name == "gated":
+            self.reply(403, error="GatedRepo")
+        else:
+            self.server.fetched.add("/".join(file))
+            self.reply(200, files(commit)["/".join(file)], commit=commit)
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body=b"", error="", commit=""):
+        self.send_response(status)
+        self.send_header("X-Error-Code", error)
+        self.send_header("X-Repo-Commit", commit)
+        self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.fetched = set()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+    assert hf_hub_url("owner/model", "file").startswith(endpoint)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    yield server
+    stop(server)
+
+
+def stop(server):
+    server.shutdown()
+    server.server_close()
+
+
+def test_only_the_needed_shards_are_downloaded(hub, capfd):
+    head = load("owner/model")
+    assert np.array_equal(head.weights, HEAD)
+    assert hub.fetched == {"config.json", "model.safetensors.index.json", "2.st", "3.st"}
+    assert head.origin.revision == COMMITS["main"]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_revision_is_resolved_and_reopens(hub):
+    head = load("owner/model", revision="old")
+    assert np.array_equal(head.weights, -HEAD)
+    assert head.origin.options == {"revision": COMMITS["old"]}
+    assert load(head.origin.source, **head.origin.options).sha256 == head.sha256
+
+
+def test_one_file_by_its_url(hub):
+    head = load("https://huggingface.co/owner/model/blob/main/extra/head.csv")
+    assert head.weights.tolist() == [[1, 2], [2, 1]]
+    assert load(head.origin.source, **head.origin.options).sha256 == head.sha256
+
+
+def test_cached_model_works_without_a_network(hub, monkeypatch):
+    expected = load("owner/model").sha256
+    stop(hub)
+    head = load("owner/model")
+    assert (head.sha256, head.origin.revision) == (expected, COMMITS["main"])
+    assert "cached commit" in head.origin.warnings[0]
+    assert "cannot be reached" in refusal("owner/other")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load("owner/model").origin.warnings == ()
+    assert "cannot download 1.st" in refusal("owner/model", weight="model.embed_tokens.weight")
+
+
+def test_each_failure_has_its_own_line(hub):
+    assert "check the spelling" in refusal("owner/typo")
+    assert "is gated" in refusal("owner/gated")
+    assert "no revision new" in refusal("owner/model", revision="new")
+    assert "no file or folder nope" in refusal("hf://owner/model/nope")
+    assert "not a Hugging Face URL" in refusal("https://example.org/head.npz")
+
+
+@pytest.mark.parametrize(
+    ("text", "address"),
+    [
+        ("gpt2", Address("gpt2")),
+        ("timm/resnet18.a1_in1k", Address("timm/resnet18.a1_in1k")),
+        ("https://huggingface.co/a/b/", Address("a/b")),
+        ("huggingface.co/a/b?library=transformers", Address("a/b")),
+        ("https://hf.co/gpt2/tree/v1", Address("gpt2", "v1")),
+        ("https://huggingface.co/a/b/tree/refs%2Fpr%2F4", Address("a/b", "refs/pr/4")),
+        (
+            "https://huggingface.co/a/b/resolve/v1/c/d.gguf?download=true",
+            Address("a/b", "v1", "c/d.gguf"),
+        ),
+        ("data/head.npz", None),
+        ("./model", None),
+        ("/models/gpt2", None),
+        ("a/b/c", None),
+    ],
+)
+def test_addresses(text, address):
+    assert parse_address(text, None) == address
