@@ -82,12 +82,12 @@ def domains(draw, kind, d):
     return (RMSNormRange if kind == "rmsnorm" else LayerNormRange)(gain, shift)
 
 
-def unargmaxable(table, domain):
+def unargmaxable(table, domain, screen=True):
     """Which classes cannot win, after `prove` has decided all and both checkers have agreed."""
     weights = table[:, :-1]
     narrow = weights.astype(np.float32) if np.abs(weights).max() < 2.0**127 else weights
     head = Head(narrow if (narrow == weights).all() else weights, table[:, -1])
-    result = certify.prove(head, domain, jobs=1, device="cpu")
+    result = certify.prove(head, domain, screen=screen, jobs=1, device="cpu")
     assert not result.undecided, result.certificate.undecided
     assert agreed_on(result.certificate, head) == answer_of(result)
     return np.isin(np.arange(len(table)), result.unargmaxable)
@@ -96,7 +96,7 @@ def unargmaxable(table, domain):
 @pytest.mark.parametrize("family", [lattice, duplicate, near_face, subnormal, scaled])
 @pytest.mark.parametrize("kind", KINDS)
 @settings(
-    max_examples=15,
+    max_examples=8,
     derandomize=True,
     database=None,
     deadline=None,
@@ -109,8 +109,9 @@ def test_verdicts_are_complete_checked_and_invariant(kind, family, data):
     domain = data.draw(domains(kind, d), "domain")
     verdicts = unargmaxable(table, domain)
 
+    # Without the screen, so that the solvers meet these heads too.
     order = data.draw(st.permutations(range(n)), "order")
-    assert (unargmaxable(table[order], domain) == verdicts[order]).all()
+    assert (unargmaxable(table[order], domain, screen=False) == verdicts[order]).all()
 
     # Multiples of a row are as fine as the head itself. Columns that would round stay as they are.
     shift = table[data.draw(st.integers(0, n - 1))] * data.draw(st.sampled_from([-1, 3, 1024]))

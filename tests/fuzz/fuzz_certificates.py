@@ -1,5 +1,6 @@
 """Fuzzes the reader and both checkers with atheris. See docs/checking-the-checker.md."""
 
+import contextlib
 import json
 import math
 import random
@@ -10,7 +11,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["certify"]):
-    from tests.proof.checkers import FIXTURES, KINDS, UNREADABLE, agreed
+    from certify import InputError, Rejected, second_checker
+    from certify.proof.reader import parse_certificate
+    from tests.proof.checkers import FIXTURES, KINDS, agreed
 
 WIDTHS = {"U8": 1, "F16": 2, "F32": 4, "F64": 8, "I64": 8}
 
@@ -18,9 +21,17 @@ WIDTHS = {"U8": 1, "F16": 2, "F32": 4, "F64": 8, "I64": 8}
 def check_bytes(data, path):
     """Nothing crashes, the checkers agree, and no refusal can garble a terminal."""
     path.write_bytes(data)
-    kind = next((kind for kind in KINDS if f'"{kind}"'.encode() in data), "ball")
-    answer = agreed(path, FIXTURES / f"{kind}.npz")
-    assert answer.code != UNREADABLE or answer.message.isprintable()
+    try:
+        with contextlib.suppress(Rejected):
+            parse_certificate(data)
+    except InputError as error:
+        assert str(error).isprintable()
+        with contextlib.suppress(ValueError, RecursionError):
+            second_checker.Certificate(path)
+            raise AssertionError("only the second checker reads this file") from error
+    else:
+        kind = next((kind for kind in KINDS if f'"{kind}"'.encode() in data), "ball")
+        agreed(path, FIXTURES / f"{kind}.npz")
 
 
 def mutate(data, max_size, seed):
