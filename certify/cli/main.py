@@ -12,6 +12,7 @@ import typer
 
 from certify.cli.check import check
 from certify.cli.command import Exit, option
+from certify.cli.inspect import inspect
 from certify.cli.output import say, say_json
 from certify.cli.prove import prove
 from certify.statement.errors import CertifyError, Rejected
@@ -19,6 +20,7 @@ from certify.statement.errors import CertifyError, Rejected
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 app.command()(prove)
 app.command()(check)
+app.command()(inspect)
 
 
 @app.callback(invoke_without_command=True)

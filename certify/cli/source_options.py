@@ -1,18 +1,14 @@
 """The flags that describe a source, which every command takes."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
-import typer
-
+from certify.cli.command import option
 from certify.sources import load
 from certify.statement.head import Head
 
-
-def _option(flag: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(
-        flag, help=text, metavar=metavar, rich_help_panel="Source", show_default=False
-    )
+_option = partial(option, panel="Source")
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the user says about a source."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any
@@ -33,6 +34,8 @@ class Choices:
         described = self.given().keys() & {"norm_kind", "norm_gain", "norm_shift", "norm_plus_one"}
         if described and not described >= {"norm_kind", "norm_gain"}:
             raise InputError("a norm needs both --norm-kind and --norm-gain")
+        if not isinstance(self.labels, Iterable | PathLike | None):
+            raise InputError("labels must be a file's path, or one name for each class")
         if not isinstance(self.weight, str | None):
             raise InputError("weight is the name of a tensor; pass an array as the source itself")
 

@@ -9,6 +9,8 @@ from certify.sources.numerals import counts_up
 from certify.sources.text import Row, Warn, read_json, read_text, split_rows
 from certify.statement.errors import InputError
 
+_INDEX = re.compile(r"\s*[0-9]{1,18}\s*")
+
 
 def read_labels(path: Path, count: int, warn: Warn) -> list[str]:
     """Exactly `count` labels: one a line, a column of a table, or a JSON list or mapping."""
@@ -80,7 +82,7 @@ def _label_column(rows: list[Row], names: list[str], path: Path) -> list[str]:
     width = max(len(row.cells) for row in rows)
     padded = [row.cells + [""] * (width - len(row.cells)) for row in rows]
     columns = {j: list(c) for j, c in enumerate(zip(*padded, strict=True)) if "".join(c).strip()}
-    indices = [j for j, cells in columns.items() if all(c.strip().isdecimal() for c in cells)]
+    indices = [j for j, cells in columns.items() if all(map(_INDEX.fullmatch, cells))]
     texts = [j for j in columns if j not in indices] or indices[-1:]
     titled = [j for j in texts if j < len(names) and LABEL_NAME.fullmatch(names[j])]
     if len(titled or texts) != 1:

@@ -16,9 +16,9 @@ from tests.sources.folders import EMBEDDINGS, GAIN, HEAD, refusal
 
 COMMITS = {"main": "a" * 40, "old": "b" * 40}
 SHARDS = {
-    "model.embed_tokens.weight": "1.st",
-    "model.norm.weight": "2.st",
-    "lm_head.weight": "3.st",
+    "model.embed_tokens.weight": "1.safetensors",
+    "model.norm.weight": "2.safetensors",
+    "lm_head.weight": "3.safetensors",
 }
 
 
@@ -26,9 +26,9 @@ def files(commit):
     return {
         "config.json": json.dumps({"architectures": ["LlamaForCausalLM"]}).encode(),
         "model.safetensors.index.json": json.dumps({"weight_map": SHARDS}).encode(),
-        "1.st": save({"model.embed_tokens.weight": EMBEDDINGS}),
-        "2.st": save({"model.norm.weight": GAIN}),
-        "3.st": save({"lm_head.weight": HEAD if commit == COMMITS["main"] else -HEAD}),
+        "1.safetensors": save({"model.embed_tokens.weight": EMBEDDINGS}),
+        "2.safetensors": save({"model.norm.weight": GAIN}),
+        "3.safetensors": save({"lm_head.weight": HEAD if commit == COMMITS["main"] else -HEAD}),
         "extra/head.csv": b"1,2\n2,1\n",
     }
 
@@ -36,6 +36,8 @@ def files(commit):
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         path = self.path.partition("?")[0]
+        if "/owner/" not in path:
+            return self.reply(404)
         _, name, _, revision, *file = path.removeprefix("/api/models").strip("/").split("/")
         commit = COMMITS.get(revision, revision)
         if name == "typo":
@@ -92,7 +94,12 @@ def stop(server):
 def test_only_the_needed_shards_are_downloaded(hub, capfd):
     head = load("owner/model")
     assert np.array_equal(head.weights, HEAD)
-    assert hub.fetched == {"config.json", "model.safetensors.index.json", "2.st", "3.st"}
+    assert hub.fetched == {
+        "config.json",
+        "model.safetensors.index.json",
+        "2.safetensors",
+        "3.safetensors",
+    }
     assert head.origin.revision == COMMITS["main"]
     assert capfd.readouterr() == ("", "")
 
@@ -119,7 +126,15 @@ def test_cached_model_works_without_a_network(hub, monkeypatch):
     assert "cannot be reached" in refusal("owner/other")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert load("owner/model").origin.warnings == ()
-    assert "cannot download 1.st" in refusal("owner/model", weight="model.embed_tokens.weight")
+    assert "cannot download 1.safetensors" in refusal(
+        "owner/model", weight="model.embed_tokens.weight"
+    )
+
+
+def test_half_cached_model_without_a_network(hub):
+    load("hf://owner/model/extra/head.csv")
+    stop(hub)
+    assert "cannot be reached" in refusal("owner/model")
 
 
 def test_each_failure_has_its_own_line(hub):

@@ -29,7 +29,7 @@ class Graph:
         for node in graph.node:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 stored[node.output[0]] = node.attribute[0].t
-        self.tensors = {name: self._tensor(name, proto) for name, proto in stored.items()}
+        self.tensors = {str(k): self._tensor(str(k), proto) for k, proto in stored.items()}
 
     def maker(self, value: str) -> Any:
         """The node that computes `value`, or None unless it is a standard operator."""

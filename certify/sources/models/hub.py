@@ -84,7 +84,7 @@ def open_repository(address: Address) -> Repository:
         _remember(cache, revision, commit)
     except Exception as error:
         commit, files = _cached(cache, revision)
-        if not files or _is_refusal(error):
+        if not _holds_weights(files, address) or _is_refusal(error):
             raise Unavailable(_explain(error, address)) from error
         if commit != revision and not constants.HF_HUB_OFFLINE:
             warnings.append(f"Hugging Face cannot be reached, so cached commit {commit} is read")
@@ -133,6 +133,12 @@ def _cached(cache: Path, revision: str) -> tuple[str, list[str]]:
     snapshot = cache / "snapshots" / commit
     paths = snapshot.rglob("*") if _COMMIT.fullmatch(commit) else ()
     return commit, [path.relative_to(snapshot).as_posix() for path in paths if path.is_file()]
+
+
+def _holds_weights(files: list[str], address: Address) -> bool:
+    return address.path in files or any(
+        FORMATS.get(Path(f).suffix, "table") != "table" for f in files
+    )
 
 
 def _status(error: Exception) -> int | None:
