@@ -19,6 +19,8 @@ from certify.statement.head import Head
 
 # A subspace is tried on a sample first, and skipped unless it settles enough to repay its sweep.
 PILOT_CLASSES, PILOT_SUCCESS = 256, 0.55
+# So few are the hard ones, for which pricing is a small part of the cost.
+FEW_CLASSES = 1024
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Stages:
 
     def frank_wolfe(self) -> None:
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
-        for precise in (False, True):
+        for precise in (False, True) if len(self.ledger.pending) > FEW_CLASSES else (True,):
             blocks = self._blocks(self.head.weights.size)
             tasks = [Task(Worker.frank_wolfe, (b, precise), len(b)) for b in blocks]
             self._run("frank_wolfe", tasks)

@@ -52,7 +52,9 @@ def reoptimise(atoms: Tensor, strict: Tensor, alpha: Tensor, *, ball: bool, step
         update = _times(column, inverse)
         overlap = _dot(update, column)
         pivot = torch.where(blocked, -overlap, column.gather(1, slot) - overlap)
-        enters = ~blocked & (gain < -16 * eps) & (pivot > 256 * eps)
+        # A copy of an active atom gains no more than that atom does, and must stay out.
+        noise = (gradient * active).amin(dim=1, keepdim=True) - 16 * eps
+        enters = ~blocked & (gain < 1.25 * noise) & (pivot > 4096 * eps)
         update = update - (chosen & enters).to(update.dtype)
         factor = torch.where(blocked | enters, 1 / pivot, 0)
         inverse.addcmul_((update * factor)[:, :, None], update[:, None, :])

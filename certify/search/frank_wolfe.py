@@ -61,14 +61,14 @@ def screen(
         budget.check()
         state, rounds = waiting.pop()
         batch, width = state.alpha.shape
-        few = min(max(12, width // 2), 96)
+        few = min(max(8, width // 3), 96)
         size = batch * (width + few) * (width + few + d)
         if size > cells and batch > 1:
             halves = slice(batch // 2, None), slice(batch // 2)
             waiting += [(state.select(half), rounds) for half in halves]
             continue
         try:
-            finished, going = _round(space, state, few, precise, last=rounds >= 40 + d // 8)
+            finished, going = _round(space, state, few, precise, last=rounds >= 40 + d // 4)
         except RuntimeError as error:
             if batch == 1 or not _out_of_memory(error):
                 raise
@@ -103,11 +103,13 @@ def _round(
     gaps = torch.bmm(atoms[:, :, :-1], x[:, :, None])[:, :, 0] + atoms[:, :, -1]
     won = gaps.amin(dim=1) > tolerance / 8 * (1 + x.norm(dim=1))
     winners = _leave(space, state.select(won), won=True)
+    width = state.alpha.shape[1]
     state = _extend(space, state, rivals, atoms).select(~won)
     if not len(state.classes):
         return [winners], state
 
-    steps = 2 * (state.alpha.shape[1] - int((state.alpha > 0).sum(dim=1).max())) + 4
+    # Pricing again repays more than finishing the optimisation would.
+    steps = state.alpha.shape[1] - width + 2
     alpha = reoptimise(state.atoms, state.strict, state.alpha, ball=space.round, steps=steps)
     total = torch.bmm(alpha[:, None, :], state.atoms)[:, 0]
     v, weight = total[:, :-1], total[:, -1:] + least_push(space.dtype)
