@@ -4,7 +4,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 
 from certify.sources.files import open_tensors
@@ -78,6 +77,8 @@ def probe(head: Head, features: Floats, logits: Floats) -> Probe:
 
 def _precision(values: Floats) -> str:
     """Judged by the values, since half precision is usually widened to be saved."""
+    import ml_dtypes  # slow to load, and every command imports this module
+
     for name, kind in (("bfloat16", ml_dtypes.bfloat16), ("float16", np.float16)):
         if (values.astype(kind).astype(values.dtype) == values).all():
             return name

@@ -55,7 +55,7 @@ def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Rea
     reading = pick(graph.tensors, choices, str(path))
     if not choices.transpose:
         reading.warnings.append(
-            f"{reading.weight_name} is read as classes by features; one of a MatMul needs --transpose"
+            f"{reading.weight_name} is read as classes by features; for MatMul, --transpose"
         )
     return reading
 

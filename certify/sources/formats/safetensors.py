@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (gives NumPy the bfloat16 that safetensors asks it for)
 from numpy.typing import NDArray
 from safetensors import safe_open
 
@@ -42,12 +41,14 @@ def _header_overruns(path: Path, start: bytes) -> bool:
 
 
 def _tensor(path: Path, name: str, part: Any) -> Tensor:
-    read = partial(_read, path, name)
     dtype = part.get_dtype()
+    read = partial(_read, path, name, dtype)
     return Tensor(name, tuple(part.get_shape()), _DTYPES.get(dtype, dtype), read, read)
 
 
-def _read(path: Path, name: str, rows: slice | None = None) -> NDArray[Any]:
+def _read(path: Path, name: str, dtype: str, rows: slice | None = None) -> NDArray[Any]:
+    if dtype == "BF16" or dtype.startswith("F8"):
+        import ml_dtypes  # noqa: F401  (slow to load; gives NumPy the types that it lacks)
     # Each block opens the file anew, since mapped pages count as memory until it is closed.
     with parsing(path, "safetensors"), safe_open(path, "numpy") as file:
         return file.get_tensor(name) if rows is None else file.get_slice(name)[rows]

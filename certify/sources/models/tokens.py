@@ -18,6 +18,9 @@ _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 def from_byte_level(token: str) -> str:
     """The token's text. A byte that is only part of a character is written like <0xE2>."""
+    # Nearly every token is plain ASCII after a space, and a vocabulary has very many.
+    if (plain := token.replace("Ġ", " ")).isascii():
+        return plain
     try:
         text = token.translate(_TO_BYTES).encode("latin-1").decode(errors="surrogateescape")
     except UnicodeEncodeError:
