@@ -38,6 +38,9 @@ class Findings:
                 return exact.block_witness(block, rows[0])
         return self._witnesses[k]
 
+    def evidence(self, k: int) -> Witness | Refutation:
+        return self.refutations.get(k) or self.witness(k)
+
     def fate(self, k: int) -> str:
         """What happens to an unargmaxable class."""
         if self.statement.margin:
@@ -47,7 +50,7 @@ class Findings:
     def reason(self, k: int) -> str:
         """Why a class is unargmaxable or undecided, in a few words."""
         if self.verdicts[k] == "undecided":
-            return self.result.certificate.undecided[k]
+            return self.result.certificate.undecided[k][:200]
         rivals = self.refutations[k].rivals
         if len(rivals) > 1:
             return f"{self.fate(k)}: buried by a mix of {counted(len(rivals), 'rival')}"

@@ -12,15 +12,19 @@ import typer
 
 from certify.cli.check import check
 from certify.cli.command import Exit, option
+from certify.cli.compare import compare
+from certify.cli.diff import diff
+from certify.cli.explain import explain
+from certify.cli.generate import generate
 from certify.cli.inspect import inspect
 from certify.cli.output import say, say_json
 from certify.cli.prove import prove
+from certify.cli.report import report
 from certify.statement.errors import CertifyError, Rejected
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-app.command()(prove)
-app.command()(check)
-app.command()(inspect)
+for subcommand in (prove, check, explain, inspect, report, diff, compare, generate):
+    app.command()(subcommand)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,6 +1,6 @@
 """The verdicts of `prove` and `check`, as text or JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from certify.audit.findings import Findings
@@ -42,13 +42,18 @@ def summarise(
     return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
 
 
-def say_classes(findings: Findings, classes: Sequence[int], notes: Sequence[str]) -> None:
-    """The first few classes with their labels and a note each."""
-    rows = [
-        (str(k), "" if (label := findings.label(k)) is None else shown_label(label, 24), note)
-        for k, note in zip(classes[:LISTED], notes, strict=False)
-    ]
-    say_table(rows)
+def say_classes(
+    title: str, findings: Findings, classes: Sequence[int], note: Callable[[int], str]
+) -> None:
+    """The first few classes, if there are any, with their labels and a note each."""
+    if not classes:
+        return
+    say()
+    say((title, "bold"))
+    labels = {k: findings.label(k) for k in classes[:LISTED]}
+    say_table(
+        [(str(k), "" if x is None else shown_label(x, 24), note(k)) for k, x in labels.items()]
+    )
     if len(classes) > LISTED:
         say(f"  … and {len(classes) - LISTED:,} more; --json lists them all")
 
@@ -64,11 +69,8 @@ def _say_verdicts(findings: Findings) -> None:
         ", ",
         (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
     )
-    for title, classes in (("Unargmaxable", result.unargmaxable), ("Undecided", result.undecided)):
-        if classes:
-            say()
-            say((title, "bold"))
-            say_classes(findings, classes, [findings.reason(k) for k in classes[:LISTED]])
+    say_classes("Unargmaxable", findings, result.unargmaxable, findings.reason)
+    say_classes("Undecided", findings, result.undecided, findings.reason)
     say()
 
 

@@ -41,7 +41,7 @@ class Geometry:
             self.origin = np.zeros(d)
             shift = domain.shift if isinstance(domain, NormRange) else self.origin
         offsets = bias + self.times(shift) if shift.any() else bias
-        offset_spread = np.ptp(offsets) + need
+        offset_spread = np.ptp(offsets) + abs(need)
 
         if isinstance(domain, Box):
             # One unit of x moves the logits about as much as the offsets differ.

@@ -1,5 +1,6 @@
-"""Adapters for the float solvers. Each maximises t subject to `a·x + β ≥ t·scale` on every atom.
+"""Adapters for the float solvers. Each maximises t subject to `a·x + β ≥ t` on every atom.
 
+In a box t ≤ 1, which keeps it finite.
 They run in child processes, and import their library only there.
 """
 
@@ -16,13 +17,10 @@ from certify.statement.floats import Floats
 @dataclass(frozen=True, eq=False)
 class Program:
     atoms: Floats
-    scales: Floats
     # The unit ball if `round`, else the box.
     round: bool
     lower: Floats
     upper: Floats
-    # Keeps t finite where the domain is not.
-    cap: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +43,7 @@ def solve_with_highs(program: Program) -> Answer:
         **tolerances,
     }.items():
         highs.setOptionValue(name, value)
-    highs.addVars(width, np.append(program.lower, -np.inf), np.append(program.upper, program.cap))
+    highs.addVars(width, np.append(program.lower, -np.inf), np.append(program.upper, 1))
     highs.changeColCost(width - 1, -1.0)
     added = highs.addRows(
         count,
@@ -54,7 +52,7 @@ def solve_with_highs(program: Program) -> Answer:
         count * width,
         np.arange(count, dtype=np.int32) * width,
         np.tile(np.arange(width, dtype=np.int32), count),
-        np.column_stack([program.atoms[:, :-1], -program.scales]).ravel(),
+        np.column_stack([program.atoms[:, :-1], np.full(count, -1.0)]).ravel(),
     )
     # HiGHS would otherwise go on to solve without the rows.
     if added == highspy.HighsStatus.kError:
@@ -70,8 +68,8 @@ def solve_with_cvxpy(program: Program, solver: str, **options: float) -> Answer:
     import cvxpy as cp
 
     x, t = cp.Variable(len(program.lower)), cp.Variable()
-    wins = program.atoms[:, :-1] @ x + program.atoms[:, -1] >= t * program.scales
-    constraints = [wins, cp.norm(x) <= 1] if program.round else [wins, t <= program.cap]
+    wins = program.atoms[:, :-1] @ x + program.atoms[:, -1] >= t
+    constraints = [wins, cp.norm(x) <= 1] if program.round else [wins, t <= 1]
     if (low := np.isfinite(program.lower)).any():
         constraints.append(x[low] >= program.lower[low])
     if (high := np.isfinite(program.upper)).any():

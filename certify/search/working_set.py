@@ -41,36 +41,37 @@ class WorkingSet:
         """Candidates of either kind. Raises SolveFailed if the solver gives nothing usable."""
         while True:
             atoms, _ = self.geometry.atoms(self.k, self.rivals)
-            answer = self.solve(solver, atoms, np.ones(len(atoms)))
+            answer = self._solve(solver, atoms)
             if _gaps(atoms, answer.x).min() <= NOISE:
-                yield from self.refutations(answer)
+                yield from propose_refutations(
+                    self.geometry, self.k, self.rivals, answer.alpha, self.budget
+                )
                 break
             worst = self.geometry.worst_rivals(self.k, answer.x, self.few)
             violated = _gaps(self.geometry.atoms(self.k, worst)[0], answer.x) <= NOISE
             if not violated.any() or not self.add(worst):
                 break
-        yield self.witness(answer)
+        yield WitnessBlock(np.array([self.k]), self.geometry.points(answer.x[None]))
 
-    def solve(self, solver: str, atoms: Floats, scales: Floats, cap: float = 1) -> solvers.Answer:
+    def _solve(self, solver: str, atoms: Floats) -> solvers.Answer:
         geometry = self.geometry
         if not np.isfinite(atoms).all():
             raise SolveFailed("the numbers are beyond the range of floats")
-        program = solvers.Program(
-            atoms, scales, geometry.round, geometry.lower, geometry.upper, cap
-        )
+        span = None
+        if geometry.round and len(atoms) < len(geometry.lower):
+            # In a ball the best point lies in the atoms' span, which is a smaller problem.
+            span, triangle = np.linalg.qr(atoms[:, :-1].T)
+            atoms = np.column_stack([triangle.T, atoms[:, -1]])
+        width = atoms.shape[1] - 1
+        lower, upper = geometry.lower[:width], geometry.upper[:width]
+        program = solvers.Program(atoms, geometry.round, lower, upper)
         answer = isolated(solvers.SOLVERS[solver], program, budget=self.budget, patience=PATIENCE)
-        shaped = answer.x.shape == geometry.lower.shape and answer.alpha.shape == scales.shape
+        shaped = answer.x.shape == (width,) and answer.alpha.shape == (len(atoms),)
         if not (shaped and np.isfinite(answer.x).all() and np.isfinite(answer.alpha).all()):
             raise SolveFailed("its answer is not finite numbers")
         heavy = np.count_nonzero(answer.alpha > 1e-7 * answer.alpha.max())
         self.support = self.rivals[np.argsort(-answer.alpha)[:heavy]]
-        return answer
-
-    def witness(self, answer: solvers.Answer) -> WitnessBlock:
-        return WitnessBlock(np.array([self.k]), self.geometry.points(answer.x[None]))
-
-    def refutations(self, answer: solvers.Answer) -> Iterator[Refutation]:
-        return propose_refutations(self.geometry, self.k, self.rivals, answer.alpha, self.budget)
+        return answer if span is None else solvers.Answer(span @ answer.x, answer.alpha)
 
 
 def _gaps(atoms: Floats, x: Floats) -> Floats:

@@ -14,11 +14,11 @@ def shown_label(label: str, width: int = 40) -> str:
     """A quoted label in which every character can be seen; ␣ is a space that would not be."""
     text = label[:width].replace("\\", "\\\\").replace('"', '\\"').replace("␣", "\\u2423")
     text = re.sub(r"^ +| +$|  +", lambda spaces: "␣" * len(spaces[0]), printable(text))
-    return f'"{text}"' + (f"… ({len(label)} characters)" if len(label) > width else "")
+    return f'"{text}"' + ("…" if len(label) > width else "")
 
 
-def shown_class(head: Head, k: int) -> str:
-    return str(k) if head.labels is None else f"{k} {shown_label(head.labels[k])}"
+def shown_class(head: Head, k: int, width: int = 40) -> str:
+    return str(k) if head.labels is None else f"{k} {shown_label(head.labels[k], width)}"
 
 
 def counted(count: int, noun: str) -> str:

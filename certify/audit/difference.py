@@ -1,0 +1,51 @@
+"""Which classes died or came back between two checked certificates."""
+
+from dataclasses import dataclass
+
+from certify.audit.findings import Findings
+from certify.pipeline.checking import differences
+
+
+@dataclass(frozen=True)
+class Difference:
+    died: list[int]
+    revived: list[int]
+    still_unargmaxable: list[int]
+    # Covered by both and undecided in either.
+    undecided: list[int]
+    # Covered by one certificate only.
+    uncompared: list[int]
+    # How the second statement differs from the first, the weights apart.
+    notes: list[str]
+
+
+def difference(before: Findings, after: Findings) -> Difference:
+    old, new = before.verdicts, after.verdicts
+    shared = sorted(old.keys() & new.keys())
+
+    def went(first: str, second: str) -> list[int]:
+        return [k for k in shared if (old[k], new[k]) == (first, second)]
+
+    uncompared = sorted(old.keys() ^ new.keys())
+    notes = differences(after.statement, before.statement)
+    if after.head.shape != before.head.shape:
+        notes.append(
+            "its head is {} by {}, not {} by {}".format(*after.head.shape, *before.head.shape)
+        )
+    if after.statement.scale != before.statement.scale:
+        notes.append(f"its logit scale is {after.statement.scale}, not {before.statement.scale}")
+    if uncompared:
+        notes.append("it covers other classes")
+    if before.head.labels and after.head.labels:
+        renamed = [k for k in shared if before.label(k) != after.label(k)]
+        notes += [
+            f"class {k} has another label, and classes are matched by index" for k in renamed[:1]
+        ]
+    return Difference(
+        died=went("argmaxable", "unargmaxable"),
+        revived=went("unargmaxable", "argmaxable"),
+        still_unargmaxable=went("unargmaxable", "unargmaxable"),
+        undecided=[k for k in shared if "undecided" in (old[k], new[k])],
+        uncompared=uncompared,
+        notes=notes,
+    )

@@ -1,0 +1,72 @@
+"""A refinement in words, and as JSON with the evidence behind every number."""
+
+import math
+from typing import Any
+
+from certify.audit.findings import evidence_json, logits
+from certify.audit.refinement import Bound, Interval, Refinement
+from certify.audit.rounding import shown_above, shown_below
+from certify.statement.domains import Box, Domain, NormRange
+from certify.statement.head import Head
+
+
+def ends(interval: Interval) -> tuple[float | None, float | None]:
+    lower, upper = interval.lower, interval.upper
+    return lower.value if lower else None, upper.value if upper else None
+
+
+def refinement_lines(head: Head, domain: Domain, refinement: Refinement) -> dict[str, str]:
+    if refinement.ray:
+        return {"Best margin": "unbounded: it gains on every rival along a ray in the domain"}
+    lines = {"Best margin": f"{_between(*ends(refinement.margin))} {logits(head)}"}
+    if refinement.radius and not isinstance(domain, Box):
+        lower, upper = ends(refinement.radius)
+        name = "bound on u" if isinstance(domain, NormRange) else "radius"
+        now = math.sqrt(head.shape[1]) if isinstance(domain, NormRange) else domain.radius
+        lines["Critical radius"] = (
+            f"none: no {name} lets it win"
+            if lower == math.inf
+            else f"it starts to win at a {name} of {_between(lower, upper)} (now about {now:.4g})"
+        )
+    if refinement.bias_increase:
+        lines["Bias increase"] = f"{_between(*refinement.bias_increase)} would revive it"
+    if refinement.probability is not None:
+        bound = shown_above(refinement.probability)
+        lines["Probability"] = f"at most {bound}, under plain softmax at temperature 1"
+    elif head.soft_cap is not None:
+        lines["Probability"] = "no bound, because the model soft-caps its logits"
+    return lines
+
+
+def _between(lower: float | None, upper: float | None) -> str:
+    if lower is None:
+        return "an unknown amount" if upper is None else f"at most {shown_above(upper)}"
+    if upper is None:
+        return f"at least {shown_below(lower)}"
+    return f"between {shown_below(lower)} and {shown_above(upper)}"
+
+
+def refinement_json(head: Head, refinement: Refinement) -> dict[str, Any]:
+    margin, radius, increase = refinement.margin, refinement.radius, refinement.bias_increase
+    return {
+        "margin": {
+            **_interval_json(margin),
+            "unbounded": refinement.ray is not None,
+            "ray": evidence_json(refinement.ray)["point"] if refinement.ray else None,
+            "before_soft_cap": head.soft_cap is not None,
+        },
+        "critical_radius": radius
+        and {**_interval_json(radius), "never": ends(radius)[0] == math.inf},
+        "bias_increase": increase and {"lower": increase[0], "upper": increase[1]},
+        "probability_at_most": refinement.probability,
+    }
+
+
+def _interval_json(interval: Interval) -> dict[str, Any]:
+    def end(name: str, bound: Bound | None) -> dict[str, Any]:
+        return {
+            name: bound.value if bound and math.isfinite(bound.value) else None,
+            f"{name}_evidence": bound and evidence_json(bound.evidence),
+        }
+
+    return end("lower", interval.lower) | end("upper", interval.upper)

@@ -1,0 +1,104 @@
+"""One offline page, and a table for spreadsheets, from checked findings."""
+
+import csv
+import io
+from dataclasses import dataclass
+from importlib.resources import files
+
+import numpy as np
+
+from certify.audit import plots
+from certify.audit.estimates import estimate_margins, row_norms
+from certify.audit.findings import Findings, logits, shares
+from certify.audit.refinement import Refinement, refine
+from certify.audit.refinement_output import ends, refinement_lines
+from certify.pipeline.checking import Progress
+from certify.statement.duplicates import duplicate_groups
+from certify.statement.floats import Floats
+from certify.statement.text import counted, printable, shown_class, shown_label
+
+MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: Findings
+    # The argmaxable classes with the least estimated margins.
+    weakest: dict[int, Refinement]
+    margins: Floats
+    norms: Floats
+    duplicates: list[list[int]]
+
+
+def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
+    margins = estimate_margins(findings)
+    chosen = np.argsort(margins)[: min(weakest, len(findings.result.argmaxable))].tolist()
+    refined = {}
+    for done, k in enumerate(chosen):
+        if progress:
+            progress("refining", done, len(chosen))
+        refined[k] = refine(findings.head, findings.statement, findings.evidence(k))
+        margins[k] = max(margins[k], ends(refined[k].margin)[0] or 0)
+    ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
+    return Report(
+        findings,
+        {k: refined[k] for k in ranked},
+        margins,
+        row_norms(findings.head.weights),
+        duplicate_groups(findings.head),
+    )
+
+
+def report_html(report: Report, certificate_name: str) -> str:
+    import jinja2
+
+    findings, head = report.findings, report.findings.head
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(printable=printable, counted=counted)
+    template = files("certify.audit").joinpath("report.html.jinja").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        head=head,
+        result=findings.result,
+        statement=findings.statement,
+        findings=findings,
+        certificate_name=certificate_name,
+        label=lambda k: shown_label(head.labels[k]) if head.labels else "",
+        named=lambda k, width=40: shown_class(head, k, width),
+        rivals=lambda k: shares(findings.refutations[k])[:3],
+        weakest={
+            k: refinement_lines(head, findings.statement.domain, refinement)
+            for k, refinement in report.weakest.items()
+        },
+        duplicates=report.duplicates,
+        unit=logits(head),
+        plot=plots.margin_plot(findings, report.norms, report.margins),
+        regions=plots.region_plot(findings) if head.shape[1] == 2 else None,
+        size=plots,
+        most={"rows": MOST_ROWS, "groups": MOST_GROUPS, "members": MOST_MEMBERS},
+    )
+
+
+def report_csv(report: Report) -> str:
+    """One row for each class. A label keeps its quotes, so it is never a formula or a date."""
+    findings, text = report.findings, io.StringIO()
+    writer = csv.writer(text)
+    names = "class label verdict reason row_norm margin_estimate margin_lower margin_upper"
+    writer.writerow(names.split())
+    for k, verdict in sorted(findings.verdicts.items()):
+        label = findings.label(k)
+        reason = "" if verdict == "argmaxable" else printable(findings.reason(k))
+        writer.writerow(
+            [
+                k,
+                "" if label is None else shown_label(label, len(label)),
+                verdict,
+                # This reason is the certificate's own text.
+                f"no evidence: {reason}" if verdict == "undecided" else reason,
+                f"{report.norms[k]:.6g}",
+                f"{report.margins[k]:.6g}" if verdict == "argmaxable" else "",
+                *(ends(report.weakest[k].margin) if k in report.weakest else ("", "")),
+            ]
+        )
+    return text.getvalue()

@@ -1,0 +1,82 @@
+"""`certify compare`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from certify.audit import comparison
+from certify.audit.claims import read_claims
+from certify.audit.findings import Findings, evidence_json, exact_text
+from certify.cli.check import checked, open_pair
+from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
+from certify.cli.output import say, say_fields, say_json
+from certify.cli.source_options import SourceOptions
+from certify.cli.summary import say_classes
+from certify.statement.text import counted
+
+
+@command
+def compare(
+    path: CertificatePath,
+    source: Source,
+    claims_path: Annotated[Path, argument("CLAIMS", "Flagged indices: lines, CSV or JSON.")],
+    reading: SourceOptions,
+    as_json: AsJson = False,
+) -> Exit:
+    """Grade an approximate scanner's output against a certificate."""
+    certificate, head = open_pair(path, source, reading)
+    claims = read_claims(claims_path, head)
+    findings = checked(certificate, head)
+    graded = comparison.compare(findings, claims)
+    if as_json:
+        say_json(_document(findings, graded))
+    else:
+        _say(findings, graded, len(claims.witnesses))
+    if graded.errors:
+        return Exit.REJECTED
+    return Exit.UNDECIDED if graded.undecided or graded.uncovered else Exit.DONE
+
+
+def _document(findings: Findings, graded: comparison.Comparison) -> dict[str, Any]:
+    invalid = [
+        {
+            "class": wrong.witness.index,
+            "fault": wrong.fault,
+            "rival": wrong.rival,
+            "gap": None if wrong.gap is None else exact_text(wrong.gap),
+            **evidence_json(wrong.witness),
+        }
+        for wrong in graded.invalid_witnesses
+    ]
+    return {
+        **vars(graded),
+        "invalid_witnesses": invalid,
+        "precision": graded.precision,
+        "recall": graded.recall,
+        "evidence": [findings.entry(k) for k in sorted(graded.misses + graded.false_alarms)],
+        "statement": findings.statement_json(),
+    }
+
+
+def _say(findings: Findings, graded: comparison.Comparison, points: int) -> None:
+    def share(value: float | None) -> str:
+        return "undefined" if value is None else f"{value:.2%}"
+
+    say_fields(findings.statement_lines())
+    say()
+    faults = {wrong.witness.index: wrong.fault for wrong in graded.invalid_witnesses}
+    wrong = [counted(len(graded.misses), "miss"), counted(len(graded.false_alarms), "false alarm")]
+    say_fields(
+        {
+            "Flags": f"{len(graded.found):,} right, {', '.join(wrong)}",
+            "Precision": share(graded.precision),
+            "Recall": share(graded.recall),
+            "Witnesses": f"{len(faults):,} invalid of {points:,}" if points else "none given",
+            "Not graded": f"{len(graded.undecided)} undecided, {len(graded.uncovered)} uncovered",
+        }
+    )
+    say_classes("Misses", findings, graded.misses, findings.reason)
+    say_classes("False alarms", findings, graded.false_alarms, lambda _: "it has a witness")
+    say_classes("Invalid witnesses", findings, list(faults), faults.__getitem__)
+    if graded.errors:
+        say()
+        say("--json gives the exact evidence for each error.")

@@ -1,0 +1,90 @@
+"""`certify explain`."""
+
+from fractions import Fraction
+from typing import Annotated
+
+from certify.audit.class_lists import ClassNames, parse_classes
+from certify.audit.findings import Findings, shares
+from certify.audit.refinement import Refinement, refine
+from certify.audit.refinement_output import refinement_json, refinement_lines
+from certify.cli.check import checked, open_pair
+from certify.cli.command import AsJson, CertificatePath, Classes, Exit, Source, command, option
+from certify.cli.output import progress_bar, say, say_fields, say_json, say_table
+from certify.cli.source_options import SourceOptions
+from certify.proof.filters import rounded
+from certify.statement.domains import NormRange
+from certify.statement.text import counted, shown_class
+
+SHOWN = 8
+
+
+@command
+def explain(
+    path: CertificatePath,
+    source: Source,
+    reading: SourceOptions,
+    classes: Classes = None,
+    named: Annotated[
+        list[str] | None, option("--label", "A class by its label; may be repeated.", "TEXT")
+    ] = None,
+    refining: Annotated[
+        bool, option("--refine", "Also bound margin, radius and probability. Uses solvers.")
+    ] = False,
+    as_json: AsJson = False,
+) -> Exit:
+    """Show why classes can or cannot win: those named, or else the findings."""
+    certificate, head = open_pair(path, source, reading)
+    asked = set() if classes is None else set(parse_classes(classes, head, "--classes"))
+    asked.update(k for label in named or () for k in ClassNames(head).labelled(label))
+    findings = checked(certificate, head, sorted(asked) or None)
+    chosen = sorted(asked or findings.result.unargmaxable + findings.result.undecided)
+    refined = {}
+    if refining:
+        decided = [k for k in chosen if findings.verdicts[k] != "undecided"]
+        with progress_bar() as progress:
+            for done, k in enumerate(decided):
+                if progress:
+                    progress("refining", done, len(decided))
+                refined[k] = refine(head, findings.statement, findings.evidence(k))
+    if as_json:
+        entries = [
+            findings.entry(k) | (refinement_json(head, refined[k]) if k in refined else {})
+            for k in chosen
+        ]
+        say_json({"statement": findings.statement_json(), "classes": entries})
+    else:
+        say_fields(findings.statement_lines())
+        for k in chosen:
+            _say_class(findings, k, refined.get(k))
+        if not chosen:
+            say()
+            say("There are no findings. Name a class with --classes or --label.")
+    return Exit.UNDECIDED if findings.result.undecided else Exit.DONE
+
+
+def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
+    head, verdict = findings.head, findings.verdicts[k]
+    say()
+    say((f"Class {shown_class(head, k)} is {verdict}", "bold"), _why(findings, k))
+    if verdict == "unargmaxable":
+        rivals = shares(findings.refutations[k])
+        say("  Its logit never beats this weighted mean of its rivals' logits by enough to win:")
+        say_table([(f"{share:.2%}", shown_class(head, i)) for i, share in rivals[:SHOWN]], "    ")
+        if rest := rivals[SHOWN:]:
+            share = sum(share for _, share in rest)
+            say(f"    … and {counted(len(rest), 'more rival')} with {share:.2%}; see --json")
+    if refinement:
+        for name, text in refinement_lines(head, findings.statement.domain, refinement).items():
+            say((f"  {name:<16} ", "bold"), text)
+
+
+def _why(findings: Findings, k: int) -> str:
+    if findings.verdicts[k] != "argmaxable":
+        return f" ({findings.reason(k)})"
+    witness = findings.witness(k)
+    values = [
+        f"{rounded(Fraction(p, witness.denominator)):.4g}" for p in witness.numerators[:SHOWN]
+    ]
+    name = "u" if isinstance(findings.statement.domain, NormRange) else "z"
+    more = ", …" if len(witness.numerators) > SHOWN else ""
+    return f": it wins at {name} ≈ ({', '.join(values)}{more}); --json has the exact point"
