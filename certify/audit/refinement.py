@@ -10,12 +10,17 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from certify.audit.findings import Findings
 from certify.audit.rounding import float_above, float_below, probability_bound, root_above
+from certify.pipeline.checking import Progress
+from certify.pipeline.runners import thread_pool, usable_cores
 from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.proof import exact
 from certify.proof.checker import Checker
 from certify.proof.evidence import Evidence, Refutation, Witness
+from certify.search.budget import Budget
 from certify.search.working_set import WorkingSet
 from certify.statement.domains import Box, with_radius
 from certify.statement.head import Head
@@ -55,10 +60,28 @@ class Refinement:
     probability: float | None = None
 
 
+def refine_classes(
+    findings: Findings, classes: list[int], progress: Progress | None = None
+) -> dict[int, Refinement]:
+    """Bounds for decided classes, on every core."""
+    budget, refined = Budget(), {}
+
+    def refine(k: int) -> Refinement:
+        return _refine(findings.head, findings.statement, findings.evidence(k), budget)
+
+    with thread_pool(usable_cores(), budget) as pool, threadpool_limits(1, user_api="blas"):
+        for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
+            refined[k] = refinement
+            if progress:
+                progress("refining", len(refined), len(classes))
+    return refined
+
+
 @np.errstate(all="ignore")
-def refine(head: Head, statement: Statement, evidence: Witness | Refutation) -> Refinement:
-    """Bounds for the class that `evidence`, which the checker has accepted, is about."""
-    search = _Search(head, statement, evidence)
+def _refine(
+    head: Head, statement: Statement, evidence: Witness | Refutation, budget: Budget
+) -> Refinement:
+    search = _Search(head, statement, evidence, budget)
     if isinstance(evidence, Witness):
         limit = search.any_ceiling()
         if isinstance(limit, Witness):
@@ -90,15 +113,18 @@ def _probability(head: Head, margin: Interval) -> float | None:
 
 
 class _Search:
-    def __init__(self, head: Head, statement: Statement, evidence: Witness | Refutation) -> None:
+    def __init__(
+        self, head: Head, statement: Statement, evidence: Witness | Refutation, budget: Budget
+    ) -> None:
+        self.settings = Settings(budget=budget)
         self.head, self.statement, self.k = head, statement, evidence.index
         self.rivals = np.array(evidence.rivals if isinstance(evidence, Refutation) else (), int)
 
     def decide(self, statement: Statement, head: Head | None = None) -> Witness | Refutation | None:
-        worker, outcome = Worker(head or self.head, statement, Settings()), Outcome()
+        worker, outcome = Worker(head or self.head, statement, self.settings), Outcome()
         working = WorkingSet(worker.geometry, self.k, self.rivals, worker.budget)
         worker.solve_class(working, outcome)
-        self.rivals = working.rivals
+        self.rivals = working.support
         for _, judgement in outcome.judgements:
             item = judgement.accepted.items[0]
             return item if isinstance(item, Witness | Refutation) else exact.block_witness(item, 0)

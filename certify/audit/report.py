@@ -10,7 +10,7 @@ import numpy as np
 from certify.audit import plots
 from certify.audit.estimates import estimate_margins, row_norms
 from certify.audit.findings import Findings, logits, shares
-from certify.audit.refinement import Refinement, refine
+from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends, refinement_lines
 from certify.pipeline.checking import Progress
 from certify.statement.duplicates import duplicate_groups
@@ -33,12 +33,9 @@ class Report:
 def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
     margins = estimate_margins(findings)
     chosen = np.argsort(margins)[: min(weakest, len(findings.result.argmaxable))].tolist()
-    refined = {}
-    for done, k in enumerate(chosen):
-        if progress:
-            progress("refining", done, len(chosen))
-        refined[k] = refine(findings.head, findings.statement, findings.evidence(k))
-        margins[k] = max(margins[k], ends(refined[k].margin)[0] or 0)
+    refined = refine_classes(findings, chosen, progress)
+    for k, refinement in refined.items():
+        margins[k] = max(margins[k], ends(refinement.margin)[0] or 0)
     ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
     return Report(
         findings,
@@ -66,7 +63,7 @@ def report_html(report: Report, certificate_name: str) -> str:
         certificate_name=certificate_name,
         label=lambda k: shown_label(head.labels[k]) if head.labels else "",
         named=lambda k, width=40: shown_class(head, k, width),
-        rivals=lambda k: shares(findings.refutations[k])[:3],
+        rivals=lambda k: [pair for pair in shares(findings.refutations[k])[:3] if pair[1] >= 0.005],
         weakest={
             k: refinement_lines(head, findings.statement.domain, refinement)
             for k, refinement in report.weakest.items()
@@ -92,7 +89,7 @@ def report_csv(report: Report) -> str:
         writer.writerow(
             [
                 k,
-                "" if label is None else shown_label(label, len(label)),
+                "" if label is None else shown_label(label, None),
                 verdict,
                 # This reason is the certificate's own text.
                 f"no evidence: {reason}" if verdict == "undecided" else reason,

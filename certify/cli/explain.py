@@ -5,7 +5,7 @@ from typing import Annotated
 
 from certify.audit.class_lists import ClassNames, parse_classes
 from certify.audit.findings import Findings, shares
-from certify.audit.refinement import Refinement, refine
+from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import refinement_json, refinement_lines
 from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Classes, Exit, Source, command, option
@@ -42,10 +42,7 @@ def explain(
     if refining:
         decided = [k for k in chosen if findings.verdicts[k] != "undecided"]
         with progress_bar() as progress:
-            for done, k in enumerate(decided):
-                if progress:
-                    progress("refining", done, len(decided))
-                refined[k] = refine(head, findings.statement, findings.evidence(k))
+            refined = refine_classes(findings, decided, progress)
     if as_json:
         entries = [
             findings.entry(k) | (refinement_json(head, refined[k]) if k in refined else {})

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from threadpoolctl import threadpool_limits
 
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
+from certify.search.budget import Budget
 from certify.statement.errors import InputError
 from certify.statement.head import Head
 from certify.statement.statement import Statement
@@ -36,13 +37,18 @@ def open_runner(
             yield cluster
         return
     jobs = jobs or usable_cores()
+    with thread_pool(jobs, settings.budget) as pool, threadpool_limits(jobs, user_api="blas"):
+        yield Threads(Worker(head, statement, settings), pool, jobs)
+
+
+@contextmanager
+def thread_pool(jobs: int, budget: Budget) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(jobs)
     try:
-        with threadpool_limits(jobs, user_api="blas"):
-            yield Threads(Worker(head, statement, settings), pool, jobs)
+        yield pool
     finally:
         # After Ctrl-C or an error, this ends the tasks that are running and their children.
-        settings.budget.cancel()
+        budget.cancel()
         pool.shutdown(cancel_futures=True)
 
 

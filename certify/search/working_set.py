@@ -49,7 +49,7 @@ class WorkingSet:
                 break
             worst = self.geometry.worst_rivals(self.k, answer.x, self.few)
             violated = _gaps(self.geometry.atoms(self.k, worst)[0], answer.x) <= NOISE
-            if not violated.any() or not self.add(worst):
+            if not self.add(worst[violated]):
                 break
         yield WitnessBlock(np.array([self.k]), self.geometry.points(answer.x[None]))
 

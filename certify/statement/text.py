@@ -10,11 +10,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def shown_label(label: str, width: int = 40) -> str:
+def shown_label(label: str, width: int | None = 40) -> str:
     """A quoted label in which every character can be seen; ␣ is a space that would not be."""
-    text = label[:width].replace("\\", "\\\\").replace('"', '\\"').replace("␣", "\\u2423")
-    text = re.sub(r"^ +| +$|  +", lambda spaces: "␣" * len(spaces[0]), printable(text))
-    return f'"{text}"' + ("…" if len(label) > width else "")
+    text = label.replace("\\", "\\\\").replace('"', '\\"')
+    text = printable(text).replace("␣", "\\u2423").replace("⟨", "\\u27e8")
+    text = re.sub(r" {5,}", lambda spaces: f"⟨{len(spaces[0])} spaces⟩", text)
+    text = re.sub(r"^ +| +$|  +", lambda spaces: "␣" * len(spaces[0]), text)
+    return f'"{text}"' if width is None or len(text) <= width else f'"{text[:width]}"…'
 
 
 def shown_class(head: Head, k: int, width: int = 40) -> str:
