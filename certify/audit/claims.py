@@ -37,7 +37,7 @@ class Claims:
 def read_claims(path: Path, head: Head) -> Claims:
     reader, text = _Reader(head), read_text(path, warn=lambda _: None)
     is_json = text.lstrip().startswith(("[", "{"))
-    content = read_json(path) if is_json else split_rows(text, str(path))
+    content = read_json(path) if is_json else split_rows(text, str(path), ragged=True)
     try:
         (reader.document if is_json else reader.table)(content)
     except InputError as error:

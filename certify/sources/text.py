@@ -84,15 +84,16 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path} is cut off or is not valid JSON ({error})") from error
 
 
-def split_rows(text: str, name: str, *, spaces: bool = True) -> list[Row]:
+def split_rows(text: str, name: str, *, spaces: bool = True, ragged: bool = False) -> list[Row]:
     """The rows of a table, split at whichever delimiter it uses. Blank lines are left out.
 
-    With `spaces`, a table that has no other delimiter is split at runs of spaces.
+    With `spaces`, a table that has no other delimiter is split at runs of spaces. With
+    `ragged`, most rows may have a single cell.
     """
     declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to name the delimiter
     if declared:
         text = text[declared.end() - 1 :]
-    delimiter = declared[1] if declared else _delimiter(text)
+    delimiter = declared[1] if declared else _delimiter(text, ragged)
     if delimiter is None and spaces:
         text, delimiter = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " ")), " "
     reader = csv.reader(
@@ -111,13 +112,13 @@ def split_rows(text: str, name: str, *, spaces: bool = True) -> list[Row]:
     return rows
 
 
-def _delimiter(text: str) -> str | None:
+def _delimiter(text: str, ragged: bool) -> str | None:
     """The first that splits most lines, or the last two: titles may outnumber the rows."""
     unquoted = re.sub(r'"[^"\n]*"', "x", text[-_SAMPLE_CHARACTERS:])
     lines = [line.strip() for line in unquoted.split("\n") if line.strip()]
     for delimiter in _DELIMITERS:
         splits = [delimiter in line for line in lines]
-        if splits and (2 * sum(splits) > len(splits) or all(splits[-2:])):
+        if any(splits) and (ragged or 2 * sum(splits) > len(splits) or all(splits[-2:])):
             return delimiter
     # A single row of numbers below some titles.
     last = lines[-1] if lines and not re.search(r"[A-Za-z]{4}", lines[-1]) else ""

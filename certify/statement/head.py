@@ -95,7 +95,13 @@ def _frozen_rows(weights: object) -> Floats:
     # The caller could change its array after it has been hashed. Arrays that were just
     # converted or are handed over read-only are kept, so a large head is held once.
     converted = isinstance(weights, np.ndarray) and not np.may_share_memory(rows, weights)
-    private = converted or not rows.flags.writeable
+    owner = rows.base if isinstance(rows.base, np.ndarray) else rows
+    private = converted or not (rows.flags.writeable or owner.flags.writeable or _mapped(owner))
     rows = np.ascontiguousarray(rows) if private else rows.copy(order="C")
     rows.flags.writeable = False
     return rows
+
+
+def _mapped(array: Floats) -> bool:
+    """Whether something outside NumPy, such as a file on disk, may change the array."""
+    return not isinstance(array.base, bytes | None)

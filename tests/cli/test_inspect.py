@@ -1,21 +1,9 @@
-import json
 
 import numpy as np
 import pytest
 
-from certify.cli.main import run
 from certify.sources import load
 from tests.sources.folders import GAIN, HEAD, WIDTH, llama
-
-
-@pytest.fixture
-def certify(capsys):
-    def call(*arguments, code=0):
-        assert run(list(map(str, arguments))) == code
-        out, err = capsys.readouterr()
-        return json.loads(out) if "--json" in arguments else out + err
-
-    return call
 
 
 @pytest.fixture

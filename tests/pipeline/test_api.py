@@ -1,0 +1,87 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+import certify
+from certify import Ball, Box, Head, InputError, LayerNormRange, Rejected, RMSNormRange
+from tests.cases import FIVE, gaussian_head
+
+
+def test_arrays_tensors_and_layers_give_one_frozen_answer_in_silence(capfd, tmp_path):
+    layer = torch.nn.Linear(2, 5, bias=False)
+    layer.weight.data = torch.tensor(FIVE).float()
+    result = certify.prove(FIVE)
+    result.save(tmp_path / "c")
+    for source in (FIVE.tolist(), torch.tensor(FIVE).bfloat16(), layer):
+        assert certify.prove(source).unargmaxable == (4,)
+        assert certify.check(tmp_path / "c", source).argmaxable == (0, 1, 2, 3)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        result.unargmaxable = ()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_head_does_not_follow_the_callers_array():
+    weights = FIVE.copy()
+    view = weights.view()
+    view.flags.writeable = False
+    heads = Head(weights), Head(view)
+    weights[4] = 9
+    assert [certify.prove(head).unargmaxable for head in heads] == [(4,), (4,)]
+    assert weights.flags.writeable
+
+
+def test_margins_are_in_scaled_logits():
+    head = Head([[0], [1]], scale=0.25)
+    assert certify.prove(head, Ball(4), margin=1).unargmaxable == (0, 1)
+    assert certify.prove(head, Ball(4), margin=np.nextafter(1, 0)).argmaxable == (0, 1)
+
+
+def test_excluded_rivals_bury_nobody_and_are_still_asked_about():
+    result = certify.prove(Head([[0], [1], [2], [2]]), exclude=[2, 3])
+    assert result.argmaxable == (0, 1, 2, 3)
+    with pytest.raises(InputError, match="every rival of class 0 is excluded"):
+        certify.prove(FIVE, exclude=[1, 2, 3, 4])
+
+
+def test_a_norm_range_counts_only_if_the_source_or_the_caller_has_it():
+    domain = RMSNormRange([1, 2])
+    result = certify.prove(FIVE, domain)
+    with pytest.raises(Rejected, match="norm layer"):
+        certify.check(result, FIVE)
+    assert not certify.check(result, FIVE, domain=domain).own_range
+    assert certify.check(result, Head(FIVE, own_range=domain)).own_range
+
+
+@pytest.mark.parametrize(
+    "domain", [Ball(2), Box(-1, 1), LayerNormRange([1, 2, 3], [0, 1, 0])], ids=str
+)
+def test_the_cvxpy_problem_has_the_certified_sign(domain):
+    head = gaussian_head(12, 3)
+    winners = [k for k in range(12) if certify.as_cvxpy(head, k, domain).solve("ECOS") > 0]
+    assert tuple(winners) == certify.prove(head, domain).argmaxable
+    assert 0 < len(winners) < 12
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: Head([[1, 2], [3]]), "rectangular"),
+        (lambda: Head([[1j], [2]]), "real numbers"),
+        (lambda: Head([[2**53 + 1], [0]]), "cannot hold exactly"),
+        (lambda: Head([1, 2]), "classes by features"),
+        (lambda: Head(FIVE, labels="ab"), "2 labels for 5"),
+        (lambda: Box([0, 0], [1, 1, 1]), "2 lower bounds but 3"),
+        (lambda: Box(np.inf), "empty"),
+        (lambda: certify.prove(FIVE, Box([0, 0, 0])), "3 bounds for 2"),
+        (lambda: certify.prove(FIVE, RMSNormRange([1])), "1 gains for 2"),
+        (lambda: certify.prove(FIVE, 10), "must be a Ball"),
+        (lambda: certify.prove(FIVE, classes=[]), "no class"),
+        (lambda: certify.prove(FIVE, classes=[1.5]), "whole numbers"),
+        (lambda: certify.prove(FIVE, solver="gurobi"), "must be one of"),
+    ],
+)
+def test_bad_arguments(call, cause):
+    with pytest.raises(InputError, match=cause):
+        call()

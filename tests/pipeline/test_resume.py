@@ -1,0 +1,119 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from certify import Ball, InputError, check, prove
+from certify.proof.evidence import Evidence, Refutation
+from certify.proof.reader import read_certificate
+from certify.proof.writer import write_certificate
+from tests.cases import gaussian_head
+
+HEAD = gaussian_head(400, 4)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return prove(HEAD, Ball(3))
+
+
+def interrupted(output):
+    def stop_at_frank_wolfe(stage, done, total):
+        if stage == "frank_wolfe":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        prove(HEAD, Ball(3), output=output, progress=stop_at_frank_wolfe)
+    assert not output.exists()
+    return sorted(output.with_name("c.work").glob("block-*"))
+
+
+def test_an_interrupted_run_goes_on_and_cleans_up(tmp_path, plain):
+    interrupted(tmp_path / "c")
+    result = prove(HEAD, Ball(3), output=tmp_path / "c")
+    assert result.decided_by["resumed"] == plain.decided_by["starts"] > 0
+    assert check(tmp_path / "c", HEAD).unargmaxable == plain.unargmaxable
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
+
+
+def test_saved_work_is_checked_again(tmp_path, plain):
+    first, second, *_ = interrupted(tmp_path / "c")
+    saved = read_certificate(first)
+    [block] = saved.evidence.blocks
+    forged = [replace(block, classes=np.array(plain.unargmaxable[: len(block.classes)]))]
+    forged += [Refutation(k, (k - 1,), (1,)) for k in plain.argmaxable[1:]]
+    write_certificate(replace(saved, evidence=Evidence.of(forged)), first)
+    second.write_bytes(second.read_bytes()[:-9])
+    result = prove(HEAD, Ball(3), output=tmp_path / "c")
+    assert (result.unargmaxable, result.undecided) == (plain.unargmaxable, ())
+    assert "redoing a saved block" in result.warnings[0]
+
+
+def test_work_saved_twice_counts_once(tmp_path, plain):
+    first, *_ = interrupted(tmp_path / "c")
+    first.with_name("block-copy.cert").write_bytes(first.read_bytes())
+    result = prove(HEAD, Ball(3), output=tmp_path / "c")
+    assert sum(result.decided_by.values()) == 400
+    assert check(tmp_path / "c", HEAD).argmaxable == plain.argmaxable
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"domain": Ball(4)}, "domain"),
+        ({"margin": 1}, "margin"),
+        ({"exclude": [3]}, "rival 3"),
+        ({"classes": [3]}, "other classes"),
+        ({"source": gaussian_head(400, 4, seed=1)}, "another head"),
+    ],
+)
+def test_saved_work_from_another_statement_is_refused_and_kept(tmp_path, change, cause):
+    blocks = interrupted(tmp_path / "c")
+    with pytest.raises(InputError, match=f"another statement.*{cause}"):
+        prove(**{"source": HEAD, "domain": Ball(3), **change}, output=tmp_path / "c")
+    assert all(block.exists() for block in blocks)
+
+
+def test_a_full_disk_loses_neither_the_work_nor_the_old_file(tmp_path, plain, monkeypatch):
+    (tmp_path / "c").write_text("old")
+    writes = []
+
+    def fills_up(descriptor):
+        writes.append(descriptor)
+        if len(writes) > 2:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fills_up)
+        with pytest.raises(InputError, match="No space left"):
+            prove(HEAD, Ball(3), output=tmp_path / "c")
+    assert (tmp_path / "c").read_text() == "old"
+    result = prove(HEAD, Ball(3), output=tmp_path / "c")
+    assert result.decided_by["resumed"] and result.unargmaxable == plain.unargmaxable
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_signal_in_mid_run(sent, code, here, certify, plain):
+    np.savez("h.npz", W=HEAD.weights, b=HEAD.bias)
+    arguments = ["prove", "h.npz", "--radius", "3", "-o", "c"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "certify", *arguments, "--no-screen"],
+        stderr=subprocess.PIPE,
+        text=True,
+        # A job in the background inherits an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        while not list(here.glob("c.work/block-*")) and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(sent)
+        assert process.wait(60) == code
+        assert "Traceback" not in process.stderr.read()
+    found = certify(*arguments, "--json")
+    assert 0 < found["decided_by"]["resumed"] < 400
+    assert found["unargmaxable"] == list(plain.unargmaxable)
