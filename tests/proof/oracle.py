@@ -21,6 +21,6 @@ def true_logits(head, domain, point):
 def random_domain(kind, d, random):
     """A domain that holds the cube from -1 to 1."""
     if kind in ("ball", "box"):
-        return Ball(2 * d) if kind == "ball" else Box(-2, 2)
+        return Ball(2 * d) if kind == "ball" else Box(-2, 2).sized(d)
     norm = RMSNormRange if kind == "rmsnorm" else LayerNormRange
     return norm(random.normal(size=d), random.normal(size=d))

@@ -97,3 +97,15 @@ def test_evidence_is_narrowed_to_the_classes_asked_about():
     part = whole.about(np.array([1, 2, 3]))
     assert part.classes.tolist() == [1, 2, 3]
     assert [b.coordinates.tolist() for b in part.blocks] == [[[1]]]
+
+
+@pytest.mark.parametrize("domain", [Box(), Box(-2, 2)], ids=str)
+def test_a_failed_refutation_is_not_strict(domain):
+    judgement = Checker(HEAD, state(HEAD, domain)).judge(Evidence.of([Refutation(2, (0,), (1,))]))
+    assert (list(judgement.faults), judgement.strict) == ([2], frozenset())
+
+
+def test_only_the_row_with_a_nan_is_blamed():
+    judgement = judge(block([0, 2], [[-1, 0], [np.nan, 0]]))
+    assert list(judgement.faults) == [2]
+    assert 2 not in judgement.accepted.classes

@@ -191,3 +191,11 @@ def test_one_basis_is_never_taken_for_another():
     assert [wins(x) for x in (basis, -basis, None, -basis, basis)] == [1, 0, 1, 0, 1]
     basis *= -1
     assert not wins(basis)
+
+
+def test_an_infinite_gap_does_not_clear_an_infinite_slack():
+    """Class 0 loses, but its rival's logit overflows to minus infinity before the bias comes in."""
+    head = Head([[0], [-(2.0**200)]], [0, 2.0**100])
+    with np.errstate(all="ignore"):
+        wins = filter_of(head, Box()).wins(WitnessBlock(np.array([0]), np.array([[2.0**-110]])))
+    assert wins.tolist() == [False]
