@@ -295,3 +295,10 @@ def test_a_refusal_repeats_no_control_character(name, tmp_path):
         answer = draft.answer(tmp_path)
     assert answer.code == UNREADABLE
     assert answer.message.isprintable()
+
+
+@pytest.mark.parametrize("ends", [["lower"], ["upper"], ["lower", "upper"]], ids=" ".join)
+def test_one_end_does_not_stand_for_all_features(ends, tmp_path):
+    draft = Draft("box")
+    draft.update({f"domain.{end}": [1.0 if end == "upper" else -1.0] for end in ends})
+    assert draft.answer(tmp_path).code == UNREADABLE

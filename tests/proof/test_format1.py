@@ -2,10 +2,12 @@
 
 import hashlib
 
+import numpy as np
 import pytest
 
+from certify.proof.evidence import WitnessBlock
 from certify.proof.reader import read_certificate
-from certify.proof.writer import write_certificate
+from certify.proof.writer import merged_blocks, write_certificate
 from tests.proof.checkers import FIXTURES, KINDS, UNDECIDED, Answer, agreed
 
 
@@ -29,3 +31,9 @@ def test_reading_and_writing_loses_nothing(kind, tmp_path):
     assert agreed(copy, FIXTURES / f"{kind}.npz") == agreed(original, FIXTURES / f"{kind}.npz")
     assert read_certificate(copy).undecided == {9: "the time limit was reached"}
     assert read_certificate(copy).hints == {"source": f"{kind}.npz"}
+
+
+def test_blocks_are_merged_only_when_they_share_a_basis():
+    bases = enumerate([np.ones((1, 1)), -np.ones((1, 1)), None, np.ones((1, 1))])
+    merged = merged_blocks(WitnessBlock(np.array([k]), np.ones((1, 1)), x) for k, x in bases)
+    assert [block.classes.tolist() for block in merged] == [[0, 3], [1], [2]]
