@@ -1,0 +1,100 @@
+"""Proves and checks public models, and writes findings.md and pythia-14m.cert.
+
+usage: python results/findings.py
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from measuring import RESULTS, hardware, prove_and_check, table
+
+import certify
+from certify.statement.text import shown_ranges
+
+PYTHIA = "EleutherAI/pythia-14m"
+MODELS = [
+    [PYTHIA],
+    [PYTHIA, "--unbounded"],
+    ["openai/whisper-tiny"],
+    ["openai-community/gpt2"],
+    ["distilbert/distilgpt2"],
+    ["HuggingFaceTB/SmolLM2-135M-Instruct"],
+    ["google-bert/bert-base-cased"],
+    ["FacebookAI/roberta-base"],
+    ["google-t5/t5-small"],
+    ["google/flan-t5-small"],
+    ["facebook/wav2vec2-base-960h"],
+    ["timm/resnet18.a1_in1k"],
+    ["microsoft/resnet-50"],
+    ["google/vit-base-patch16-224"],
+    ["distilbert/distilbert-base-uncased-finetuned-sst-2-english"],
+]
+HEADLESS = "Xenova/all-MiniLM-L6-v2"
+HEADER = "Model,Revision,Shape,Domain,Argmaxable,Unargmaxable,Undecided,Prove,Check,Certificate"
+PAGE = """# Findings on public models
+
+Made by `python results/findings.py` on {hardware}.
+Times are single runs of the whole process, with the model already downloaded. The domain is the
+model's own range unless it is "unbounded".
+
+{table}
+
+{headless} has no head, and is refused.
+
+## The unargmaxable classes
+
+{details}
+
+[pythia-14m.cert](pythia-14m.cert) is the certificate of the first row:
+
+    certify check results/pythia-14m.cert {pythia} --revision {revision} --own-range --all-classes
+"""
+
+
+def main() -> None:
+    rows, details, revisions = [], [], {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, *flags in MODELS:
+            revisions[name] = certify.load(name).origin.revision or ""
+            proof = prove_and_check(name, Path(folder) / "c", *flags)
+            found = proof.check.output
+            statement, dead = found["statement"], found["unargmaxable"]
+            counts = [found["argmaxable"], len(dead), len(found["undecided"])]
+            rows.append(
+                [
+                    name,
+                    revisions[name][:8],
+                    "{:,} × {:,}".format(*statement["shape"]),
+                    statement["domain"]["text"].split(",")[0],
+                    *(f"{count:,}" for count in counts),
+                    *(f"{run.seconds:.1f} s" for run in (proof.prove, proof.check)),
+                    f"{proof.megabytes:.2f} MB",
+                ]
+            )
+            print(*rows[-1], sep=" | ", flush=True)
+            if dead:
+                twins = sum("same row as" in reason for reason in found["reasons"].values())
+                counts = [len(found["always_loses"]), twins]
+                details.append([name, shown_ranges(dead, 30).replace(",", ", "), *map(str, counts)])
+            if [name, *flags] == [PYTHIA]:
+                shutil.copy(proof.certificate, RESULTS / "pythia-14m.cert")
+    try:
+        certify.load(HEADLESS)
+    except certify.InputError as error:
+        print(error)
+    else:
+        raise AssertionError(f"{HEADLESS} was not refused")
+    page = PAGE.format(
+        hardware=hardware(),
+        table=table(HEADER.split(","), rows),
+        headless=HEADLESS,
+        details=table(["Model", "Classes", "Always lose", "Same row as a rival"], details),
+        pythia=PYTHIA,
+        revision=revisions[PYTHIA],
+    )
+    (RESULTS / "findings.md").write_text(page)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Runs `certify` as a whole process and measures it. Linux only, for the memory figure."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+RESULTS = Path(__file__).parent
+CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    # The peak resident memory of the process plus that of its children.
+    gigabytes: float
+    output: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Proof:
+    prove: Run
+    check: Run
+    certificate: Path
+
+    @property
+    def megabytes(self) -> float:
+        return self.certificate.stat().st_size / 1e6
+
+
+def certify(*arguments: object) -> Run:
+    command = [sys.executable, "-m", "certify", *map(str, arguments), "--json"]
+    peak, started = 0, time.perf_counter()
+    with tempfile.TemporaryFile() as output, psutil.Popen(command, stdout=output) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error, OSError):
+                peak = max(peak, sum(map(_high_water, [process, *process.children()])))
+            time.sleep(0.05)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        output.seek(0)
+        return Run(seconds, peak / 1e9, json.load(output))
+
+
+def _high_water(process: psutil.Process) -> int:
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def prove_and_check(source: object, certificate: Path, *flags: object) -> Proof:
+    """Raises unless every class is decided and `check` agrees."""
+    proved = certify("prove", source, *flags, "-o", certificate)
+    checked = certify("check", certificate, source, *flags, "--all-classes")
+    if checked.output["unargmaxable"] != proved.output["unargmaxable"]:
+        raise AssertionError(f"check disagrees with prove on {source}")
+    if proved.output["decided_by"]["resumed"]:
+        raise AssertionError(f"{source} was resumed, so its time means nothing")
+    return Proof(proved, checked, certificate)
+
+
+def hardware() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("numpy", "torch", "highspy", "ecos")
+    )
+    return (
+        f"{CORES} cores of {model[1] if model else platform.machine()}, no GPU, "
+        f"Python {platform.python_version()}, {packages}"
+    )
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
