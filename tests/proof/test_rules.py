@@ -15,6 +15,11 @@ TINY = Fraction(1, 10**400)
 GAIN, SHIFT = [2, -0.5, 0.25, 3], [0.5, 1, -0.25, 2]
 
 
+def kind_of(value):
+    """A test's id. mutmut cannot find tests by ids that are not ASCII."""
+    return getattr(value, "kind", None)
+
+
 def witness(k, *point):
     point = [Fraction(x) for x in point]
     denominator = lcm(*(x.denominator for x in point))
@@ -48,7 +53,7 @@ def accepted(*arguments, **options):
         (LayerNormRange(GAIN, SHIFT), (6, 8, 6, 8), 1),
         (LayerNormRange(GAIN, SHIFT), (1, -1, 1, -1), -1),
     ],
-    ids=str,
+    ids=kind_of,
 )
 def test_a_domain_holds_its_edge_and_nothing_beyond(domain, edge, outwards):
     head, (*rest, last) = Head(np.zeros((2, len(edge))), [1, 0]), edge
@@ -82,7 +87,7 @@ def test_the_point_of_a_block_is_the_exact_product():
         # u = (0.5, 0, -0.75, 0.25) and z = (1.5, 1, -0.4375, 2.75)
         (LayerNormRange(GAIN, SHIFT), (5.5, 5, 4.25, 5.25), 13.1875),
     ],
-    ids=str,
+    ids=kind_of,
 )
 @pytest.mark.parametrize(("scale", "margin"), [(1, 0), (1, 0.5), (3, 0.75), (0.25, 0.125)])
 @pytest.mark.parametrize("form", [witness, block])
@@ -135,7 +140,7 @@ def test_the_margin_over_the_scale_is_not_rounded(form):
         (LayerNormRange(GAIN, SHIFT), (0.75, -6, 6, 1), -2.125),
         (LayerNormRange([0.5], [0.25]), (3,), 0.75),
     ],
-    ids=str,
+    ids=kind_of,
 )
 @pytest.mark.parametrize(("scale", "margin"), [(1, 0), (1, 0.5), (3, 0.75), (0.25, 0.125)])
 def test_a_refutation_holds_up_to_the_supremum(domain, v, supremum, scale, margin):
