@@ -3,7 +3,7 @@
 from certify.pipeline.checking import check
 from certify.pipeline.proving import as_cvxpy, prove
 from certify.pipeline.result import Result
-from certify.sources import load
+from certify.sources import export, load
 from certify.statement.domains import Ball, Box, LayerNormRange, RMSNormRange
 from certify.statement.errors import CertifyError, InputError, Rejected
 from certify.statement.head import Head
@@ -20,6 +20,7 @@ __all__ = [
     "Result",
     "as_cvxpy",
     "check",
+    "export",
     "load",
     "prove",
 ]

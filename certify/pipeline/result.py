@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 import numpy as np
 
-from certify.proof.certificate import Certificate
+from certify.proof.certificate import Certificate, same_number
 from certify.proof.checker import Judgement
 from certify.proof.evidence import Evidence
 from certify.proof.writer import write_certificate
@@ -23,7 +23,7 @@ class Result:
     argmaxable: tuple[int, ...]
     unargmaxable: tuple[int, ...]
     undecided: tuple[int, ...]
-    # The unargmaxable classes whose refutation rules out a tie (with a margin, reaching it).
+    # The unargmaxable classes whose refutation rules out a tie too. Empty with a margin.
     always_loses: tuple[int, ...]
     domain: Domain
     # Whether the domain is the one that was derived from the source.
@@ -57,6 +57,8 @@ def tally(
     won = Evidence(accepted.blocks, accepted.witnesses).classes
     refuted = Evidence(refutations=accepted.refutations).classes
     strict = [k for judgement in judgements for k in judgement.strict]
+    # With a margin, a class that falls short of it may still win.
+    strict = strict if same_number(certificate.statement.margin, 0.0) else []
     return Result(
         argmaxable=tuple(np.intersect1d(asked, won).tolist()),
         unargmaxable=tuple(np.intersect1d(asked, refuted).tolist()),

@@ -11,6 +11,7 @@ from certify.statement.errors import Rejected
 from certify.statement.floats import canonical_bytes
 from certify.statement.head import Head
 from certify.statement.statement import Statement
+from certify.statement.text import printable
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ def require_subject(certificate: Certificate, head: Head, named: Domain | None =
     else:
         return
     made_from = " ".join(certificate.hints.get(key, "") for key in ("source", "flags")).strip()
-    hint = f"; it says that it was made from: {made_from[:500]}" if made_from else ""
+    hint = f"; it says that it was made from: {printable(made_from[:500])}" if made_from else ""
     raise Rejected(f"the certificate is about another head: {problem}{hint}")
 
 

@@ -159,4 +159,8 @@ def _short(value: float) -> str:
 
 def _span(ends: Floats) -> str:
     low, high = _short(ends.min()), _short(ends.max())
-    return low if low == high else f"[{low} … {high}, by feature]"
+    if low == high:
+        return low
+    return (
+        f"({', '.join(map(_short, ends))})" if len(ends) <= 4 else f"[{low} … {high}, by feature]"
+    )

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.statement.domains import Box, Domain
+from certify.statement.domains import Box, Domain, NormRange
 from certify.statement.errors import InputError
 from certify.statement.floats import Indices, Mask, finite_number, ordinals
 from certify.statement.head import Head
@@ -55,6 +55,8 @@ def state(
     n, d = head.shape
     if not isinstance(domain, Domain | None):
         raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
+    if any(isinstance(x, NormRange) and x.trial_radius for x in (domain, head.own_range)):
+        raise InputError("a norm's range with a trial radius cannot be certified")
     return Statement(
         sha256=head.sha256,
         shape=(n, d),

@@ -49,7 +49,7 @@ def test_a_long_list_is_cut_and_labels_stay_text(certify, here):
         (["--radius", 1], "ball of radius 1", [1]),
         (["--radius", 1, "--norm", "inf"], "box from -1 to 1", []),
         (["--upper=0.5"], "box from -inf to 0.5", [1]),
-        (["--lower", "ends.txt"], "box from [1 … 2, by feature] to inf", [0]),
+        (["--lower", "ends.txt"], "box from (1, 2) to inf", [0]),
     ],
 )
 def test_domain_flags(certify, here, flags, domain, expected):

@@ -6,6 +6,7 @@ import torch
 
 import certify
 from certify import Ball, Box, Head, InputError, LayerNormRange, Rejected, RMSNormRange
+from certify.statement.domains import with_radius
 from tests.cases import FIVE, gaussian_head
 
 
@@ -36,6 +37,17 @@ def test_margins_are_in_scaled_logits():
     head = Head([[0], [1]], scale=0.25)
     assert certify.prove(head, Ball(4), margin=1).unargmaxable == (0, 1)
     assert certify.prove(head, Ball(4), margin=np.nextafter(1, 0)).argmaxable == (0, 1)
+
+
+def test_falling_short_of_a_margin_is_not_always_losing():
+    result = certify.prove(Head([[0], [1]]), Ball(1), margin=5)
+    assert (result.unargmaxable, result.always_loses) == ((0, 1), ())
+
+
+def test_a_strangers_hints_stay_text_in_an_error():
+    forged = dataclasses.replace(certify.prove(FIVE).certificate, hints={"flags": "\x1b[2J"})
+    with pytest.raises(Rejected, match=r"made from: \\x1b\[2J"):
+        certify.check(forged, FIVE + 1)
 
 
 def test_excluded_rivals_bury_nobody_and_are_still_asked_about():
@@ -76,6 +88,7 @@ def test_the_cvxpy_problem_has_the_certified_sign(domain):
         (lambda: Box(np.inf), "empty"),
         (lambda: certify.prove(FIVE, Box([0, 0, 0])), "3 bounds for 2"),
         (lambda: certify.prove(FIVE, RMSNormRange([1])), "1 gains for 2"),
+        (lambda: certify.prove(FIVE, with_radius(RMSNormRange([1, 1]), 9)), "trial radius"),
         (lambda: certify.prove(FIVE, 10), "must be a Ball"),
         (lambda: certify.prove(FIVE, classes=[]), "no class"),
         (lambda: certify.prove(FIVE, classes=[1.5]), "whole numbers"),

@@ -36,7 +36,7 @@ def answer_of(result):
         UNDECIDED if result.undecided else VALID,
         len(result.argmaxable),
         result.unargmaxable,
-        () if result.certificate.statement.margin else result.always_loses,
+        result.always_loses,
         result.undecided,
     )
 

@@ -1,0 +1,62 @@
+"""The examples in the docs run, and print what the docs say."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.sources.hub import load_or_skip
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = (ROOT / "docs" / "examples.md").read_text()
+
+
+@pytest.fixture
+def shell(certify, here):
+    for folder in ("docs", "problems", "results"):
+        (here / folder).symlink_to(ROOT / folder)
+
+    def run(line, code=0):
+        program, *arguments = shlex.split(line)
+        if program == "certify":
+            return certify(*arguments, code=code)
+        return subprocess.check_output([sys.executable, *arguments], text=True)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("section", "codes"),
+    [
+        ("Audit a classifier", [0, 1, 0]),
+        ("Grade a scanner", [0, 0, 1]),
+        pytest.param("Diff a head", [0, 0, 0], marks=pytest.mark.models),
+    ],
+)
+def test_worked_example(shell, section, codes):
+    session = re.search(rf"(?s)## {section}.*?```console\n(.*?)```", EXAMPLES)[1]
+    if "pythia" in session:
+        load_or_skip("EleutherAI/pythia-14m")
+    for step, code in zip(re.split(r"(?m)^\$ ", session)[1:], codes, strict=True):
+        command, *expected = step.splitlines()
+        assert set(expected) <= set(shell(command, code).splitlines())
+
+
+@pytest.mark.parametrize("row", re.findall(r"(?m)^\| difficulty_.*", EXAMPLES))
+def test_the_scanners_grades(shell, row):
+    name, *alarms = row.replace("|", " ").split()
+    head = f"problems/graded/{name}.npz"
+    shell(f"certify prove {head} -o c")
+    for iterations, expected in zip((10, 100, 1000, 10000), alarms, strict=True):
+        shell(f"python docs/examples/plain_frank_wolfe.py {head} {iterations} claims.json")
+        found = shell(f"certify compare c {head} claims.json --json", 1)
+        assert len(found["false_alarms"]) == int(expected)
+        assert not found["misses"] and not found["invalid_witnesses"]
+
+
+def test_the_python_page(here):
+    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())[1], {})
+    assert (here / "five.cert").exists()
