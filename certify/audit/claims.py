@@ -74,13 +74,15 @@ class _Reader:
             self._witness(self._index(key), point)
 
     def table(self, rows: list[Row]) -> None:
-        rows = [row for row in rows if row.filled and not row.filled[0].startswith("#")]
+        rows = [row for row in rows if row.filled and not row.filled[0].startswith("# ")]
         header: list[str] = []
         # Titles may stand above a header, but only a header can vouch for them.
         for position, row in enumerate(rows):
             self.where = f"line {row.line}"
             if row.cells[0].strip().casefold() in _CLASS_COLUMNS:
                 header, rows = [cell.strip().casefold() for cell in row.cells], rows[position + 1 :]
+            elif "class" in row.cells:
+                raise InputError('the column "class" must come first')
             if header or not is_word(row.filled[0]):
                 break
         if not header and len(rows) == 1 and len(rows[0].filled) > 1:

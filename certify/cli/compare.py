@@ -8,7 +8,7 @@ from certify.audit.claims import read_claims
 from certify.audit.findings import Findings, evidence_json, exact_text
 from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
-from certify.cli.output import say, say_fields, say_json
+from certify.cli.output import say, say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
 from certify.cli.summary import say_classes
 from certify.statement.text import counted
@@ -25,6 +25,8 @@ def compare(
     """Grade an approximate scanner's output against a certificate."""
     certificate, head = open_pair(path, source, reading)
     claims = read_claims(claims_path, head)
+    if not claims.flagged and not claims.witnesses:
+        warn([f"{claims_path} names no class, so the scanner is taken to have flagged none"])
     findings = checked(certificate, head)
     graded = comparison.compare(findings, claims)
     if as_json:

@@ -118,7 +118,9 @@ def _delimiter(text: str, ragged: bool) -> str | None:
     lines = [line.strip() for line in unquoted.split("\n") if line.strip()]
     for delimiter in _DELIMITERS:
         splits = [delimiter in line for line in lines]
-        if any(splits) and (ragged or 2 * sum(splits) > len(splits) or all(splits[-2:])):
+        if ragged:
+            splits = [delimiter in line for line in lines if set(line) & set(_DELIMITERS)]
+        if splits and (2 * sum(splits) > len(splits) or all(splits[-2:])):
             return delimiter
     # A single row of numbers below some titles.
     last = lines[-1] if lines and not re.search(r"[A-Za-z]{4}", lines[-1]) else ""

@@ -56,6 +56,7 @@ def test_each_error_comes_with_exact_evidence(compare):
 
 def test_any_one_error_is_exit_1(compare):
     assert compare("", "--json", code=1)["precision"] is None
+    assert "names no class" in compare("", code=1)
     assert compare("3,4", "--json", code=1)["precision"] == 0.5
     assert compare("0,0,0\n4\n", "--json", code=1)["invalid_witnesses"][0]["gap"] == "0"
 
@@ -72,6 +73,8 @@ def test_undecided_classes_are_counted_apart(compare):
         ("4\n9\n", "line 2: class 9 is out of range"),
         ("4\nfour\n", "line 2"),
         ("four\n4\n", "line 1"),
+        ("4\n#N/A\n", "line 2"),
+        ("verdict,class\nunargmaxable,4\n", "must come first"),
         ("0,1,4\n", "could be 3 flagged classes"),
         ("class,score\n4,0.5\n", "1 numbers, and a point has 2"),
         ("class,z0,z1\n0,nan,1\n", "not a finite number"),
