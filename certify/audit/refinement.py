@@ -61,13 +61,18 @@ class Refinement:
 
 
 def refine_classes(
-    findings: Findings, classes: list[int], progress: Progress | None = None
+    findings: Findings,
+    classes: list[int],
+    progress: Progress | None = None,
+    *,
+    trials: int = MOST_TRIALS,
 ) -> dict[int, Refinement]:
-    """Bounds for decided classes, on every core."""
+    """Bounds for decided classes, on every core. Fewer trials give wider intervals."""
     budget, refined = Budget(), {}
 
     def refine(k: int) -> Refinement:
-        return _refine(findings.head, findings.statement, findings.evidence(k), budget)
+        evidence = findings.evidence(k)
+        return _refine(_Search(findings, evidence, budget, trials), evidence)
 
     with thread_pool(usable_cores(), budget) as pool, threadpool_limits(1, user_api="blas"):
         for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
@@ -78,10 +83,8 @@ def refine_classes(
 
 
 @np.errstate(all="ignore")
-def _refine(
-    head: Head, statement: Statement, evidence: Witness | Refutation, budget: Budget
-) -> Refinement:
-    search = _Search(head, statement, evidence, budget)
+def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
+    head, statement = search.head, search.statement
     if isinstance(evidence, Witness):
         limit = search.any_ceiling()
         if isinstance(limit, Witness):
@@ -114,10 +117,10 @@ def _probability(head: Head, margin: Interval) -> float | None:
 
 class _Search:
     def __init__(
-        self, head: Head, statement: Statement, evidence: Witness | Refutation, budget: Budget
+        self, findings: Findings, evidence: Witness | Refutation, budget: Budget, trials: int
     ) -> None:
-        self.settings = Settings(budget=budget)
-        self.head, self.statement, self.k = head, statement, evidence.index
+        self.head, self.statement, self.k = findings.head, findings.statement, evidence.index
+        self.settings, self.trials = Settings(budget=budget), trials
         self.rivals = np.array(evidence.rivals if isinstance(evidence, Refutation) else (), int)
 
     def decide(self, statement: Statement, head: Head | None = None) -> Witness | Refutation | None:
@@ -142,7 +145,7 @@ class _Search:
 
     def best_margin(self, found: Witness | Refutation | None, lower: Bound | None) -> Interval:
         upper = None
-        for _ in range(MOST_TRIALS):
+        for _ in range(self.trials):
             if not isinstance(found, Refutation):
                 break
             ceiling = exact.ceiling(self.head, self.statement.domain, found)
@@ -164,7 +167,7 @@ class _Search:
         if isinstance(domain, Box):
             return None
         lower = None
-        for _ in range(MOST_TRIALS):
+        for _ in range(self.trials):
             if not isinstance(found, Refutation):
                 break
             ceiling = exact.ceiling(self.head, with_radius(domain, 1.0), found)

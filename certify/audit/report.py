@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from dataclasses import dataclass
 from importlib.resources import files
 
@@ -18,6 +19,7 @@ from certify.statement.floats import Floats
 from certify.statement.text import counted, printable, shown_class, shown_label
 
 MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
+SHORTLIST = 4
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,11 @@ class Report:
 
 def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
     margins = estimate_margins(findings)
-    chosen = np.argsort(margins)[: min(weakest, len(findings.result.argmaxable))].tolist()
+    count = min(SHORTLIST * weakest, len(findings.result.argmaxable))
+    shortlist = np.argsort(margins)[:count].tolist()
+    # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
+    rough = refine_classes(findings, shortlist, progress, trials=4)
+    chosen = sorted(shortlist, key=lambda k: ends(rough[k].margin)[1] or math.inf)[:weakest]
     refined = refine_classes(findings, chosen, progress)
     for k, refinement in refined.items():
         margins[k] = max(margins[k], ends(refinement.margin)[0] or 0)

@@ -52,12 +52,11 @@ class Stages:
             # Projecting the head costs as much as testing m points in all directions.
             if len(pending) <= 2 * m:
                 break
-            if len(pending) > 4 * PILOT_CLASSES:
-                pilot = pending[:: len(pending) // PILOT_CLASSES]
-                self._run("starts", [Task(Worker.starts, (whitening.top(m), pilot, True), 0)])
-                if self.ledger.open[pilot].mean() > 1 - PILOT_SUCCESS:
-                    continue
-            self._starts(whitening.top(m), with_basis=True)
+            # Running alone, the pilot also has every core for that projection.
+            pilot = pending[:: max(1, len(pending) // PILOT_CLASSES)]
+            self._run("starts", [Task(Worker.starts, (whitening.top(m), pilot, True), 0)])
+            if self.ledger.open[pilot].mean() <= 1 - PILOT_SUCCESS and len(pilot) < len(pending):
+                self._starts(whitening.top(m), with_basis=True)
         self._starts(whitening, with_basis=len(self.ledger.pending) > full)
 
     def _starts(self, whitening: Whitening, *, with_basis: bool) -> None:
@@ -81,8 +80,9 @@ class Stages:
 
     def _blocks(self, cost: int) -> list[Indices]:
         pending = self.ledger.pending
-        size = block_size(len(pending), cost, self.runner.jobs)
-        return [pending[part] for part in row_slices(len(pending), 1, size)]
+        count = -(-len(pending) // block_size(len(pending), cost, self.runner.jobs))
+        # Hard classes are often neighbours, so they are dealt out in turn.
+        return [pending[first::count] for first in range(count)]
 
     def _run(self, stage: str, tasks: Sequence[Task]) -> None:
         if self.budget.spent:
