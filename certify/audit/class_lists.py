@@ -13,6 +13,7 @@ from certify.statement.head import Head
 from certify.statement.statement import class_indices
 from certify.statement.text import shown_label
 
+LARGEST_LABEL_SET = 10_000
 _RANGE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?(?:\s*[-–]\s*([0-9]{1,18}))?")
 _SEPARATORS = re.compile(r"[,;\t]")
 _HEADINGS = frozenset({"class", "classes", "index", "id", "label", "labels", "name", "token"})
@@ -58,12 +59,12 @@ class ClassNames:
 
     def written(self, text: str) -> list[int]:
         """An entry of a file: `7`, `7-9`, `#7`, a label, or a label in JSON's quotes."""
-        if re.fullmatch(r"#[0-9]+", text):
+        if text.startswith("#") and _RANGE.fullmatch(text[1:]):
             return self.indices(text[1:])
         if _RANGE.fullmatch(text):
-            if self.numbered_otherwise:
+            if self._ambiguous(text):
                 raise InputError(
-                    f'this head\'s labels are numbers too: write "{text}" for a label or '
+                    f'this head has labels like {text}: write "{text}" for a label or '
                     f"#{text} for an index"
                 )
             return self.indices(text)
@@ -79,6 +80,13 @@ class ClassNames:
         if parts != [text] and (len(parts) <= 1 or all(map(_RANGE.fullmatch, parts))):
             return [k for part in parts for k in self.written(part)]
         return self.labelled(text)
+
+    def _ambiguous(self, number: str) -> bool:
+        # Every vocabulary has tokens that are numbers, and there an index is what people mean.
+        if number.isdigit() and self.count > LARGEST_LABEL_SET:
+            return self.numbered_otherwise
+        elsewhere = any(str(k) != number for k in self.by_label.get(number, ()))
+        return elsewhere or self.numbered_otherwise
 
 
 def parse_classes(text: str, head: Head, flag: str) -> list[int]:

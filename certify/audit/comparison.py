@@ -29,7 +29,7 @@ class Comparison:
     misses: list[int]
     false_alarms: list[int]
     invalid_witnesses: list[InvalidWitness]
-    # Not graded: the certificate leaves them undecided, or they are flagged but not covered.
+    # Not graded: the certificate leaves them undecided, or does not cover them.
     undecided: list[int]
     uncovered: list[int]
 
@@ -56,7 +56,7 @@ def compare(findings: Findings, claims: Claims) -> Comparison:
         false_alarms=sorted(flagged.intersection(result.argmaxable)),
         invalid_witnesses=_invalid(findings, [w for _, w in sorted(claims.witnesses.items())]),
         undecided=list(result.undecided),
-        uncovered=sorted(flagged - findings.verdicts.keys()),
+        uncovered=[k for k in range(findings.head.shape[0]) if k not in findings.verdicts],
     )
 
 

@@ -55,7 +55,7 @@ class Findings:
         if len(rivals) > 1:
             return f"{self.fate(k)}: buried by a mix of {counted(len(rivals), 'rival')}"
         own, other = (canonical_bytes(self.head.weights[i]) for i in (k, rivals[0]))
-        relation = "same row as" if own == other else "buried by"
+        relation = "same row as" if own == other else "buried by class"
         return f"{self.fate(k)}: {relation} {shown_class(self.head, rivals[0])}"
 
     def entry(self, k: int) -> dict[str, Any]:
@@ -85,7 +85,9 @@ class Findings:
             "Head": name,
             "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, sha256 {head.sha256[:16]}",
             "Domain": domain,
-            "Classes": "all" if len(asked) == n else f"only {len(asked):,}: {shown_ranges(asked)}",
+            "Classes": "all"
+            if len(asked) == n
+            else f"only {len(asked):,} of {n:,}: {shown_ranges(asked)}",
         }
         if statement.margin:
             lines["Margin"] = f"a win must be by more than {statement.margin!r} {logits(head)}"

@@ -22,14 +22,18 @@ def refinement_lines(head: Head, domain: Domain, refinement: Refinement) -> dict
     if refinement.radius and not isinstance(domain, Box):
         lower, upper = ends(refinement.radius)
         name = "bound on u" if isinstance(domain, NormRange) else "radius"
-        now = math.sqrt(head.shape[1]) if isinstance(domain, NormRange) else domain.radius
+        now = (
+            f"about {head.shape[1] ** 0.5:.4g}" if isinstance(domain, NormRange) else domain.radius
+        )
         lines["Critical radius"] = (
             f"none: no {name} lets it win"
             if lower == math.inf
-            else f"it starts to win at a {name} of {_between(lower, upper)} (now about {now:.4g})"
+            else f"it starts to win at a {name} {_between(lower, upper)} (now {now})"
         )
     if refinement.bias_increase:
-        lines["Bias increase"] = f"{_between(*refinement.bias_increase)} would revive it"
+        lines["Bias increase"] = (
+            f"it revives past a threshold {_between(*refinement.bias_increase)}"
+        )
     if refinement.probability is not None:
         bound = shown_above(refinement.probability)
         lines["Probability"] = f"at most {bound}, under plain softmax at temperature 1"

@@ -19,7 +19,7 @@ from certify.statement.floats import Floats
 from certify.statement.text import counted, printable, shown_class, shown_label
 
 MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
-SHORTLIST = 4
+SHORTLIST = 50
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Report:
 
 def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
     margins = estimate_margins(findings)
-    count = min(SHORTLIST * weakest, len(findings.result.argmaxable))
+    count = min(SHORTLIST + weakest if weakest else 0, len(findings.result.argmaxable))
     shortlist = np.argsort(margins)[:count].tolist()
     # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
     rough = refine_classes(findings, shortlist, progress, trials=4)

@@ -66,10 +66,13 @@ def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> Non
     if verdict == "unargmaxable":
         rivals = shares(findings.refutations[k])
         say("  Its logit never beats this weighted mean of its rivals' logits by enough to win:")
-        say_table([(f"{share:.2%}", shown_class(head, i)) for i, share in rivals[:SHOWN]], "    ")
+        say_table(
+            [(_percent(share), f"class {shown_class(head, i)}") for i, share in rivals[:SHOWN]],
+            "    ",
+        )
         if rest := rivals[SHOWN:]:
             share = sum(share for _, share in rest)
-            say(f"    … and {counted(len(rest), 'more rival')} with {share:.2%}; see --json")
+            say(f"    … and {counted(len(rest), 'more rival')} with {_percent(share)}; see --json")
     if refinement:
         for name, text in refinement_lines(head, findings.statement.domain, refinement).items():
             say((f"  {name:<16} ", "bold"), text)
@@ -85,3 +88,7 @@ def _why(findings: Findings, k: int) -> str:
     name = "u" if isinstance(findings.statement.domain, NormRange) else "z"
     more = ", …" if len(witness.numerators) > SHOWN else ""
     return f": it wins at {name} ≈ ({', '.join(values)}{more}); --json has the exact point"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.2%}" if share >= 1e-4 else "<0.01%"

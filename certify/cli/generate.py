@@ -33,6 +33,8 @@ def generate(
     answers_path = output.with_suffix(".json")
     require_writable(output)
     require_writable(answers_path)
+    if answers_path.exists() and not output.exists():
+        raise InputError(f"the answers would overwrite {answers_path}: choose another output")
     chosen = [kind.strip() for kind in kinds.split(",")]
     made = generation.generate(classes, features, difficulty=difficulty, kinds=chosen, seed=seed)
     answers = {

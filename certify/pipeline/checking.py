@@ -54,7 +54,10 @@ def check(
         wanted = state(head, domain, classes=asked[asked < n], margin=margin or 0, exclude=excluded)
     require_subject(opened, head, wanted.domain if wanted else None)
     if wanted and (difference := differences(statement, wanted)):
-        raise Rejected(f"the certificate proves another statement: {'; '.join(difference)}")
+        raise Rejected(
+            f"the certificate proves another statement: {'; '.join(difference)} "
+            "(name its domain, margin and exclusions if you mean to accept them)"
+        )
     require_coverage(opened)
     if all_classes and len(statement.classes) < n:
         raise Rejected(f"the certificate covers only {len(statement.classes):,} of {n:,} classes")
@@ -83,6 +86,8 @@ def open_certificate(certificate: CertificateLike) -> Certificate:
     if isinstance(certificate, Certificate):
         # The reader holds the rules of form, and one made in memory has not met them yet.
         return parse_certificate(serialise(certificate))
+    if not isinstance(certificate, str | os.PathLike):
+        raise InputError(f"the certificate must be a path or a Result, not {type(certificate)}")
     return read_certificate(certificate)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
+from certify.search.budget import Budget
 from certify.sources import load
 from certify.statement.errors import InputError
 from certify.statement.head import Head
@@ -43,9 +44,11 @@ def open_cluster(
     with ExitStack() as stack:
         try:
             if isinstance(client, str):
+                # A client that fails on its address stalls when it is collected.
+                distributed.comm.get_address_host_port(client)
                 own = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
                 client = stack.enter_context(own)
-            client.wait_for_workers(1, timeout=WAIT_FOR_WORKERS_SECONDS)
+            _wait_for_a_worker(client, settings.budget)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot use the scheduler {client}: {error}") from error
         job = _Job(
@@ -56,6 +59,14 @@ def open_cluster(
         finally:
             with suppress(OSError):
                 client.run(_close, job.token, on_error="ignore")
+
+
+def _wait_for_a_worker(client: Any, budget: Budget) -> None:
+    give_up = time.monotonic() + WAIT_FOR_WORKERS_SECONDS
+    while not client.nthreads() and not budget.spent:
+        if time.monotonic() > give_up:
+            raise TimeoutError(f"it has had no worker for {WAIT_FOR_WORKERS_SECONDS} s")
+        time.sleep(0.2)
 
 
 class Cluster:

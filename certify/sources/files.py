@@ -79,6 +79,8 @@ def read_file(path: Path, choices: Choices, fetch: Callable[[str], Path] | None 
 
 def read_tensors(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """The head among arrays that have nothing but their names to describe them."""
+    if "manifest" in tensors and "undecided.classes" in tensors:
+        raise InputError(f"{source} is a certificate, not a head: the order is CERT SOURCE")
     if "W" in tensors and choices.weight in (None, "W"):
         return exported.read_head(tensors, choices, source)
     if any(name.startswith(("decoder_ff_logit_out_", "special:model.yml")) for name in tensors):

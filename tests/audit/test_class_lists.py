@@ -34,7 +34,7 @@ def test_forms(tmp_path, text, expected, encoding, ending):
     ("text", "cause"),
     [
         ("1\nCat\n", 'line 2: no class is labelled "Cat"; did you mean "cat"'),
-        ("7\n", "line 1: class 7 is out of range"),
+        ("8\n", "line 1: class 8 is out of range"),
         ("1\nclass\n", "line 2"),
         ("1.5\n", "line 1"),
         ("[1, null]", "entry 2"),
@@ -50,3 +50,17 @@ def test_numbers_that_could_be_labels_or_indices_are_not_guessed(tmp_path):
     with pytest.raises(InputError, match='write "2" for a label or #2 for an index'):
         read(tmp_path, "2\n", head)
     assert read(tmp_path, '"1"\n#2\n', head) == [0, 2]
+
+
+@pytest.mark.parametrize(("label", "as_index"), [("0-1", [0, 1]), ("1", [1])])
+def test_a_label_such_as_an_age_band_is_not_taken_for_indices(tmp_path, label, as_index):
+    head = Head(np.eye(3), labels=["none", "many", label])
+    with pytest.raises(InputError, match="for a label or"):
+        read(tmp_path, label, head)
+    assert read(tmp_path, f'"{label}"', head) == [2]
+    assert read(tmp_path, f"#{label}", head) == as_index
+
+
+def test_in_a_vocabulary_a_number_is_an_index(tmp_path):
+    head = Head(np.zeros((20_000, 1)), labels=["1", *(f"t{k}" for k in range(19_999))])
+    assert read(tmp_path, "1\n", head) == [1]

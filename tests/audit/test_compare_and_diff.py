@@ -61,6 +61,11 @@ def test_any_one_error_is_exit_1(compare):
     assert compare("0,0,0\n4\n", "--json", code=1)["invalid_witnesses"][0]["gap"] == "0"
 
 
+def test_a_partial_certificate_does_not_pass_a_scanner(compare, certify):
+    certify("prove", "five.npz", "--classes", "0-1", "-o", "c")
+    assert compare("", "--json", code=3)["uncovered"] == [2, 3, 4]
+
+
 def test_undecided_classes_are_counted_apart(compare):
     forget("c", 0)
     found = compare("0\n4\n", "--json", code=3)

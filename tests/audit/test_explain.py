@@ -52,7 +52,7 @@ def test_integers_of_any_length_are_printed():
 def test_words_by_label(explain, certify):
     text = explain(Head(*MASKED, labels=["low", "middle", "high"]), "", "--label", "middle")
     assert 'Class 1 "middle" is unargmaxable (always loses' in text
-    assert '50.00%  0 "low"' in text and '50.00%  2 "high"' in text
+    assert '50.00%  class 0 "low"' in text and '50.00%  class 2 "high"' in text
     assert 'did you mean "low"' in certify("explain", "c", "h.npz", "--label", "Low", code=2)
 
 

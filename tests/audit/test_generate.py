@@ -42,3 +42,9 @@ def test_the_command_is_seeded_and_its_answers_are_claims(certify, here):
 def test_bad_requests(certify, here, flags, cause):
     assert cause in certify("generate", "-o", "a.npz", *flags.split(), code=2)
     assert not Path("a.npz").exists()
+
+
+def test_an_unrelated_file_is_not_overwritten(certify, here):
+    Path("config.json").write_text("{}")
+    assert "would overwrite" in certify("generate", "-o", "config.npz", code=2)
+    assert Path("config.json").read_text() == "{}"

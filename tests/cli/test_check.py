@@ -27,7 +27,12 @@ def test_it_prints_the_statement_that_it_verified(certify, here):
     flags = ["--radius", 1e-9, "--classes", "0-2", "--margin", 1e-12, "--exclude", 3]
     certify("prove", "five.npz", *flags, "-o", "c")
     text = certify("check", "c", "five.npz")
-    for part in ("ball of radius 1e-09", "only 3: 0-2", "more than 1e-12 logits", "1 rival: 3"):
+    for part in (
+        "ball of radius 1e-09",
+        "only 3 of 5: 0-2",
+        "more than 1e-12 logits",
+        "1 rival: 3",
+    ):
         assert part in text
     certify("check", "c", "five.npz", *flags)
 
@@ -91,6 +96,11 @@ def test_own_range_is_said_only_of_a_range_that_was_derived(certify, here):
     certify("prove", model, "--radius", 1, "-o", "c")
     assert "(not the model's own range)" in certify("check", "c", model)
     certify("check", "c", model, "--own-range", code=1)
+
+
+def test_a_certificate_is_not_taken_for_a_head(certify, here):
+    certify("prove", "five.npz", "-o", "c")
+    assert "is a certificate, not a head" in certify("check", "c", "c", code=2)
 
 
 def test_the_hash_ignores_the_dtype(certify, here):

@@ -15,13 +15,13 @@ from certify.proof.checker import Checker
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(600, 4)
+LOOPBACK = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **options) as local,
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOOPBACK) as local,
         Client(local, set_as_default=False) as client,
     ):
         yield client
@@ -85,3 +85,8 @@ def test_no_scheduler_is_one_line(certify, here, monkeypatch):
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         said = certify("prove", "five.npz", "--scheduler", address, code=2)
     assert said.startswith("error: cannot use the scheduler") and said.count("\n") == 1
+
+
+def test_the_time_limit_holds_without_any_worker():
+    with LocalCluster(n_workers=0, **LOOPBACK) as empty:
+        assert len(prove(HEAD, time_limit=1, client=empty.scheduler_address).undecided) == 600

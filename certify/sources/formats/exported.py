@@ -26,6 +26,8 @@ _RANGE_ARRAYS = {
 
 def export(head: Head, path: str | os.PathLike[str]) -> None:
     """Write `head` as an npz file, with no pickle in it, that `load` reads back whole."""
+    if not os.fspath(path).lower().endswith(".npz"):
+        raise InputError(f"the export {path} must end in .npz")
     arrays: dict[str, Any] = {"W": head.weights, "b": head.bias}
     if head.own_range is not None:
         arrays |= {"range": np.array(head.own_range.kind), **head.own_range.arrays()}
