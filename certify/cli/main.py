@@ -1,5 +1,6 @@
 """The `certify` command: its subcommands, and what each kind of failure exits with."""
 
+import gc
 import io
 import os
 import sys
@@ -81,4 +82,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:]))
+    # A run makes few cycles, and looking for them among torch's objects takes a third of a second.
+    gc.set_threshold(100_000)
+    code = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(code)

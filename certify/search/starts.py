@@ -33,7 +33,7 @@ class Whitening:
 
 def whiten(geometry: Geometry) -> Whitening:
     n, d = geometry.rows.shape
-    sample = geometry.rows[:: max(1, n // max(4 * d, 2**25 // d))]
+    sample = geometry.rows[:: max(1, n // max(4 * d, 2**24 // d))]
     mean = sample.mean(axis=0, dtype=float)
     if len(sample) < d:
         _, singular, directions = np.linalg.svd(_folded(geometry, sample, mean), False)
@@ -90,11 +90,10 @@ def _has_subspaces(geometry: Geometry) -> bool:
 
 def _clipped_starts(geometry: Geometry, x: Floats) -> Floats:
     widths = np.minimum(geometry.upper - geometry.lower, FAR)
-    points = geometry.points(x / x.std(axis=1, keepdims=True).clip(min=1e-9) * widths)
-    narrow = _compact(points)
-    # Rounding must not move a point off the face that it was clipped to.
-    ends = geometry.statement.domain.arrays()
-    return narrow if ((ends["lower"] <= narrow) & (narrow <= ends["upper"])).all() else points
+    x = x / x.std(axis=1, keepdims=True).clip(min=1e-9) * widths
+    # Only integers can show that a point on a face is inside, so stop just short of the faces.
+    margins = 1e-4 * widths
+    return _compact(geometry.points(x.clip(geometry.lower + margins, geometry.upper - margins)))
 
 
 def _folded(geometry: Geometry, rows: Floats, mean: Floats) -> Floats:

@@ -50,6 +50,11 @@ def test_starts_are_stored_in_a_subspace(domain):
     assert len(check(result, head, domain=domain).argmaxable) == 3000
 
 
+@pytest.mark.parametrize("domain", [Box(0), Box(0, 6), Box(upper=0)], ids=str)
+def test_starts_settle_a_wide_head_in_a_box_with_zero_on_its_faces(domain):
+    assert prove(gaussian_head(50, 400), domain).decided_by["starts"] == 50
+
+
 def test_the_batch_is_halved_when_memory_runs_out(monkeypatch):
     reoptimise, refused = frank_wolfe.reoptimise, []
 
