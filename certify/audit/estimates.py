@@ -7,7 +7,7 @@ from certify.proof.evidence import WitnessBlock
 from certify.proof.filters import Filter
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
-from certify.statement.floats import Floats, row_slices, widen
+from certify.statement.floats import Floats
 
 # A witness may win narrowly by chance, so this many of the narrowest get a second point.
 SECOND_LOOKS = 1024
@@ -35,9 +35,3 @@ def estimate_margins(findings: Findings) -> Floats:
         geometry = Geometry(head, statement)
         try_points(propose_starts(geometry, whiten(geometry), narrowest, with_basis=False))
     return margins
-
-
-@np.errstate(all="ignore")
-def row_norms(weights: Floats) -> Floats:
-    parts = row_slices(len(weights), weights.shape[1])
-    return np.concatenate([np.linalg.norm(widen(weights[part]), axis=1) for part in parts])

@@ -23,7 +23,7 @@ class Inspection:
 
 def inspect_head(head: Head) -> Inspection:
     n = head.shape[0]
-    norms = np.concatenate([_norms(head.weights[rows]) for rows in row_slices(*head.shape)])
+    norms = row_norms(head)
     first_padding_row = head.origin.first_padding_row
     return Inspection(
         duplicates=duplicate_groups(head),
@@ -33,6 +33,10 @@ def inspect_head(head: Head) -> Inspection:
         longest=(int(norms.argmax()), float(norms.max())),
         median_norm=float(np.quantile(norms, 0.5, method="lower")),
     )
+
+
+def row_norms(head: Head) -> Floats:
+    return np.concatenate([_norms(head.weights[rows]) for rows in row_slices(*head.shape)])
 
 
 def _norms(rows: Floats) -> Floats:

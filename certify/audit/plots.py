@@ -43,7 +43,8 @@ class RegionPlot:
 
 
 def margin_plot(findings: Findings, norms: Floats, margins: Floats) -> MarginPlot:
-    norms = np.nan_to_num(norms, posinf=1e300)
+    # At the very ends of the float range, an axis cannot be padded or divided.
+    norms = np.where(norms < 1e-300, 0, norms.clip(max=1e300))
     live = np.flatnonzero(margins >= 0)
     positive = margins[margins > 0]
     floor = math.floor(np.log10(positive.min())) if len(positive) else -1

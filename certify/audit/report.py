@@ -9,8 +9,9 @@ from importlib.resources import files
 import numpy as np
 
 from certify.audit import plots
-from certify.audit.estimates import estimate_margins, row_norms
+from certify.audit.estimates import estimate_margins
 from certify.audit.findings import Findings, logits, shares
+from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends, refinement_lines
 from certify.pipeline.checking import Progress
@@ -47,7 +48,7 @@ def build_report(findings: Findings, weakest: int, progress: Progress | None = N
         findings,
         {k: refined[k] for k in ranked},
         margins,
-        row_norms(findings.head.weights),
+        row_norms(findings.head),
         duplicate_groups(findings.head),
     )
 
