@@ -19,7 +19,7 @@ from matplotlib.ticker import NullLocator
 from measuring import RESULTS, Proof, hardware, prove_and_check, table
 
 import certify
-from certify.proof.reader import read_certificate
+from certify.kernel.reader import read_certificate
 from certify.sources import export
 
 # What is measured, the figure, the target, and whether it is met.

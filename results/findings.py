@@ -10,7 +10,7 @@ from pathlib import Path
 from measuring import RESULTS, hardware, prove_and_check, table
 
 import certify
-from certify.statement.text import shown_ranges
+from certify.base.text import shown_ranges
 
 PYTHIA = "EleutherAI/pythia-14m"
 MODELS = [

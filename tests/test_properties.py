@@ -11,8 +11,8 @@ from hypothesis.extra.numpy import arrays
 
 import certify
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange
-from tests.proof.checkers import KINDS, agreed_on, answer_of
-from tests.proof.oracle import exactly
+from tests.kernel.checkers import KINDS, agreed_on, answer_of
+from tests.kernel.oracle import exactly
 
 
 def grid(shape, elements):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from certify.audit.class_lists import ClassNames
-from certify.proof.evidence import Witness
+from certify.base.head import Head
+from certify.base.text import shown_label
+from certify.kernel.errors import InputError
+from certify.kernel.evidence import Witness
 from certify.sources.numerals import is_word, parse_numbers
 from certify.sources.text import Row, read_json, read_text, split_rows
-from certify.statement.errors import InputError
-from certify.statement.head import Head
-from certify.statement.text import shown_label
 
 _FLAG_KEYS = ("unargmaxable", "flagged")
 _CLASS_COLUMNS = frozenset({"class", "classes", "index", "id", "class_id", "token_id", *_FLAG_KEYS})

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+from certify.base.head import Head
+from certify.base.text import shown_label
+from certify.kernel.errors import InputError
+from certify.kernel.statement import class_indices
 from certify.sources.text import read_text
-from certify.statement.errors import InputError
-from certify.statement.head import Head
-from certify.statement.statement import class_indices
-from certify.statement.text import shown_label
 
 LARGEST_LABEL_SET = 10_000
 _RANGE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?(?:\s*[-–]\s*([0-9]{1,18}))?")

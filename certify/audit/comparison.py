@@ -7,11 +7,11 @@ import numpy as np
 
 from certify.audit.claims import Claims
 from certify.audit.findings import Findings
-from certify.proof import exact
-from certify.proof.checker import Checker
-from certify.proof.evidence import Witness, WitnessBlock
-from certify.proof.filters import Filter, rounded
-from certify.statement.floats import row_slices
+from certify.kernel import exact
+from certify.kernel.checker import Checker
+from certify.kernel.evidence import Witness, WitnessBlock
+from certify.kernel.filters import Filter, rounded
+from certify.kernel.floats import row_slices
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.proof.evidence import WitnessBlock
-from certify.proof.filters import Filter
+from certify.kernel.evidence import WitnessBlock
+from certify.kernel.filters import Filter
+from certify.kernel.floats import Floats
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
-from certify.statement.floats import Floats
 
 # A witness may win narrowly by chance, so this many of the narrowest get a second point.
 SECOND_LOOKS = 1024

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from certify.base.head import Head
+from certify.base.text import counted, shown_class, shown_ranges
+from certify.kernel import exact
+from certify.kernel.domains import Box, Domain
+from certify.kernel.evidence import Refutation, Witness
+from certify.kernel.floats import canonical_bytes
 from certify.pipeline.result import Result
-from certify.proof import exact
-from certify.proof.evidence import Refutation, Witness
-from certify.statement.domains import Box, Domain
-from certify.statement.floats import canonical_bytes
-from certify.statement.head import Head
-from certify.statement.text import counted, shown_class, shown_ranges
 
 
 class Findings:

@@ -13,10 +13,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.statement.domains import Ball
-from certify.statement.errors import InputError
-from certify.statement.floats import Indices
-from certify.statement.head import Head
+from certify.base.head import Head
+from certify.kernel.domains import Ball
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Indices
 
 # Whether a class of each kind can win.
 KINDS = {"outside": True, "inside": False, "tie": False, "duplicate": False, "buried": False}

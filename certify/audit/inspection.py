@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.statement.duplicates import duplicate_groups
-from certify.statement.floats import Floats, row_slices, widen
-from certify.statement.head import Head
+from certify.base.head import Head
+from certify.kernel.duplicates import duplicate_groups
+from certify.kernel.floats import Floats, row_slices, widen
 
 
 @dataclass(frozen=True, kw_only=True)

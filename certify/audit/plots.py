@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
+from certify.kernel.floats import Floats, row_slices
 from certify.search.geometry import Geometry
-from certify.statement.floats import Floats, row_slices
 
 # The plotted area, in pixels. Classes are counted in cells, so size does not grow with n.
 WIDTH, HEIGHT, CELL = 720, 280, 4

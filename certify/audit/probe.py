@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from certify.base.head import Head
+from certify.kernel.domains import Ball, Box, Domain, NormRange
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, Mask, row_slices, widen
 from certify.sources.files import open_tensors
-from certify.statement.domains import Ball, Box, Domain, NormRange
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, Mask, row_slices, widen
-from certify.statement.head import Head
 
 # The relative error of one rounding, coarsest type first.
 _ROUNDING = {"bfloat16": 2.0**-8, "float16": 2.0**-11, "float32": 2.0**-24}

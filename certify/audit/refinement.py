@@ -14,17 +14,17 @@ from threadpoolctl import threadpool_limits
 
 from certify.audit.findings import Findings
 from certify.audit.rounding import float_above, float_below, probability_bound, root_above
+from certify.base.budget import Budget
+from certify.base.head import Head
+from certify.kernel import exact
+from certify.kernel.checker import Checker
+from certify.kernel.domains import Box, with_radius
+from certify.kernel.evidence import Evidence, Refutation, Witness
+from certify.kernel.statement import Statement
 from certify.pipeline.checking import Progress
 from certify.pipeline.runners import thread_pool, usable_cores
 from certify.pipeline.worker import Outcome, Settings, Worker
-from certify.proof import exact
-from certify.proof.checker import Checker
-from certify.proof.evidence import Evidence, Refutation, Witness
-from certify.search.budget import Budget
 from certify.search.working_set import WorkingSet
-from certify.statement.domains import Box, with_radius
-from certify.statement.head import Head
-from certify.statement.statement import Statement
 
 # The relative width at which an interval is narrow enough.
 WIDTH = 1e-3

@@ -6,8 +6,8 @@ from typing import Any
 from certify.audit.findings import evidence_json, logits
 from certify.audit.refinement import Bound, Interval, Refinement
 from certify.audit.rounding import shown_above, shown_below
-from certify.statement.domains import Box, Domain, NormRange
-from certify.statement.head import Head
+from certify.base.head import Head
+from certify.kernel.domains import Box, Domain, NormRange
 
 
 def ends(interval: Interval) -> tuple[float | None, float | None]:

@@ -14,10 +14,10 @@ from certify.audit.findings import Findings, logits, shares
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends, refinement_lines
+from certify.base.text import counted, printable, shown_class, shown_label
+from certify.kernel.duplicates import duplicate_groups
+from certify.kernel.floats import Floats
 from certify.pipeline.checking import Progress
-from certify.statement.duplicates import duplicate_groups
-from certify.statement.floats import Floats
-from certify.statement.text import counted, printable, shown_class, shown_label
 
 MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
 SHORTLIST = 50

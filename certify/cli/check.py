@@ -5,6 +5,7 @@ from typing import Annotated
 
 from certify.audit.class_lists import parse_classes
 from certify.audit.findings import Findings
+from certify.base.head import Head
 from certify.cli.command import (
     AsJson,
     CertificatePath,
@@ -20,10 +21,9 @@ from certify.cli.output import progress_bar, warn
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import GateOptions, StatementOptions
 from certify.cli.summary import summarise
+from certify.kernel.certificate import Certificate
+from certify.kernel.reader import read_certificate
 from certify.pipeline import checking
-from certify.proof.certificate import Certificate
-from certify.proof.reader import read_certificate
-from certify.statement.head import Head
 
 
 @command

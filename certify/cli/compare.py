@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from certify.audit import comparison
 from certify.audit.claims import read_claims
 from certify.audit.findings import Findings, evidence_json, exact_text
+from certify.base.text import counted
 from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
 from certify.cli.output import say, say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
 from certify.cli.summary import say_classes
-from certify.statement.text import counted
 
 
 @command

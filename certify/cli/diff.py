@@ -10,7 +10,7 @@ from certify.cli.command import AsJson, Exit, argument, command
 from certify.cli.output import say, say_fields, say_json
 from certify.cli.source_options import SourceOptions
 from certify.cli.summary import say_classes
-from certify.statement.errors import Rejected
+from certify.kernel.errors import Rejected
 
 
 @command

@@ -7,13 +7,13 @@ from certify.audit.class_lists import ClassNames, parse_classes
 from certify.audit.findings import Findings, shares
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import refinement_json, refinement_lines
+from certify.base.text import counted, shown_class
 from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Classes, Exit, Source, command, option
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table
 from certify.cli.source_options import SourceOptions
-from certify.proof.filters import rounded
-from certify.statement.domains import NormRange
-from certify.statement.text import counted, shown_class
+from certify.kernel.domains import NormRange
+from certify.kernel.filters import rounded
 
 SHOWN = 8
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Annotated
 
 from certify.audit import generation
+from certify.base.files import atomic_write, require_writable
 from certify.cli.command import AsJson, Exit, command, option
 from certify.cli.output import say_fields, say_json
+from certify.kernel.errors import InputError
 from certify.sources import export
-from certify.statement.errors import InputError
-from certify.statement.files import atomic_write, require_writable
 
 ALL_KINDS = ",".join(generation.KINDS)
 

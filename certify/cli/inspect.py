@@ -7,14 +7,14 @@ from typing import Annotated, Any
 from certify.audit.findings import domain_json
 from certify.audit.inspection import Inspection, inspect_head
 from certify.audit.probe import Probe, probe, read_probe
+from certify.base.files import require_distinct, require_writable
+from certify.base.head import Head
+from certify.base.text import counted, shown_class, shown_label, shown_ranges
 from certify.cli.command import AsJson, Exit, Source, command, option
 from certify.cli.output import say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
+from certify.kernel.errors import InputError
 from certify.sources import export
-from certify.statement.errors import InputError
-from certify.statement.files import require_distinct, require_writable
-from certify.statement.head import Head
-from certify.statement.text import counted, shown_class, shown_label, shown_ranges
 
 Export = Annotated[Path | None, option("--export", "Write the head and its range here.", "NPZ")]
 ProbeFile = Annotated[

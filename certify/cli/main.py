@@ -21,7 +21,7 @@ from certify.cli.inspect import inspect
 from certify.cli.output import say, say_json
 from certify.cli.prove import prove
 from certify.cli.report import report
-from certify.statement.errors import CertifyError, Rejected
+from certify.kernel.errors import CertifyError, Rejected
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for subcommand in (prove, check, explain, inspect, report, diff, compare, generate):

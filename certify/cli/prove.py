@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from certify.audit.class_lists import parse_classes
 from certify.audit.findings import Findings
+from certify.base.files import require_distinct, require_writable
 from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, Source, command, option
 from certify.cli.output import STAGE_NAMES, file_size, progress_bar, warn
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import GateOptions, StatementOptions
 from certify.cli.summary import summarise
 from certify.pipeline import proving
-from certify.statement.files import require_distinct, require_writable
 
 Output = Annotated[Path | None, option("-o --output", "Write the certificate here.", "CERT")]
 Solver = Annotated[

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from certify.audit.refinement_output import refinement_json
 from certify.audit.report import build_report, report_csv, report_html
+from certify.base.files import atomic_write, require_distinct, require_writable
 from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, command, option
 from certify.cli.output import progress_bar
 from certify.cli.source_options import SourceOptions
 from certify.cli.summary import summarise
-from certify.statement.errors import InputError
-from certify.statement.files import atomic_write, require_distinct, require_writable
+from certify.kernel.errors import InputError
 
 
 @command

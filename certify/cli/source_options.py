@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated
 
+from certify.base.head import Head
 from certify.cli.command import option
 from certify.sources import load
-from certify.statement.head import Head
 
 _option = partial(option, panel="Source")
 
@@ -44,6 +44,9 @@ class SourceOptions:
     logit_scale: Annotated[
         float | None, _option("--logit-scale", "What the model multiplies its logits by.", "X")
     ] = None
+    multi_label: Annotated[
+        bool, _option("--multi-label", "Each output is a label of its own, as after a sigmoid.")
+    ] = False
     header: Annotated[
         bool | None, _option("--header/--no-header", "Whether a table's first row is a header.")
     ] = None

@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from certify.audit.class_lists import parse_classes, read_classes
 from certify.audit.gate import Gate
+from certify.base.head import Head
 from certify.cli.command import option
+from certify.kernel.domains import Ball, Box, Domain
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, positive_number
 from certify.sources import read_numbers
-from certify.statement.domains import Ball, Box, Domain
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, positive_number
-from certify.statement.head import Head
 
 _PANEL = "Statement"
 

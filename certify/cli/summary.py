@@ -5,9 +5,9 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.audit.gate import Gate
+from certify.base.text import counted, shown_label, shown_ranges
 from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
-from certify.statement.text import counted, shown_label, shown_ranges
 
 LISTED = 10
 

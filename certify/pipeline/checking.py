@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from certify.base.writer import serialise
+from certify.kernel.certificate import Certificate, require_coverage, require_subject, same_number
+from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError, Rejected
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import row_slices
+from certify.kernel.reader import parse_certificate, read_certificate
+from certify.kernel.statement import Statement, class_indices, state
 from certify.pipeline.result import Result, tally
 from certify.pipeline.runners import open_runner
 from certify.pipeline.worker import Settings, Task, Worker
-from certify.proof.certificate import Certificate, require_coverage, require_subject, same_number
-from certify.proof.evidence import Evidence
-from certify.proof.reader import parse_certificate, read_certificate
-from certify.proof.writer import serialise
 from certify.sources import load
-from certify.statement.domains import Domain
-from certify.statement.errors import InputError, Rejected
-from certify.statement.floats import row_slices
-from certify.statement.statement import Statement, class_indices, state
 
 # Called with a stage's name, the classes that it has been through, and how many it has in all.
 Progress = Callable[[str, int, int], None]

@@ -8,13 +8,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from certify.base.budget import Budget
+from certify.base.head import Head
+from certify.base.origin import Origin
+from certify.kernel.errors import InputError
+from certify.kernel.statement import Statement
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
-from certify.search.budget import Budget
 from certify.sources import load
-from certify.statement.errors import InputError
-from certify.statement.head import Head
-from certify.statement.origin import Origin
-from certify.statement.statement import Statement
 
 CONNECT_SECONDS = 10
 WAIT_FOR_WORKERS_SECONDS = 600

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from certify.base.head import Head
+from certify.kernel.certificate import Certificate
+from certify.kernel.checker import Judgement
+from certify.kernel.evidence import Evidence, WitnessBlock
+from certify.kernel.floats import Indices
+from certify.kernel.statement import Statement
 from certify.pipeline.result import Result, tally
 from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.worker import Candidate, Outcome
-from certify.proof.certificate import Certificate
-from certify.proof.checker import Judgement
-from certify.proof.evidence import Evidence, WitnessBlock
-from certify.statement.floats import Indices
-from certify.statement.head import Head
-from certify.statement.statement import Statement
 
 STAGES = ("resumed", "duplicates", "starts", "frank_wolfe", "highs", "ecos", "scs", "rationals")
 

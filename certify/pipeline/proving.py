@@ -7,6 +7,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from certify.base.budget import Budget
+from certify.base.files import require_distinct, require_writable
+from certify.base.head import Head
+from certify.kernel.domains import Box, Domain
+from certify.kernel.errors import InputError
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import positive_number
+from certify.kernel.statement import state
 from certify.pipeline.checking import Progress
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.result import Result
@@ -14,17 +22,9 @@ from certify.pipeline.runners import open_runner
 from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.stages import Stages
 from certify.pipeline.worker import Settings, Task, Worker
-from certify.proof.evidence import Evidence
-from certify.search.budget import Budget
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
 from certify.sources import load
-from certify.statement.domains import Box, Domain
-from certify.statement.errors import InputError
-from certify.statement.files import require_distinct, require_writable
-from certify.statement.floats import positive_number
-from certify.statement.head import Head
-from certify.statement.statement import state
 
 if TYPE_CHECKING:
     import cvxpy

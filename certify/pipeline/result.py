@@ -7,13 +7,13 @@ from types import MappingProxyType
 
 import numpy as np
 
-from certify.proof.certificate import Certificate, same_number
-from certify.proof.checker import Judgement
-from certify.proof.evidence import Evidence
-from certify.proof.writer import write_certificate
-from certify.statement.domains import Domain
-from certify.statement.floats import Indices
-from certify.statement.head import Head
+from certify.base.head import Head
+from certify.base.writer import write_certificate
+from certify.kernel.certificate import Certificate, same_number
+from certify.kernel.checker import Judgement
+from certify.kernel.domains import Domain
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import Indices
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
+from certify.base.budget import Budget
+from certify.base.head import Head
+from certify.kernel.errors import InputError
+from certify.kernel.statement import Statement
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
-from certify.search.budget import Budget
-from certify.statement.errors import InputError
-from certify.statement.head import Head
-from certify.statement.statement import Statement
 
 
 class Runner(Protocol):

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
+from certify.base.writer import merged_blocks, write_certificate
+from certify.kernel.certificate import Certificate, same_number
+from certify.kernel.errors import CertifyError, InputError
+from certify.kernel.evidence import Evidence
+from certify.kernel.reader import read_certificate
+from certify.kernel.statement import Statement
 from certify.pipeline.checking import differences
-from certify.proof.certificate import Certificate, same_number
-from certify.proof.evidence import Evidence
-from certify.proof.reader import read_certificate
-from certify.proof.writer import merged_blocks, write_certificate
-from certify.statement.errors import CertifyError, InputError
-from certify.statement.statement import Statement
 
 
 class SavedWork:

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from certify.base.budget import Budget
+from certify.base.head import Head
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import Indices, row_slices
 from certify.pipeline.checking import Progress, block_size, judging_tasks
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.runners import Runner
 from certify.pipeline.worker import Task, Worker
-from certify.proof.evidence import Evidence
-from certify.search.budget import Budget
 from certify.search.duplicates import propose_duplicates
 from certify.search.geometry import Geometry
 from certify.search.starts import Whitening, subspace_sizes, whiten
-from certify.statement.floats import Indices, row_slices
-from certify.statement.head import Head
 
 # A subspace is tried on a sample first, and skipped unless it settles enough to repay its sweep.
 PILOT_CLASSES, PILOT_SUCCESS = 256, 0.55

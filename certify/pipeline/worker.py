@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify.proof.checker import Checker, Judgement
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.search.budget import Budget, OutOfTime
+from certify.base.budget import Budget, OutOfTime
+from certify.base.head import Head
+from certify.kernel.checker import Checker, Judgement
+from certify.kernel.errors import CertifyError
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
+from certify.kernel.floats import Indices
+from certify.kernel.statement import Statement
 from certify.search.children import SolveFailed
 from certify.search.geometry import Geometry
 from certify.search.rationals import propose_exactly
 from certify.search.refutations import propose_refutations
 from certify.search.starts import Whitening, propose_starts
 from certify.search.working_set import WorkingSet
-from certify.statement.errors import CertifyError
-from certify.statement.floats import Indices
-from certify.statement.head import Head
-from certify.statement.statement import Statement
 
 if TYPE_CHECKING:
     from certify.search.device import DeviceGeometry

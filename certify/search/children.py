@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from certify.search.budget import Budget
+from certify.base.budget import Budget
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify.proof.exact import radius_squared
-from certify.statement.domains import Ball, Box, NormRange
-from certify.statement.floats import widen
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.base.head import Head
+from certify.kernel.domains import Ball, Box, NormRange
+from certify.kernel.exact import radius_squared
+from certify.kernel.floats import widen
+from certify.kernel.statement import Statement
 
 if TYPE_CHECKING:
     import cvxpy

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, row_slices
 from certify.search.geometry import Geometry
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, row_slices
 
 # Rivals are ranked in groups of this many first: a maximum is far cheaper than a top-k.
 GROUP = 32

@@ -1,9 +1,9 @@
 """Refutes a class by a rival with the same row and no smaller a bias."""
 
-from certify.proof.evidence import Evidence, Refutation
-from certify.statement.duplicates import duplicate_groups
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.base.head import Head
+from certify.kernel.duplicates import duplicate_groups
+from certify.kernel.evidence import Evidence, Refutation
+from certify.kernel.statement import Statement
 
 
 def propose_duplicates(head: Head, statement: Statement) -> Evidence:

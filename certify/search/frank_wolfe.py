@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from certify.search.budget import Budget
+from certify.base.budget import Budget
+from certify.kernel.floats import Floats, Indices, Mask
 from certify.search.corral import least_push, reoptimise
 from certify.search.device import DeviceGeometry
-from certify.statement.floats import Floats, Indices, Mask
 
 # Marks a slot that holds a face of the box, or nothing.
 NO_RIVAL = -1

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from certify.proof import exact
-from certify.statement.domains import Box, NormRange
-from certify.statement.floats import Floats, Indices, row_slices
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.base.head import Head
+from certify.kernel import exact
+from certify.kernel.domains import Box, NormRange
+from certify.kernel.floats import Floats, Indices, row_slices
+from certify.kernel.statement import Statement
 
 # Keeps a point on the sphere inside it after rounding.
 INSIDE = 1 - 2.0**-32

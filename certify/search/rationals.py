@@ -14,14 +14,14 @@ import math
 
 import numpy as np
 
-from certify.proof import exact
-from certify.proof.checker import Checker
-from certify.proof.evidence import Refutation, Witness
+from certify.kernel import exact
+from certify.kernel.checker import Checker
+from certify.kernel.domains import Box, Domain, NormRange
+from certify.kernel.evidence import Refutation, Witness
 from certify.search.children import isolated
 from certify.search.least_squares import nearest_in_cone
 from certify.search.refutations import refutation
 from certify.search.working_set import WorkingSet
-from certify.statement.domains import Box, Domain, NormRange
 
 
 def propose_exactly(checker: Checker, working: WorkingSet) -> Witness | Refutation:

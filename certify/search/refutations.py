@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from certify.proof import exact
-from certify.proof.evidence import Refutation
-from certify.search.budget import Budget
+from certify.base.budget import Budget
+from certify.kernel import exact
+from certify.kernel.domains import NormRange
+from certify.kernel.evidence import Refutation
+from certify.kernel.floats import Floats, Indices, Mask
 from certify.search.children import isolated
 from certify.search.geometry import Geometry
 from certify.search.least_squares import pivot_columns
-from certify.statement.domains import NormRange
-from certify.statement.floats import Floats, Indices, Mask
 
 # Entries of v below this, with atoms of length 1, are meant to be zero.
 ZERO = 1e-6

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.statement.floats import Floats
+from certify.kernel.floats import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.proof.evidence import WitnessBlock
+from certify.kernel.evidence import WitnessBlock
+from certify.kernel.floats import Floats, Indices, row_slices
 from certify.search.geometry import Geometry
-from certify.statement.floats import Floats, Indices, row_slices
 
 # With the column for the offsets, these fill whole SIMD registers.
 SUBSPACE_SIZES = (31, 63, 127, 255, 511)

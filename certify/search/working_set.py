@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.proof.evidence import Refutation, WitnessBlock
+from certify.base.budget import Budget
+from certify.kernel.evidence import Refutation, WitnessBlock
+from certify.kernel.floats import Floats, Indices
 from certify.search import solvers
-from certify.search.budget import Budget
 from certify.search.children import SolveFailed, isolated
 from certify.search.geometry import Geometry
 from certify.search.refutations import propose_refutations
-from certify.statement.floats import Floats, Indices
 
 # A float solve that takes longer than this many seconds is taken to hang.
 PATIENCE = 300.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from os import PathLike
 from typing import Any
 
-from certify.statement.errors import InputError
+from certify.kernel.errors import InputError
 
 NO_BIAS = "none"
 
@@ -25,6 +25,7 @@ class Choices:
     norm_shift: Any = None
     norm_plus_one: bool = False
     logit_scale: float | None = None
+    multi_label: bool = False
     header: bool | None = None
     label_column: bool | None = None
 

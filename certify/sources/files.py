@@ -4,6 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.formats import exported
 from certify.sources.formats.numpy import NPY_MAGIC, ONLY_ARRAY
@@ -11,7 +12,6 @@ from certify.sources.guards import first_bytes
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
-from certify.statement.errors import InputError
 
 # Each value is a module in `formats`, imported only when such a file is met.
 FORMATS = {

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from certify.base.head import Head
+from certify.base.origin import Origin
+from certify.kernel.domains import LayerNormRange, RMSNormRange
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, as_floats
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.guards import listed
 from certify.sources.labels import read_labels
 from certify.sources.reading import Reading
 from certify.sources.tensors import at_hand
 from certify.sources.vectors import read_numbers
-from certify.statement.domains import LayerNormRange, RMSNormRange
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, as_floats
-from certify.statement.head import Head
-from certify.statement.origin import Origin
 
 
 def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
@@ -41,6 +41,8 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
         own_range=reading.own_range,
         scale=reading.scale if choices.logit_scale is None else choices.logit_scale,
         soft_cap=reading.soft_cap,
+        multi_label=reading.multi_label or choices.multi_label,
+        argmin=reading.argmin,
         origin=replace(
             origin,
             options={**_portable(choices, reading), **origin.options},

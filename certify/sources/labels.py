@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
+from certify.kernel.errors import InputError
 from certify.sources.formats.table_layout import INDEX_NAME, LABEL_NAME
 from certify.sources.guards import first_bytes, quoted
 from certify.sources.numerals import counts_up
 from certify.sources.text import Row, Warn, read_json, read_text, split_rows
-from certify.statement.errors import InputError
 
 _INDEX = re.compile(r"\s*[0-9]{1,18}\s*")
 

@@ -4,6 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from certify.base.head import Head
+from certify.base.origin import Origin
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.files import read_file
 from certify.sources.finishing import finish
@@ -11,9 +14,6 @@ from certify.sources.models.checkpoint import is_main_weights, read_folder
 from certify.sources.models.folder import local_folder
 from certify.sources.models.hub import open_repository, parse_address
 from certify.sources.objects import read_object
-from certify.statement.errors import InputError
-from certify.statement.head import Head
-from certify.statement.origin import Origin
 
 
 def load(
@@ -29,6 +29,7 @@ def load(
     norm_shift: object = None,
     norm_plus_one: bool = False,
     logit_scale: float | None = None,
+    multi_label: bool = False,
     header: bool | None = None,
     label_column: bool | None = None,
 ) -> Head:
@@ -50,6 +51,7 @@ def load(
         norm_shift=norm_shift,
         norm_plus_one=bool(norm_plus_one),
         logit_scale=logit_scale,
+        multi_label=bool(multi_label),
         header=header,
         label_column=label_column,
     )

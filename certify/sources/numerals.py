@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
 from certify.sources.guards import quoted
 from certify.sources.text import Row
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats
 
 _NUMBER = re.compile(r"(?ai)[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import as_floats
 from certify.sources.choices import Choices
 from certify.sources.files import read_tensors
 from certify.sources.formats.pytorch import flatten
@@ -13,8 +15,6 @@ from certify.sources.models.checkpoint import describe_classes
 from certify.sources.models.config import Config
 from certify.sources.models.locating import read_model
 from certify.sources.reading import Reading
-from certify.statement.errors import InputError
-from certify.statement.floats import as_floats
 
 
 def read_object(source: Any, choices: Choices) -> Reading:

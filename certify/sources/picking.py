@@ -3,11 +3,11 @@
 import difflib
 import re
 
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.guards import listed
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensor, Tensors, at_hand, candidates, named_like_head
-from certify.statement.errors import InputError
 
 # The last word of a weight's name, and of the bias that goes with it.
 _PAIRS = {"weight": "bias", "weights": "biases", "kernel": "bias", "W": "b", "w": "b"}

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
 from certify.sources.tensors import Tensor, Tensors
-from certify.statement.domains import Domain
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats
 
 
 @dataclass(kw_only=True)
@@ -19,6 +19,8 @@ class Reading:
     own_range: Domain | None = None
     scale: float = 1.0
     soft_cap: float | None = None
+    multi_label: bool = False
+    argmin: bool = False
 
     weight_name: str | None = None
     bias_name: str | None = None

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, as_floats, row_slices, widen
 from certify.sources.guards import listed
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, as_floats, row_slices, widen
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _BLOCK_CELLS = 2**22

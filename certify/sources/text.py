@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes
-from certify.statement.errors import InputError
 
 Warn = Callable[[str], None]
 

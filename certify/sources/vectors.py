@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, widen
 from certify.sources.files import format_of, open_tensors
 from certify.sources.guards import first_bytes, quoted
 from certify.sources.numerals import counts_up, is_number, is_word, parse_numbers
 from certify.sources.text import Row, read_text, split_rows
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, widen
 
 
 def read_numbers(path: str | os.PathLike[str]) -> Floats:

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from certify.proof.evidence import Refutation
-from certify.proof.filters import Filter
-from certify.proof.reader import read_certificate
-from certify.proof.writer import write_certificate
+from certify.base.writer import write_certificate
+from certify.kernel.evidence import Refutation
+from certify.kernel.filters import Filter
+from certify.kernel.reader import read_certificate
 from tests.cases import FIVE
 from tests.sources.folders import HEAD, llama
 

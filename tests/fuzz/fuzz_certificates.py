@@ -12,8 +12,8 @@ import atheris
 
 with atheris.instrument_imports(include=["certify"]):
     from certify import InputError, Rejected, second_checker
-    from certify.proof.reader import parse_certificate
-    from tests.proof.checkers import FIXTURES, KINDS, agreed
+    from certify.kernel.reader import parse_certificate
+    from tests.kernel.checkers import FIXTURES, KINDS, agreed
 
 WIDTHS = {"U8": 1, "F16": 2, "F32": 4, "F64": 8, "I64": 8}
 

@@ -70,7 +70,7 @@ def pytest_runtestloop(session):
     order.sort(key=lambda test: durations.get(test.nodeid, 0) > 0.15)
     options = session.config.option
     for module, names in TEST_FILES.items():
-        path = Path(f"certify/proof/{module}.py.meta")
+        path = Path(f"certify/kernel/{module}.py.meta")
         meta = json.loads(path.read_text())
         for mutant, code in meta["exit_code_by_key"].items():
             if code in (KILLED, TIMED_OUT) or not re.search(options.mutants, mutant):

@@ -6,7 +6,7 @@ import torch
 
 import certify
 from certify import Ball, Box, Head, InputError, LayerNormRange, Rejected, RMSNormRange
-from certify.statement.domains import with_radius
+from certify.kernel.domains import with_radius
 from tests.cases import FIVE, gaussian_head
 
 

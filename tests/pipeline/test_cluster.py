@@ -10,8 +10,8 @@ import pytest
 from distributed import Client, LocalCluster
 
 from certify import Ball, InputError, Rejected, check, load, prove
+from certify.kernel.checker import Checker
 from certify.pipeline import cluster
-from certify.proof.checker import Checker
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(600, 4)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, check, prove
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
 from certify.pipeline import stages, worker
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
 from certify.search import frank_wolfe, rationals, solvers, working_set
 from tests.cases import FIVE, gaussian_head
 from tests.pipeline import liars

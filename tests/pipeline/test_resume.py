@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from certify import Ball, InputError, check, prove
-from certify.proof.evidence import Evidence, Refutation
-from certify.proof.reader import read_certificate
-from certify.proof.writer import write_certificate
+from certify.base.writer import write_certificate
+from certify.kernel.evidence import Evidence, Refutation
+from certify.kernel.reader import read_certificate
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)

@@ -5,11 +5,11 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from certify import Ball, Box, Head, LayerNormRange, check, prove
+from certify.kernel.evidence import Evidence, Refutation
+from certify.kernel.statement import state
 from certify.pipeline.worker import Settings, Worker
-from certify.proof.evidence import Evidence, Refutation
 from certify.search.rationals import propose_exactly
 from certify.search.working_set import WorkingSet
-from certify.statement.statement import state
 from tests.cases import CASES, gaussian_head
 
 

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, check, prove
+from certify.kernel.statement import state
 from certify.pipeline.worker import Settings, Worker
 from certify.search import device, frank_wolfe
-from certify.statement.statement import state
 from tests.cases import CASES, FIVE, gaussian_head
 
 DOMAINS = [Ball(4), Box(), Box(-1, 1), Box(0), RMSNormRange([2] * 6), LayerNormRange([2] * 6)]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from certify.kernel.errors import InputError
 from certify.sources import load
-from certify.statement.errors import InputError
 
 ROWS, WIDTH = 6, 4
 _random = np.random.default_rng(0)

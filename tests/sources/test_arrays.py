@@ -10,9 +10,9 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
+from certify.base.head import Head
+from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
 from certify.sources import export, load
-from certify.statement.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.statement.head import Head
 from tests.sources.folders import llama, refusal
 
 

@@ -9,10 +9,10 @@ import transformers
 from safetensors.numpy import save_file
 
 from certify.audit.probe import probe
+from certify.kernel.domains import Box, NormRange
+from certify.kernel.errors import InputError
 from certify.sources import load
 from certify.sources.models.families import FAMILIES
-from certify.statement.domains import Box, NormRange
-from certify.statement.errors import InputError
 from tests.sources.tiny_models import CLASSES, WIDTH, build, run
 
 OLD_NAMES = {"T5WithLMHeadModel"}

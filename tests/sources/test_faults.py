@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, decoders, models
 
 import certify
 from certify.audit.inspection import inspect_head
+from certify.kernel.domains import LayerNormRange, RMSNormRange
 from certify.sources import load
-from certify.statement.domains import LayerNormRange, RMSNormRange
 from tests.sources.folders import EMBEDDINGS, GAIN, HEAD, ROWS, WIDTH, llama, refusal
 from tests.sources.tiny_models import build
 

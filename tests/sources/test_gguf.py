@@ -2,8 +2,8 @@ import gguf
 import numpy as np
 import pytest
 
+from certify.kernel.domains import LayerNormRange, RMSNormRange
 from certify.sources import load
-from certify.statement.domains import LayerNormRange, RMSNormRange
 from tests.sources.folders import refusal
 
 _random = np.random.default_rng(0)

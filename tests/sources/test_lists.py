@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from certify.kernel.errors import InputError
 from certify.sources import load, read_numbers
-from certify.statement.errors import InputError
 from tests.sources.folders import refusal
 
 NUMBERS = [-1.5, 0, np.inf]

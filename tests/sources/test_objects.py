@@ -15,8 +15,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from certify.base.head import Head
 from certify.sources import load
-from certify.statement.head import Head
 from tests.sources.folders import refusal
 
 

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from certify.audit.probe import probe
-from certify.statement.errors import InputError
+from certify.kernel.errors import InputError
 from tests.sources.hub import load_or_skip
 
 pytestmark = pytest.mark.models

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from certify.base.files import atomic_write
+from certify.base.head import Head
+from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
+from certify.kernel.errors import InputError
+from certify.kernel.floats import finite_number
 from certify.sources.choices import Choices
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
-from certify.statement.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
-from certify.statement.errors import InputError
-from certify.statement.files import atomic_write
-from certify.statement.floats import finite_number
-from certify.statement.head import Head
 
 _RANGE_ARRAYS = {
     "ball": ("radius",),
@@ -22,6 +22,7 @@ _RANGE_ARRAYS = {
     "rmsnorm": ("gain", "shift"),
     "layernorm": ("gain", "shift"),
 }
+_SWITCHES = ("multi_label", "argmin")
 
 
 def export(head: Head, path: str | os.PathLike[str]) -> None:
@@ -35,6 +36,7 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays["scale"] = np.array(head.scale)
     if head.soft_cap is not None:
         arrays["soft_cap"] = np.array(head.soft_cap)
+    arrays |= {name: np.array(1) for name in _SWITCHES if getattr(head, name)}
     if head.labels is not None:
         arrays["labels"] = np.array(head.labels, dtype=str)
         # NumPy's strings lose a final NUL, and most vocabularies have such a token.
@@ -52,7 +54,7 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
 
 def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """A head named W, with whichever of the other arrays of an export are there."""
-    described = {"scale", "soft_cap", "labels", "suppressed", "suppressed_first"}
+    described = {"scale", "soft_cap", "labels", "suppressed", "suppressed_first", *_SWITCHES}
     if "range" in tensors:
         described.update(*_RANGE_ARRAYS.values())
     reading = pick({k: v for k, v in tensors.items() if k not in described}, choices, source)
@@ -63,6 +65,8 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
     if "soft_cap" in tensors:
         reading.soft_cap = finite_number(tensors["soft_cap"].floats(), f"soft_cap in {source}")
+    for name in _SWITCHES:
+        setattr(reading, name, name in tensors and bool(tensors[name].floats().any()))
     if "labels" in tensors and choices.labels is None:
         _read_labels(reading, source)
     rows = len(reading.weights)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.kernel.domains import LayerNormRange, RMSNormRange
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.guards import extra, parsing
 from certify.sources.models.tokens import from_byte_level, from_sentencepiece, label_rows
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensor, Tensors, candidates
-from certify.statement.domains import LayerNormRange, RMSNormRange
-from certify.statement.errors import InputError
 
 _HEAD, _EMBEDDINGS = "output.weight", "token_embd.weight"
 # Conversion has already added the 1 to Gemma's gains.

@@ -4,12 +4,12 @@ from typing import Any
 
 import yaml
 
+from certify.kernel.domains import LayerNormRange
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors, candidates
-from certify.statement.domains import LayerNormRange
-from certify.statement.errors import InputError
 
 _OUTPUT = "decoder_ff_logit_out"
 _SETTINGS = "special:model.yml"

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
-from certify.statement.errors import InputError
 
 NPY_MAGIC = b"\x93NUMPY"
 # The name of the one array in an npy file.

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from certify.kernel.domains import Box, LayerNormRange, RMSNormRange
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, widen
 from certify.sources.choices import Choices
 from certify.sources.formats.onnx_graph import Graph
 from certify.sources.guards import listed, parsing
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensor, candidates, exact_sum
-from certify.statement.domains import Box, LayerNormRange, RMSNormRange
-from certify.statement.errors import InputError
-from certify.statement.floats import Floats, widen
 
 _NOT_SCORES = re.compile(r"(?i)emb|hidden|pool|feature|present|past")
 # These move, select or average numbers, so that bounds common to all of them still hold.

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import as_floats
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
-from certify.statement.errors import InputError
-from certify.statement.floats import as_floats
 
 _DEEPEST = 16
 

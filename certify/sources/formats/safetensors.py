@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
-from certify.statement.errors import InputError
 
 _DTYPES = {
     "F64": "float64",

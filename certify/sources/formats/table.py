@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from certify.kernel.errors import InputError
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.formats.table_layout import BIAS_NAME, INDEX_NAME, LABEL_NAME, Layout, lay_out
 from certify.sources.guards import quoted
@@ -12,7 +13,6 @@ from certify.sources.numerals import counts_up, is_number, is_word, parse_number
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensor
 from certify.sources.text import Row, Warn, read_text, split_rows
-from certify.statement.errors import InputError
 
 _MAYBE_BIAS = ("b", "offset", "const", "constant")
 _SUMMARY = re.compile(r"(?i)(grand |sub)?totals?:?|sum:?")

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 
+from certify.kernel.errors import InputError
 from certify.sources.guards import listed, quoted
 from certify.sources.numerals import counts_up, is_number, is_word
 from certify.sources.text import Row, Warn
-from certify.statement.errors import InputError
 
 INDEX_NAME = re.compile(
     r"(?i)((class|token|label|row)[ _-]?)?(id|idx|index|no\.?|#)|row|unnamed: 0|"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.files import FORMATS, format_of, open_tensors, read_file, read_tensors
 from certify.sources.guards import listed
@@ -13,7 +14,6 @@ from certify.sources.models.locating import read_model
 from certify.sources.models.tokens import label_rows, read_tokens
 from certify.sources.reading import Reading
 from certify.sources.tensors import Shards, Tensors
-from certify.statement.errors import InputError
 
 # In the order in which transformers looks for them.
 _MAIN_WEIGHTS = (

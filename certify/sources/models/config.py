@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from certify.statement.errors import InputError
+from certify.kernel.errors import InputError
 
 
 @dataclass(frozen=True)

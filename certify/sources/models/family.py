@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from certify.kernel.domains import Box, LayerNormRange, NormRange, RMSNormRange
 from certify.sources.models.config import Config
-from certify.statement.domains import Box, LayerNormRange, NormRange, RMSNormRange
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from certify.kernel.errors import InputError
 from certify.sources.text import read_json
-from certify.statement.errors import InputError
 
 
 @dataclass(frozen=True)

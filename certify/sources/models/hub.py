@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from certify.base.files import atomic_write
+from certify.kernel.errors import InputError
 from certify.sources.files import FORMATS
 from certify.sources.guards import Unavailable, first_line
 from certify.sources.models.folder import Folder, inside
-from certify.statement.errors import InputError
-from certify.statement.files import atomic_write
 
 _HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)

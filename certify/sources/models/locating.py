@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
@@ -13,7 +14,6 @@ from certify.sources.models.recognising import is_listed, recognise
 from certify.sources.picking import named, pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors, candidates, exact_sum
-from certify.statement.errors import InputError
 
 _TASK_HEAD = re.compile(r"(score|classifier|classification_head|qa_outputs)\.")
 
@@ -50,8 +50,9 @@ def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) 
         reading.warnings.append(
             f"the model comes with code, which is not run: it is read as {config.architecture}"
         )
-    if config.get("problem_type") in ("multi_label_classification", "regression"):
-        reading.warnings.append(f"the model is for {config.get('problem_type')}, not an argmax")
+    reading.multi_label = config.get("problem_type") == "multi_label_classification"
+    if config.get("problem_type") == "regression":
+        reading.warnings.append("the model is for regression, not an argmax")
     return reading
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.models.folder import Folder
 from certify.sources.reading import Reading
 from certify.sources.text import read_text
-from certify.statement.errors import InputError
 
 # Byte-level tokenizers write the visible Latin-1 bytes as themselves, and the rest from U+0100 on.
 _HIDDEN_BYTES = [*range(0x21), *range(0x7F, 0xA1), 0xAD]

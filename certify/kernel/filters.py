@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.proof import exact
-from certify.proof.evidence import WitnessBlock
-from certify.statement.domains import Box, NormRange
-from certify.statement.floats import Floats, Indices, Mask, row_slices, widen
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.kernel import exact
+from certify.kernel.domains import Box, NormRange
+from certify.kernel.evidence import WitnessBlock
+from certify.kernel.floats import Floats, Indices, Mask, row_slices, widen
+from certify.kernel.model import Model
+from certify.kernel.statement import Statement
 
 EPSILON_64, RANGE_64 = 2.0**-52, 2.0**150
 EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
@@ -38,7 +38,7 @@ def rounded(value: Fraction) -> float:
 class Filter:
     """Shows, for most witnesses, that they lie in the domain and beat their rivals."""
 
-    def __init__(self, head: Head, statement: Statement) -> None:
+    def __init__(self, head: Model, statement: Statement) -> None:
         self.head, self.statement = head, statement
         domain, d = statement.domain, head.shape[1]
         self.centred = isinstance(domain, NormRange) and domain.centred

@@ -7,15 +7,15 @@ that is somewhat too small. These tests compute each bound from the page instead
 import numpy as np
 import pytest
 
-from certify.proof import filters
-from certify.proof.checker import Checker
-from certify.proof.evidence import Evidence, WitnessBlock
-from certify.proof.filters import Filter
-from certify.statement.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.statement.head import Head
-from certify.statement.statement import state
-from tests.proof.checkers import KINDS
-from tests.proof.oracle import exactly, random_domain, true_logits
+from certify.base.head import Head
+from certify.kernel import filters
+from certify.kernel.checker import Checker
+from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
+from certify.kernel.evidence import Evidence, WitnessBlock
+from certify.kernel.filters import Filter
+from certify.kernel.statement import state
+from tests.kernel.checkers import KINDS
+from tests.kernel.oracle import exactly, random_domain, true_logits
 
 # Just inside a bound nothing may be certain, and just outside it everything must be.
 SIDES = [(0.95, False), (1.05, True)]

@@ -13,9 +13,9 @@ import pytest
 import safetensors.numpy
 
 from certify import second_checker
-from certify.statement.head import Head
-from tests.proof.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, VALID, Answer, second
-from tests.proof.editing import Draft, with_header
+from certify.base.head import Head
+from tests.kernel.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, VALID, Answer, second
+from tests.kernel.editing import Draft, with_header
 
 BALL = FIXTURES / "ball.cert", FIXTURES / "ball.npz"
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]

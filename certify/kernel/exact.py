@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from certify.proof.evidence import Refutation, Witness, WitnessBlock
-from certify.statement.domains import Ball, Box, Domain, NormRange
-from certify.statement.floats import Floats, Indices, row_slices, widen
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.kernel.domains import Ball, Box, Domain, NormRange
+from certify.kernel.evidence import Refutation, Witness, WitnessBlock
+from certify.kernel.floats import Floats, Indices, row_slices, widen
+from certify.kernel.model import Model
+from certify.kernel.statement import Statement
 
 # An array of Python integers, which neither round nor overflow.
 Integers = NDArray[Any]
@@ -88,21 +88,21 @@ def features(domain: Domain, witness: Witness) -> tuple[Integers, int]:
     return gain * point + shift * q, denominator * q
 
 
-def differences(head: Head, k: int, rivals: Indices) -> tuple[Integers, int]:
+def differences(head: Model, k: int, rivals: Indices) -> tuple[Integers, int]:
     """A row `(w_k - w_i, b_k - b_i)` for each rival i."""
     chosen = np.append(k, rivals)
     rows, denominator = integers(np.column_stack([widen(head.weights[chosen]), head.bias[chosen]]))
     return rows[0] - rows[1:], denominator
 
 
-def gaps(head: Head, domain: Domain, witness: Witness, rivals: Indices) -> tuple[Integers, int]:
+def gaps(head: Model, domain: Domain, witness: Witness, rivals: Indices) -> tuple[Integers, int]:
     """`(w_k - w_i)·z + (b_k - b_i)` for each rival i."""
     z, q = features(domain, witness)
     rows, denominator = differences(head, witness.index, rivals)
     return rows @ np.append(z, np.array(q, object)), denominator * q
 
 
-def unbeaten(head: Head, statement: Statement, witness: Witness, rivals: Indices) -> Indices:
+def unbeaten(head: Model, statement: Statement, witness: Witness, rivals: Indices) -> Indices:
     """Some of the rivals that the witness does not beat; none only if it beats them all."""
     need = required_gap(statement)
     for part in row_slices(len(rivals), head.shape[1], cells=2**15):
@@ -127,7 +127,7 @@ class Ceiling:
         return self.linear < level and self.square < (level - self.linear) ** 2
 
 
-def ceiling(head: Head, domain: Domain, refutation: Refutation) -> Ceiling | None:
+def ceiling(head: Model, domain: Domain, refutation: Refutation) -> Ceiling | None:
     """`(s(v) + β) / Σα`, which the least gap never exceeds; None where s(v) is infinite."""
     rows, denominator = differences(head, refutation.index, np.array(refutation.rivals, np.int64))
     combined = np.array(refutation.weights, object) @ rows

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import safetensors.numpy
 
-from tests.proof.checkers import FIXTURES, agreed
+from tests.kernel.checkers import FIXTURES, agreed
 
 
 class Draft(dict):

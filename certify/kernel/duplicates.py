@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from certify.statement.floats import canonical_bytes
-from certify.statement.head import Head
+from certify.kernel.floats import canonical_bytes
+from certify.kernel.model import Model
 
 
-def duplicate_groups(head: Head) -> list[list[int]]:
+def duplicate_groups(head: Model) -> list[list[int]]:
     """Every group of two or more classes with exactly the same weights, whatever their biases."""
     # A few columns tell nearly all rows apart, so only the rest are compared whole.
     sample = head.weights[:, :: max(1, head.shape[1] // 8)]

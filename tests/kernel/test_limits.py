@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from certify.proof.reader import parse_certificate, read_certificate
-from certify.statement.errors import InputError
-from tests.proof.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, agreed
-from tests.proof.editing import Draft, with_header
+from certify.kernel.errors import InputError
+from certify.kernel.reader import parse_certificate, read_certificate
+from tests.kernel.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, agreed
+from tests.kernel.editing import Draft, with_header
 
 
 def assert_refused(answer, words):

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import certify
 from certify import second_checker
-from certify.proof.certificate import Certificate
-from certify.proof.evidence import Evidence
-from certify.proof.writer import serialise
+from certify.base.writer import serialise
+from certify.kernel.certificate import Certificate
+from certify.kernel.domains import NormRange
+from certify.kernel.evidence import Evidence
+from certify.kernel.statement import state
 from certify.sources import export
-from certify.statement.domains import NormRange
-from certify.statement.statement import state
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
 KINDS = ["ball", "box", "rmsnorm", "layernorm"]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from certify.statement.errors import InputError
+from certify.kernel.errors import InputError
 
 
 @contextmanager

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from certify.proof.checker import Checker
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.statement.domains import Box
-from certify.statement.head import Head
-from certify.statement.statement import state
+from certify.base.head import Head
+from certify.kernel.checker import Checker
+from certify.kernel.domains import Box
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
+from certify.kernel.statement import state
 
 HEAD = Head([[-1, 0], [0, 0], [1, 0]])
 
@@ -84,7 +84,7 @@ def test_a_quick_judgement_passes_over_what_is_unclear():
 
 
 def test_exact_mode_uses_no_float_filter(monkeypatch):
-    monkeypatch.delattr("certify.proof.checker.Filter")
+    monkeypatch.delattr("certify.kernel.checker.Filter")
     judgement = judge(block([0], [[-1, 0]]), Witness(2, (1, 0), 1), use_floats=False)
     assert judgement.accepted.classes.tolist() == [0, 2]
 

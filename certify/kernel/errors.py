@@ -11,3 +11,8 @@ class InputError(CertifyError, ValueError):
 
 class Rejected(CertifyError):
     """A certificate was read and does not prove its statement, or is about something else."""
+
+
+def printable(text: str) -> str:
+    """One line, with control characters and unusual whitespace escaped."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

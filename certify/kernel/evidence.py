@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.statement.floats import Floats, Indices, Mask
+from certify.kernel.floats import Floats, Indices, Mask
 
 
 @dataclass(frozen=True)

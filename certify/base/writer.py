@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from certify.proof.certificate import Certificate
-from certify.proof.evidence import Evidence, WitnessBlock
-from certify.proof.reader import FORMAT, VERSION
-from certify.statement.files import atomic_write
-from certify.statement.floats import Indices
+from certify.base.files import atomic_write
+from certify.kernel.certificate import Certificate
+from certify.kernel.evidence import Evidence, WitnessBlock
+from certify.kernel.floats import Indices
+from certify.kernel.reader import FORMAT, VERSION
 
 
 def write_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> None:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.statement.domains import Box, Domain, NormRange
-from certify.statement.errors import InputError
-from certify.statement.floats import Indices, Mask, finite_number, ordinals
-from certify.statement.head import Head
+from certify.kernel.domains import Box, Domain, NormRange
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Indices, Mask, finite_number, ordinals
+from certify.kernel.model import Model
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,7 +44,7 @@ class Statement:
 
 
 def state(
-    head: Head,
+    head: Model,
     domain: Domain | None = None,
     *,
     classes: Iterable[int] | None = None,

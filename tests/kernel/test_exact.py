@@ -5,12 +5,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify.proof import exact
-from certify.proof.evidence import Refutation, Witness
-from certify.statement.domains import Ball, Box, RMSNormRange, with_radius
-from certify.statement.head import Head
-from tests.proof.checkers import KINDS
-from tests.proof.oracle import exactly, random_domain, true_logits
+from certify.base.head import Head
+from certify.kernel import exact
+from certify.kernel.domains import Ball, Box, RMSNormRange, with_radius
+from certify.kernel.evidence import Refutation, Witness
+from tests.kernel.checkers import KINDS
+from tests.kernel.oracle import exactly, random_domain, true_logits
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.statement.errors import InputError
+from certify.kernel.errors import InputError
 
 Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from certify.proof.certificate import Certificate
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.statement.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
-from certify.statement.errors import InputError, Rejected
-from certify.statement.floats import Indices, finite_number, positive_number
-from certify.statement.statement import Statement
+from certify.kernel.certificate import Certificate
+from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
+from certify.kernel.errors import InputError, Rejected
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
+from certify.kernel.floats import Indices, finite_number, positive_number
+from certify.kernel.statement import Statement
 
 FORMAT, VERSION = "certify", 1
 MAX_FILE_BYTES = 2**33

@@ -2,12 +2,8 @@
 
 import re
 
-from certify.statement.head import Head
-
-
-def printable(text: str) -> str:
-    """One line, with control characters and unusual whitespace escaped."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from certify.base.head import Head
+from certify.kernel.errors import printable
 
 
 def shown_label(label: str, width: int | None = 40) -> str:

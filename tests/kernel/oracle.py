@@ -4,7 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from certify.statement.domains import Ball, Box, LayerNormRange, NormRange, RMSNormRange
+from certify.kernel.domains import Ball, Box, LayerNormRange, NormRange, RMSNormRange
 
 exactly = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from certify.proof.evidence import Evidence
-from certify.statement.domains import Domain, NormRange
-from certify.statement.errors import Rejected
-from certify.statement.floats import canonical_bytes
-from certify.statement.head import Head
-from certify.statement.statement import Statement
-from certify.statement.text import printable
+from certify.kernel.domains import Domain, NormRange
+from certify.kernel.errors import Rejected, printable
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import canonical_bytes
+from certify.kernel.model import Model
+from certify.kernel.statement import Statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +23,7 @@ class Certificate:
     hints: Mapping[str, str] = field(default_factory=dict)
 
 
-def require_subject(certificate: Certificate, head: Head, named: Domain | None = None) -> None:
+def require_subject(certificate: Certificate, head: Model, named: Domain | None = None) -> None:
     """Reject a certificate about another head. `named` is a domain that the caller vouches for."""
     statement = certificate.statement
     if statement.shape != head.shape:

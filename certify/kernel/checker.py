@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from certify.proof import exact
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.proof.filters import Filter, rounded
-from certify.statement.floats import Indices, Mask, row_slices
-from certify.statement.head import Head
-from certify.statement.statement import Statement
+from certify.kernel import exact
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
+from certify.kernel.filters import Filter, rounded
+from certify.kernel.floats import Indices, Mask, row_slices
+from certify.kernel.model import Model
+from certify.kernel.statement import Statement
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Judgement:
 class Checker:
     """Judges evidence for one statement. With `use_floats=False` it computes in integers only."""
 
-    def __init__(self, head: Head, statement: Statement, *, use_floats: bool = True) -> None:
+    def __init__(self, head: Model, statement: Statement, *, use_floats: bool = True) -> None:
         self.head, self.statement = head, statement
         self.filter = Filter(head, statement) if use_floats else None
         self.need = exact.required_gap(statement)

@@ -5,10 +5,10 @@ import hashlib
 import numpy as np
 import pytest
 
-from certify.proof.evidence import WitnessBlock
-from certify.proof.reader import read_certificate
-from certify.proof.writer import merged_blocks, write_certificate
-from tests.proof.checkers import FIXTURES, KINDS, UNDECIDED, Answer, agreed
+from certify.base.writer import merged_blocks, write_certificate
+from certify.kernel.evidence import WitnessBlock
+from certify.kernel.reader import read_certificate
+from tests.kernel.checkers import FIXTURES, KINDS, UNDECIDED, Answer, agreed
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -6,10 +6,10 @@ from math import inf, lcm, nextafter
 import numpy as np
 import pytest
 
-from certify.proof.evidence import Refutation, Witness, WitnessBlock
-from certify.statement.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.statement.head import Head
-from tests.proof.checkers import REJECTED, VALID, judged
+from certify.base.head import Head
+from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
+from certify.kernel.evidence import Refutation, Witness, WitnessBlock
+from tests.kernel.checkers import REJECTED, VALID, judged
 
 TINY = Fraction(1, 10**400)
 GAIN, SHIFT = [2, -0.5, 0.25, 3], [0.5, 1, -0.25, 2]

@@ -6,8 +6,8 @@ from math import inf, nan
 import numpy as np
 import pytest
 
-from tests.proof.checkers import FIXTURES, KINDS, REJECTED, UNDECIDED, UNREADABLE, agreed
-from tests.proof.editing import Draft, with_header
+from tests.kernel.checkers import FIXTURES, KINDS, REJECTED, UNDECIDED, UNREADABLE, agreed
+from tests.kernel.editing import Draft, with_header
 
 EVERY = slice(None)
 

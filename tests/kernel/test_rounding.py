@@ -7,13 +7,13 @@ from math import lcm
 import numpy as np
 import pytest
 
-from certify.proof.checker import Checker
-from certify.proof.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.statement.domains import Ball, Box, NormRange, RMSNormRange
-from certify.statement.head import Head
-from certify.statement.statement import state
-from tests.proof.checkers import KINDS, REJECTED, VALID, judged
-from tests.proof.oracle import exactly, random_domain, true_logits
+from certify.base.head import Head
+from certify.kernel.checker import Checker
+from certify.kernel.domains import Ball, Box, NormRange, RMSNormRange
+from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
+from certify.kernel.statement import state
+from tests.kernel.checkers import KINDS, REJECTED, VALID, judged
+from tests.kernel.oracle import exactly, random_domain, true_logits
 
 PATHS = ["basis", "many points", "few points", "rational"]
 F32, F64 = np.float32, np.float64

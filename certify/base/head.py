@@ -1,38 +1,32 @@
 """A classifier's last layer."""
 
-import hashlib
-import struct
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
-from certify.statement.domains import Domain
-from certify.statement.errors import InputError
-from certify.statement.floats import (
+from certify.base.origin import Origin
+from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError
+from certify.kernel.floats import (
     Floats,
     as_floats,
-    canonical_bytes,
     frozen_vector,
     positive_number,
     row_slices,
 )
-from certify.statement.origin import Origin
+from certify.kernel.model import Model
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Head:
+class Head(Model):
     """Logits are `scale * (weights @ z + bias)`, for n classes and d features."""
 
-    weights: Floats = field(repr=False)
-    bias: Floats = field(repr=False)
     labels: tuple[str, ...] | None = field(repr=False)
-    # What the layer before the head can put out, where that is known.
-    own_range: Domain | None
-    scale: float
-    # The model then applies `soft_cap * tanh(logit / soft_cap)`, which keeps the order.
-    soft_cap: float | None
+    # What the model does with its logits, which decides the question that is asked by default:
+    # compare each with a threshold, as after a sigmoid; or predict the class with the lowest.
+    multi_label: bool
+    argmin: bool
     origin: Origin
 
     def __init__(
@@ -44,10 +38,15 @@ class Head:
         own_range: Domain | None = None,
         scale: float = 1.0,
         soft_cap: float | None = None,
+        multi_label: bool = False,
+        argmin: bool = False,
         origin: Origin | None = None,
     ) -> None:
         rows = _frozen_rows(weights)
         n, d = rows.shape
+        if n < (1 if multi_label else 2):
+            hint = "; if it is the one output of a sigmoid, pass --multi-label" if n else ""
+            raise InputError(f"a head needs at least two classes, and this one has {n}{hint}")
         offsets = frozen_vector(np.zeros(n) if bias is None else bias, "the bias")
         if len(offsets) != n:
             raise InputError(f"the bias has {len(offsets)} entries for {n} classes")
@@ -61,30 +60,16 @@ class Head:
             own_range=None if own_range is None else own_range.sized(d),
             scale=positive_number(scale, "the logit scale"),
             soft_cap=None if soft_cap is None else positive_number(soft_cap, "the soft cap"),
+            multi_label=bool(multi_label),
+            argmin=bool(argmin),
             origin=origin or Origin(),
         )
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """(classes, features)."""
-        return self.weights.shape[0], self.weights.shape[1]
-
-    @cached_property
-    def sha256(self) -> str:
-        """A hash of the shape and the exact values of weights and bias, whatever their dtype."""
-        digest = hashlib.sha256(struct.pack("<QQ", *self.shape))
-        for rows in row_slices(*self.shape, cells=2**16):
-            digest.update(canonical_bytes(self.weights[rows]))
-        digest.update(canonical_bytes(self.bias))
-        return digest.hexdigest()
 
 
 def _frozen_rows(weights: object) -> Floats:
     rows = as_floats(weights, "the weights")
     if rows.ndim != 2:
         raise InputError(f"the weights must be classes by features, not of shape {rows.shape}")
-    if len(rows) < 2:
-        raise InputError(f"a head needs at least two classes, and this one has {len(rows)}")
     if rows.shape[1] < 1:
         raise InputError("a head needs at least one feature")
     for part in row_slices(*rows.shape):

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.statement.errors import InputError
-from certify.statement.floats import (
+from certify.kernel.errors import InputError
+from certify.kernel.floats import (
     Floats,
     canonical_bytes,
     frozen_vector,

@@ -1,0 +1,1 @@
+"""What the packages above the kernel share: heads, text, files and the time limit."""

@@ -1,0 +1,36 @@
+"""The numbers that a certificate is about."""
+
+import hashlib
+import struct
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from certify.kernel.domains import Domain
+from certify.kernel.floats import Floats, canonical_bytes, row_slices
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Logits are `scale * (weights @ z + bias)`. The arrays are finite, and never change."""
+
+    weights: Floats = field(repr=False)
+    bias: Floats = field(repr=False)
+    # What the layer before the head can put out, where that is known.
+    own_range: Domain | None
+    scale: float
+    # The model then applies `soft_cap * tanh(logit / soft_cap)`, which keeps the order.
+    soft_cap: float | None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(classes, features)."""
+        return self.weights.shape[0], self.weights.shape[1]
+
+    @cached_property
+    def sha256(self) -> str:
+        """A hash of the shape and the exact values of weights and bias, whatever their dtype."""
+        digest = hashlib.sha256(struct.pack("<QQ", *self.shape))
+        for rows in row_slices(*self.shape, cells=2**16):
+            digest.update(canonical_bytes(self.weights[rows]))
+        digest.update(canonical_bytes(self.bias))
+        return digest.hexdigest()

@@ -1,1 +1,0 @@
-"""What is claimed: a head, a domain and the question asked of them."""
