@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from certify.kernel.domains import Domain
+
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
@@ -27,6 +29,10 @@ class Origin:
     tied: bool | None = None
     # The layer that gives the head's own range, or the reason that it is unknown.
     range_note: str | None = None
+    # Other roundings of the own range, which certificates of version 0.1.0 may state.
+    former_ranges: tuple[Domain, ...] = ()
+    # Why the size of the logits is unknown, if it is. Only their order can then be relied on.
+    unknown_scale: str | None = None
     # Tokens that the model's decoder never emits, and those it only bars from coming first.
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

@@ -33,6 +33,8 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
         reading.warnings.append(
             f"range unknown, so unbounded unless a domain is given: {reading.range_note}"
         )
+    if choices.logit_scale is not None:
+        reading.unknown_scale = None
     reading.weights.flags.writeable = False
     return Head(
         reading.weights,
@@ -55,6 +57,8 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             dtype=reading.dtype,
             tied=reading.tied,
             range_note=reading.range_note,
+            former_ranges=reading.former_ranges,
+            unknown_scale=reading.unknown_scale,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,
         ),

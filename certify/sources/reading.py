@@ -29,6 +29,8 @@ class Reading:
     tied: bool | None = None
     # Set without `own_range`, it says why a model's range is unknown.
     range_note: str | None = None
+    former_ranges: tuple[Domain, ...] = ()
+    unknown_scale: str | None = None
     first_padding_row: int | None = None
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

@@ -11,6 +11,7 @@ import torch
 from safetensors.numpy import save_file
 
 from certify.base.head import Head
+from certify.base.origin import Origin
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
 from certify.sources import export, load
 from tests.sources.folders import llama, refusal
@@ -181,6 +182,12 @@ def test_export_is_read_back_whole(domain, weights, bias, tmp_path):
     again = load(tmp_path / "head.npz")
     for name in ("sha256", "labels", "own_range", "scale", "soft_cap"):
         assert getattr(again, name) == getattr(head, name)
+
+
+def test_export_keeps_an_unknown_scale_until_one_is_given(weights, tmp_path):
+    export(Head(weights, origin=Origin(unknown_scale="a reason")), tmp_path / "head.npz")
+    assert load(tmp_path / "head.npz").origin.unknown_scale == "a reason"
+    assert load(tmp_path / "head.npz", logit_scale=2).origin.unknown_scale is None
 
 
 def test_incomplete_range_is_refused(weights, tmp_path):

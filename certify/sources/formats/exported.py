@@ -34,6 +34,8 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays |= {"range": np.array(head.own_range.kind), **head.own_range.arrays()}
     if head.scale != 1:
         arrays["scale"] = np.array(head.scale)
+    if head.origin.unknown_scale is not None:
+        arrays["unknown_scale"] = np.array(head.origin.unknown_scale)
     if head.soft_cap is not None:
         arrays["soft_cap"] = np.array(head.soft_cap)
     arrays |= {name: np.array(1) for name in _SWITCHES if getattr(head, name)}
@@ -55,6 +57,7 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
 def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """A head named W, with whichever of the other arrays of an export are there."""
     described = {"scale", "soft_cap", "labels", "suppressed", "suppressed_first", *_SWITCHES}
+    described.add("unknown_scale")
     if "range" in tensors:
         described.update(*_RANGE_ARRAYS.values())
     reading = pick({k: v for k, v in tensors.items() if k not in described}, choices, source)
@@ -63,6 +66,8 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         reading.own_range, reading.range_note = _range(tensors, source), "recorded in the file"
     if "scale" in tensors:
         reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
+    if "unknown_scale" in tensors:
+        reading.unknown_scale = str(tensors["unknown_scale"].read())
     if "soft_cap" in tensors:
         reading.soft_cap = finite_number(tensors["soft_cap"].floats(), f"soft_cap in {source}")
     for name in _SWITCHES:
