@@ -53,7 +53,7 @@ def command(function: Callable[..., Exit]) -> Callable[..., None]:
     @functools.wraps(function)
     def run(**values: Any) -> None:
         for name, group in groups.items():
-            values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
+            values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
         raise typer.Exit(int(function(**values)))
 
     signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])

@@ -1,8 +1,9 @@
 """What the user says about a source."""
+# ruff: noqa: RUF009  (`_option` gives a field, not a default that instances would share)
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from typing import Any
 
@@ -11,25 +12,37 @@ from certify.kernel.errors import InputError
 NO_BIAS = "none"
 
 
+def _option(text: str, metavar: str | None = None, *, default: bool | None = None) -> Any:
+    """A choice and its help. One without a `metavar` is a switch."""
+    return field(default=default, metadata={"help": text, "metavar": metavar})
+
+
 @dataclass(frozen=True, kw_only=True)
 class Choices:
-    """The options of `load`. None always means that the source decides."""
+    """Each field is a keyword of `load` and a command-line flag. None lets the source decide."""
 
-    weight: str | None = None
-    bias: Any = None
-    transpose: bool = False
-    labels: Any = None
-    revision: str | None = None
-    norm_kind: str | None = None
-    norm_gain: Any = None
-    norm_shift: Any = None
-    norm_plus_one: bool = False
-    logit_scale: float | None = None
-    multi_label: bool = False
-    header: bool | None = None
-    label_column: bool | None = None
+    weight: str | None = _option("The tensor that is the head.", "NAME")
+    bias: Any = _option("The bias: a tensor, a column, a file, or 'none'.", "NAME")
+    transpose: bool = _option("The weights are stored as features by classes.", default=False)
+    labels: str | PathLike[str] | Iterable[object] | None = _option(
+        "The classes' names: one a line, CSV or JSON.", "FILE"
+    )
+    revision: str | None = _option("A Hugging Face branch, tag or commit.", "REV")
+    norm_kind: str | None = _option("The norm before the head: layernorm or rmsnorm.", "KIND")
+    norm_gain: Any = _option("That norm's gain: a tensor or a file.", "NAME")
+    norm_shift: Any = _option("That norm's shift: a tensor or a file.", "NAME")
+    norm_plus_one: bool = _option("That norm multiplies by 1 + the stored gain.", default=False)
+    logit_scale: float | None = _option("What the model multiplies its logits by.", "X")
+    multi_label: bool = _option(
+        "Each output is a label of its own, as after a sigmoid.", default=False
+    )
+    header: bool | None = _option("Whether a table's first row is a header.")
+    label_column: bool | None = _option("Whether a table's first column holds labels or an index.")
 
     def __post_init__(self) -> None:
+        for switch in fields(self):
+            if switch.default is False:
+                vars(self)[switch.name] = bool(getattr(self, switch.name))
         if self.norm_kind not in (None, "layernorm", "rmsnorm"):
             raise InputError(f"--norm-kind is layernorm or rmsnorm, not {self.norm_kind!r}")
         described = self.given().keys() & {"norm_kind", "norm_gain", "norm_shift", "norm_plus_one"}
@@ -41,24 +54,24 @@ class Choices:
             raise InputError("weight is the name of a tensor; pass an array as the source itself")
 
     def given(self) -> dict[str, Any]:
-        values = {field: getattr(self, field.name) for field in fields(self)}
-        return {field.name: value for field, value in values.items() if value is not field.default}
+        values = {one: getattr(self, one.name) for one in fields(self)}
+        return {one.name: value for one, value in values.items() if value is not one.default}
 
     def flags(self) -> str:
         """The choices as one would type them. Values that are only in memory are left out."""
         words = []
         for name, value in self.given().items():
             if isinstance(value, bool):
-                words.append(_flag(name if value else f"no_{name}"))
+                words.append(flag(name if value else f"no_{name}"))
             elif isinstance(value, str | PathLike | int | float):
-                words += [_flag(name), str(value)]
+                words += [flag(name), str(value)]
         return shlex.join(words)
 
     def forbid(self, *names: str, source: str) -> None:
         """Refuse choices that would otherwise be ignored."""
         for name in names:
             if name in self.given():
-                raise InputError(f"{_flag(name)} does not apply to {source}")
+                raise InputError(f"{flag(name)} does not apply to {source}")
 
     def overrule(self, weight: str) -> bool:
         """Whether the user asks for something other than the tensor `weight`, as it stands."""
@@ -69,5 +82,5 @@ class Choices:
         return self.transpose or self.weight not in (None, weight)
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return "--" + name.replace("_", "-")

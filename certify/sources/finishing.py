@@ -28,7 +28,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
         count = len(reading.weights)
         reading.labels = read_labels(Path(choices.labels), count, reading.warnings.append)
     elif choices.labels is not None:
-        reading.labels = list(choices.labels)
+        reading.labels = list(map(str, choices.labels))
     if reading.own_range is None and reading.range_note is not None:
         reading.warnings.append(
             f"range unknown, so unbounded unless a domain is given: {reading.range_note}"

@@ -1,8 +1,10 @@
 """Tells what kind of source it was given."""
 
+import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, ParamSpec, Protocol
 
 from certify.base.head import Head
 from certify.base.origin import Origin
@@ -15,24 +17,29 @@ from certify.sources.models.folder import local_folder
 from certify.sources.models.hub import open_repository, parse_address
 from certify.sources.objects import read_object
 
+_Options = ParamSpec("_Options")
 
-def load(
-    source: object,
-    *,
-    weight: str | None = None,
-    bias: object = None,
-    transpose: bool = False,
-    labels: str | os.PathLike[str] | Iterable[object] | None = None,
-    revision: str | None = None,
-    norm_kind: str | None = None,
-    norm_gain: object = None,
-    norm_shift: object = None,
-    norm_plus_one: bool = False,
-    logit_scale: float | None = None,
-    multi_label: bool = False,
-    header: bool | None = None,
-    label_column: bool | None = None,
-) -> Head:
+
+class _Loader(Protocol[_Options]):
+    def __call__(self, source: object, *_: _Options.args, **options: _Options.kwargs) -> Head: ...
+
+
+def _with_keywords_of(
+    choices: Callable[_Options, Choices],
+) -> Callable[[Callable[..., Head]], _Loader[_Options]]:
+    """Show the choices as a function's keywords, both to type checkers and to `help`."""
+
+    def decorate(function: Callable[..., Head]) -> _Loader[_Options]:
+        own = inspect.signature(function)
+        parameters = [own.parameters["source"], *inspect.signature(choices).parameters.values()]
+        vars(function)["__signature__"] = own.replace(parameters=parameters)
+        return function
+
+    return decorate
+
+
+@_with_keywords_of(Choices)
+def load(source: object, **options: Any) -> Head:
     """The last layer of a model, with its own range and its labels where those are known.
 
     `source` is a file, a model folder, a Hugging Face name or URL, an array, a tensor, a torch
@@ -40,21 +47,7 @@ def load(
     `bias`, `norm_gain` and `norm_shift` take a tensor's name, a file's path or the numbers.
     Whatever is doubtful is in `origin.warnings`; whatever is ambiguous raises InputError.
     """
-    choices = Choices(
-        weight=weight,
-        bias=bias,
-        transpose=bool(transpose),
-        labels=labels,
-        revision=revision,
-        norm_kind=norm_kind,
-        norm_gain=norm_gain,
-        norm_shift=norm_shift,
-        norm_plus_one=bool(norm_plus_one),
-        logit_scale=logit_scale,
-        multi_label=bool(multi_label),
-        header=header,
-        label_column=label_column,
-    )
+    choices = Choices(**options)
     if isinstance(source, Head):
         choices.forbid(*choices.given(), source="a Head that is already loaded")
         return source
@@ -66,7 +59,7 @@ def load(
     path = Path(os.path.expanduser(source))  # noqa: PTH111  (unlike Path's, never raises)
     if os.path.lexists(path):
         return _load_path(path, choices)
-    address = parse_address(source, revision) if isinstance(source, str) else None
+    address = parse_address(source, choices.revision) if isinstance(source, str) else None
     if address is None:
         raise InputError(f"{path}: no such file or folder")
     repository = open_repository(address)
