@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from certify.base.chain import Chain
 from certify.base.origin import Origin
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
@@ -27,6 +28,8 @@ class Head(Model):
     # compare each with a threshold, as after a sigmoid; or predict the class with the lowest.
     multi_label: bool
     argmin: bool
+    # The whole model around the head, where the source describes it.
+    chain: Chain | None = field(repr=False)
     origin: Origin
 
     def __init__(
@@ -40,6 +43,7 @@ class Head(Model):
         soft_cap: float | None = None,
         multi_label: bool = False,
         argmin: bool = False,
+        chain: Chain | None = None,
         origin: Origin | None = None,
     ) -> None:
         rows = _frozen_rows(weights)
@@ -62,6 +66,7 @@ class Head(Model):
             soft_cap=None if soft_cap is None else positive_number(soft_cap, "the soft cap"),
             multi_label=bool(multi_label),
             argmin=bool(argmin),
+            chain=chain,
             origin=origin or Origin(),
         )
 

@@ -45,6 +45,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
         soft_cap=reading.soft_cap,
         multi_label=reading.multi_label or choices.multi_label,
         argmin=reading.argmin,
+        chain=reading.chain,
         origin=replace(
             origin,
             options={**_portable(choices, reading), **origin.options},

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Self
 
+from certify.base.chain import Chain
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
@@ -21,6 +22,7 @@ class Reading:
     soft_cap: float | None = None
     multi_label: bool = False
     argmin: bool = False
+    chain: Chain | None = None
 
     weight_name: str | None = None
     bias_name: str | None = None

@@ -1,0 +1,91 @@
+"""A model as a chain of layers, whatever format it came in.
+
+A reader builds `Chain(input_shape, layers)` from certify.base.layers, tests it with
+certify.sources.chains.self_test where it has a runtime, and hands it to
+certify.sources.chains.reading.read_chain, which finds the head. The reader's duties:
+
+- List every step from the input to one output, in order. Leave out only what does nothing at
+  inference, such as dropout. An activation that is fused into a layer is a layer of its own.
+- Write whatever it does not understand as `Opaque`, and never guess. Where the model is no
+  chain (a residual sum, several inputs), one Opaque stands for everything up to that point.
+- Drop the batch axis. Put a Transpose on each side of a channels-last convolution or pool.
+- Dequantise weights, set `quantised`, and put a `Quantise` wherever activations are rounded.
+- Compute constants only entry by entry in float64, which every machine rounds alike. A matrix
+  product would make the hash depend on the BLAS.
+- Give a model with one score for two classes a zero row for the first class, and a softmax in
+  place of its sigmoid. One output and a sigmoid is read as one label that is on or off.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from certify.base.layers import Layer, Shape
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
+
+
+@dataclass(frozen=True)
+class SelfTest:
+    """Whether the chain was compared with the model's runtime. A mismatch is never recorded."""
+
+    ran: bool = False
+    # What was compared, or why nothing was.
+    note: str = "this format has no runtime at hand"
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """In a Head, the model is `before_head`, then the Head's own logits, then `after_head`."""
+
+    # Of one sample; None if it is unknown or varies. A flattened input is in C order.
+    input_shape: Shape | None
+    layers: Sequence[Layer]
+    quantised: bool = field(default=False, kw_only=True)
+    self_test: SelfTest = field(default=SelfTest(), kw_only=True)
+
+    # The rest is filled in by `read_chain`.
+    # The positions of the head's Dense and of the layers after it that are folded into the Head.
+    head: range = field(default=range(0), kw_only=True)
+    # A ReLU or clip in `after_head`. It makes ties, so the head alone does not say who wins.
+    clipping: Layer | None = field(default=None, kw_only=True)
+    # What a multi-label model compares its logits with: one number, or one for each class.
+    logit_threshold: tuple[float, ...] = field(default=(0.0,), kw_only=True)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "layers", tuple(self.layers))
+
+    @property
+    def before_head(self) -> Sequence[Layer]:
+        """From the model's input to the head's features."""
+        return self.layers[: self.head.start]
+
+    @property
+    def after_head(self) -> Sequence[Layer]:
+        """From the logits to the output. All but `clipping` keep the order, or decide by it."""
+        return self.layers[self.head.stop :]
+
+    @cached_property
+    def shapes(self) -> tuple[Shape | None, ...]:
+        """The shape of each layer's input, and then of the output."""
+        shapes = [self.input_shape]
+        for layer in self.layers:
+            try:
+                shapes.append(layer.shape_after(shapes[-1]))
+            except (ValueError, IndexError) as error:
+                raise InputError(
+                    f"{layer} does not fit an input of shape {shapes[-1]}: {error}"
+                ) from error
+        return tuple(shapes)
+
+    def forward(self, batch: Floats, start: int = 0, stop: int | None = None) -> Floats:
+        """Runs `layers[start:stop]` in float64. Samples of a known shape may come flattened."""
+        x: Floats = np.asarray(batch, np.float64)
+        shape = self.shapes[start]
+        x = x if shape is None else x.reshape(len(x), *shape)
+        with np.errstate(all="ignore"):
+            for layer in self.layers[start:stop]:
+                x = layer.apply(x)
+        return x
