@@ -27,6 +27,12 @@ def as_floats(values: object, name: str) -> Floats:
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers") from error
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype == np.float64 and not isinstance(values, np.ndarray):
+        # Beside a float, NumPy has just rounded any large integer.
+        large = np.abs(array) >= 2**53
+        given = np.asarray(values, dtype=object)[large] if large.any() else ()
+        if any(isinstance(x, int | np.integer) and int(x) != float(x) for x in given):
+            raise InputError(f"{name} holds an integer that float64 cannot hold exactly")
     if array.dtype in (np.float32, np.float64):
         return array
     if array.dtype.name in ("float16", "bfloat16"):

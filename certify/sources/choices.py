@@ -36,6 +36,9 @@ class Choices:
     multi_label: bool = _option(
         "Each output is a label of its own, as after a sigmoid.", default=False
     )
+    reference_class: str | None = _option(
+        "Add the class that R and statsmodels leave out: first, last or none.", "WHERE"
+    )
     header: bool | None = _option("Whether a table's first row is a header.")
     label_column: bool | None = _option("Whether a table's first column holds labels or an index.")
 
@@ -45,6 +48,10 @@ class Choices:
                 vars(self)[switch.name] = bool(getattr(self, switch.name))
         if self.norm_kind not in (None, "layernorm", "rmsnorm"):
             raise InputError(f"--norm-kind is layernorm or rmsnorm, not {self.norm_kind!r}")
+        if self.reference_class not in (None, "first", "last", "none"):
+            raise InputError(
+                f"--reference-class is first, last or none, not {self.reference_class!r}"
+            )
         described = self.given().keys() & {"norm_kind", "norm_gain", "norm_shift", "norm_plus_one"}
         if described and not described >= {"norm_kind", "norm_gain"}:
             raise InputError("a norm needs both --norm-kind and --norm-gain")

@@ -16,6 +16,7 @@ from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.guards import listed
 from certify.sources.labels import read_labels
 from certify.sources.reading import Reading
+from certify.sources.reference import add_reference_class
 from certify.sources.tensors import at_hand
 from certify.sources.vectors import read_numbers
 
@@ -24,15 +25,12 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     """`origin` says where the source is; the rest of it is filled in here."""
     _choose_bias(reading, choices)
     _choose_norm(reading, choices)
+    add_reference_class(reading, choices)
     if isinstance(choices.labels, str | os.PathLike):
         count = len(reading.weights)
         reading.labels = read_labels(Path(choices.labels), count, reading.warnings.append)
     elif choices.labels is not None:
         reading.labels = list(map(str, choices.labels))
-    if reading.own_range is None and reading.range_note is not None:
-        reading.warnings.append(
-            f"range unknown, so unbounded unless a domain is given: {reading.range_note}"
-        )
     if choices.logit_scale is not None:
         reading.unknown_scale = None
     reading.weights.flags.writeable = False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from certify.kernel.floats import Floats
 from certify.sources.guards import quoted
 from certify.sources.text import Row
 
-_NUMBER = re.compile(r"(?ai)[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?|nan)")
+# The repeats are possessive, so that a very long cell is not tried again at each digit.
+_NUMBER = re.compile(r"(?ai)[+-]?((\d++([.,]\d*+)?|[.,]\d++)(e[+-]?\d+)?|inf(inity)?|nan)")
+_INTEGER = re.compile(r"\s*[+-]?\d+\s*")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # A number that went wrong, or a spreadsheet's word for a missing one.
-_BROKEN = re.compile(r"(?i)\W*\d[\W\d_]*(e[+-]?\d*)?|[+-]?\d*[.,]\d.*|n/?a|null|none|#[A-Z/0]+[!?]")
+_BROKEN = re.compile(
+    r"(?i)\W*+\d[\W\d_]*+(e[+-]?\d*)?|[+-]?\d*+[.,]\d.*|n/?a|null|none|#[A-Z/0]+[!?]"
+)
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{INFINITY}": "inf"})
 
 
@@ -47,6 +52,12 @@ def parse_numbers(rows: Sequence[Row], name: str, *, infinite: bool = False) -> 
         # Python's float also takes underscores and the digits of other scripts.
         if "_" in written or not written.isascii() or not np.isfinite(out).all():
             _check_cells(row, out, name, infinite)
+        for j in np.flatnonzero(np.abs(out) >= 2**53):
+            if _INTEGER.fullmatch(cells[j]) and Decimal(cells[j].strip()) != Decimal(out[j]):
+                raise InputError(
+                    f"{name}, line {row.line}: {quoted(cells[j])} is an integer that float64 "
+                    "cannot hold exactly; write it with a decimal point to have it rounded"
+                )
     return values
 
 

@@ -95,7 +95,8 @@ def split_rows(text: str, name: str, *, spaces: bool = True, ragged: bool = Fals
         text = text[declared.end() - 1 :]
     delimiter = declared[1] if declared else _delimiter(text, ragged)
     if delimiter is None and spaces:
-        text, delimiter = re.sub(r"(?m)^ +| +$", "", text.replace("\t", " ")), " "
+        lines = text.replace("\t", " ").split("\n")
+        text, delimiter = "\n".join(line.strip(" ") for line in lines), " "
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter or "\x1f", skipinitialspace=delimiter == " "
     )

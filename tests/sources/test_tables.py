@@ -1,5 +1,6 @@
 """Tables as people save them: the clean file's head, or a message that names the cause."""
 
+import numpy as np
 import pytest
 
 from certify.sources import load
@@ -94,6 +95,8 @@ def test_nothing_is_left_out_in_silence(text, remark, table):
         ("1,2\n3,4\nThe end\n", "line 3"),
         ("r,g,b\n1,2,3\n3,4,5\n", "--bias b or --bias none"),
         ("1,2\n", "at least two classes"),
+        ("1,2\n0.5,9007199254740993\n", "line 2: '9007199254740993' is an integer that float64"),
+        ("1,5;2\n0,5; \N{MINUS SIGN}9007199254740993\n", "is an integer that float64"),
     ],
 )
 def test_refusals(text, cause, table):
@@ -137,3 +140,32 @@ def test_bias_column_by_name(table):
     path = table("r,g,b\n1.5,-2,1\n0.25,3,2\n-1,0.5,3\n")
     assert load(path, bias="b").bias.tolist() == [1, 2, 3]
     assert load(path, bias="none").shape == (3, 3)
+
+
+def test_large_numbers_that_are_exact_or_written_as_floats(table):
+    head = load(table("9007199254740992,1e23\n-18014398509481988,9007199254740993.0\n"))
+    assert head.weights.tolist() == [[2**53, 1e23], [-(2**54) - 4, 2**53]]
+
+
+@pytest.mark.parametrize("large", [2**53 + 1, np.int64(-(2**53) - 1), 2**63 + 1])
+def test_an_integer_beside_floats_in_a_list_is_not_rounded(large):
+    assert "cannot hold exactly" in refusal([[0.5, large], [1, 2]])
+    assert "cannot hold exactly" in refusal([[1], [2]], bias=[0.5, large])
+    assert load([[0.5, 2**60], [1e300, 2]]).weights[0, 1] == 2**60
+
+
+@pytest.mark.parametrize("around", ["{}", "{}\n1,2\n3,4\n", "1,2\n{}"])
+def test_one_long_line_is_refused_before_its_cells_are_read(around, table, monkeypatch):
+    monkeypatch.delattr("certify.sources.formats.table.lay_out")
+    assert "no other row is nearly as long" in refusal(table(around.format("1," * 500_000)))
+
+
+def test_long_runs_of_one_character(table):
+    assert "at least two classes" in refusal(table("1" + " " * 10**6 + "2"))
+    assert "is not a plain number" in refusal(table("1,2\n3," + "1" * 10**5 + "x\n5,6\n"))
+
+
+def test_wide_tables_are_still_read(table):
+    row = ",".join(["0.5"] * 10_001) + "\n"
+    assert load(table(row * 2)).shape == (2, 10_001)
+    assert load(table(row), transpose=True).shape == (10_001, 1)

@@ -11,10 +11,12 @@ from certify.sources.formats.table_layout import BIAS_NAME, INDEX_NAME, LABEL_NA
 from certify.sources.guards import quoted
 from certify.sources.numerals import counts_up, is_number, is_word, parse_numbers
 from certify.sources.reading import Reading
+from certify.sources.reference import doubt_classes, is_intercept
 from certify.sources.tensors import Tensor
 from certify.sources.text import Row, Warn, read_text, split_rows
 
 _MAYBE_BIAS = ("b", "offset", "const", "constant")
+_LONG_ROW_CELLS = 10_000
 _SUMMARY = re.compile(r"(?i)(grand |sub)?totals?:?|sum:?")
 
 
@@ -26,7 +28,9 @@ def read_head(path: Path, choices: Choices) -> Reading:
     text = read_text(path, warn)
     if "\0\0" in text[:200]:
         raise InputError(f"{path} is not a text file, nor in another format that can be read")
-    layout = lay_out(split_rows(text, name), name, choices.header, warn)
+    lines = split_rows(text, name)
+    _refuse_lone_long_row(lines, choices, name)
+    layout = lay_out(lines, name, choices.header, warn)
     label, others = _label_columns(layout, choices, name, warn)
     columns = [j for j in range(len(layout.body[0].cells)) if j != label and j not in others]
     if not columns:
@@ -39,10 +43,13 @@ def read_head(path: Path, choices: Choices) -> Reading:
     row_names = None if label is None else _labels(layout, label, rows)
     column_names = layout.names and [layout.names[j] for j in columns]
     _doubt_last_row(row_names, values, rows[-1].line, name)
+    # An index from 0 is no label, but it is one of the marks of statsmodels.
+    index = [row.cells[others[0]] for row in layout.body] if others else None
+    classes, features = row_names or index, column_names
     if choices.transpose:
         values, row_names, column_names = values.T, column_names, row_names
-    elif row_names and len(row_names) < 5000:  # in a vocabulary, "bias" is just a word
-        _doubt_bias_row(row_names, rows, choices, name)
+        classes, features = features, classes
+    warnings += doubt_classes(values, classes, features, choices, name)
 
     reading = Reading(weights=values, labels=row_names, dtype="text", warnings=warnings)
     _doubt_order(column_names or [], name, warn)
@@ -55,6 +62,21 @@ def read_head(path: Path, choices: Choices) -> Reading:
     if layout.names:
         reading.why += ", under a header"
     return reading
+
+
+def _refuse_lone_long_row(rows: list[Row], choices: Choices, name: str) -> None:
+    """By its length alone, since looking at millions of cells takes many seconds."""
+    if not rows:
+        return
+    longest = max(rows, key=lambda row: len(row.cells))
+    width = len(longest.cells)
+    one_row_will_do = choices.transpose or choices.multi_label or choices.reference_class
+    peers = sum(2 * len(row.cells) > width for row in rows)
+    if width > _LONG_ROW_CELLS and peers == 1 and not (one_row_will_do and longest is rows[-1]):
+        raise InputError(
+            f"{name}, line {longest.line}: {width} cells, and no other row is nearly as long; "
+            "each class needs a line of its own"
+        )
 
 
 def _label_columns(
@@ -150,19 +172,12 @@ def _doubt_last_row(names: list[str] | None, values: np.ndarray, line: int, name
         raise InputError(f"{name}, line {line}: this row is the others' total; remove it")
 
 
-def _doubt_bias_row(names: list[str], rows: list[Row], choices: Choices, name: str) -> None:
-    for k in (0, -1):
-        if choices.bias is None and names[k].strip("() ").lower() in ("bias", "intercept"):
-            raise InputError(
-                f"{name}, line {rows[k].line}: a row is named {quoted(names[k])}; pass --transpose "
-                "if the classes are the columns, or --bias to say that it is a class"
-            )
-
-
 def _bias_column(names: list[str], choices: Choices, name: str, warn: Warn) -> int | None:
     if isinstance(choices.bias, str) and choices.bias in names:
         return names.index(choices.bias)
     found = [j for j, title in enumerate(names) if BIAS_NAME.fullmatch(title)]
+    if not found and choices.bias is None:
+        found = [j for j, title in enumerate(names) if is_intercept(title)]
     if len(found) > 1:
         raise InputError(f"{name}: several columns are named as a bias; name one with --bias")
     if found and choices.bias is not None:

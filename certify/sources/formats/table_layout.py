@@ -40,7 +40,7 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
         warn(f"{name}, line {title.line}: {quoted(' '.join(title.filled))} is skipped as a title")
     top, body = rows[start], rows[start:]
     names = None
-    if header or (header is None and _is_header(top)):
+    if header or (header is None and (_is_header(top) or _numbers_columns(body))):
         names, body = [cell.strip() for cell in top.cells], body[1:]
         names[0] = re.sub(r"^#\s*(?=\S)", "", names[0])
     if not body:
@@ -89,6 +89,13 @@ def _is_header(row: Row) -> bool:
     return counts_up(numbers, starts=(0,)) and bool(
         named or any(BIAS_NAME.fullmatch(c) or LABEL_NAME.fullmatch(c) for c in cells[1:])
     )
+
+
+def _numbers_columns(rows: list[Row]) -> bool:
+    """As pandas prints a table: 0, 1, 2, … with nothing above the rows' names."""
+    top, below = rows[0], rows[1:]
+    is_named = (len(row.cells) == len(top.cells) + 1 and is_word(row.cells[0]) for row in below)
+    return bool(below) and counts_up(top.cells, starts=(0,)) and all(is_named)
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
