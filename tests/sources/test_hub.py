@@ -38,6 +38,9 @@ class Hub(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         if "/owner/" not in path:
             return self.reply(404)
+        for start, statuses in self.server.busy.items():
+            if statuses and path.startswith(start):
+                return self.reply(statuses.pop())
         _, name, _, revision, *file = path.removeprefix("/api/models").strip("/").split("/")
         commit = COMMITS.get(revision, revision)
         if name == "typo":
@@ -58,6 +61,7 @@ class Hub(BaseHTTPRequestHandler):
     def reply(self, status, body=b"", error="", commit=""):
         self.send_response(status)
         self.send_header("X-Error-Code", error)
+        self.send_header("Retry-After", self.server.retry_after)
         self.send_header("X-Repo-Commit", commit)
         self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
         self.send_header("Content-Length", str(len(body)))
@@ -72,7 +76,7 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
-    server.fetched = set()
+    server.fetched, server.busy, server.retry_after = set(), {}, "0"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     endpoint = f"http://127.0.0.1:{server.server_port}"
     downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
@@ -137,6 +141,30 @@ def test_half_cached_model_without_a_network(hub):
     assert "cannot be reached" in refusal("owner/model")
 
 
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("request_path", ["/api/", "/owner/"])
+def test_a_busy_hub_is_asked_again(request_path, status, hub, capfd):
+    hub.busy[request_path] = [status]
+    assert np.array_equal(load("owner/model").weights, HEAD)
+    assert hub.busy[request_path] == []
+    assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(("retry_after", "requests"), [("0", 4), ("3600", 1)])
+def test_a_hub_that_stays_busy(retry_after, requests, hub):
+    hub.busy["/api/"], hub.retry_after = [429] * 10, retry_after
+    assert "busy (status 429)" in refusal("owner/model")
+    assert len(hub.busy["/api/"]) == 10 - requests
+
+
+def test_revision_in_the_address(hub):
+    head = load("hf://models/owner/model@old")
+    assert np.array_equal(head.weights, -HEAD)
+    assert load(head.origin.source, **head.origin.options).sha256 == head.sha256
+    assert "names revision old" in refusal("hf://owner/model@old", revision="new")
+    assert "not the address of a model" in refusal("hf://datasets/owner/model@old")
+
+
 def test_each_failure_has_its_own_line(hub):
     assert "check the spelling" in refusal("owner/typo")
     assert "is gated" in refusal("owner/gated")
@@ -158,6 +186,12 @@ def test_each_failure_has_its_own_line(hub):
             "https://huggingface.co/a/b/resolve/v1/c/d.gguf?download=true",
             Address("a/b", "v1", "c/d.gguf"),
         ),
+        ("hf://models/a/b", Address("a/b")),
+        ("hf://gpt2@v1/c.npz", Address("gpt2", "v1", "c.npz")),
+        ("hf://a/b@v1/c/d.gguf", Address("a/b", "v1", "c/d.gguf")),
+        ("hf://models/a/b@refs/pr/4/c", Address("a/b", "refs/pr/4", "c")),
+        ("hf://a/b@new%2Fhead", Address("a/b", "new/head")),
+        ("hf://a/b/c@2.npz", Address("a/b", None, "c@2.npz")),
         ("data/head.npz", None),
         ("./model", None),
         ("/models/gpt2", None),

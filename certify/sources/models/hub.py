@@ -3,10 +3,12 @@
 import logging
 import re
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from certify.base.files import atomic_write
@@ -17,8 +19,18 @@ from certify.sources.models.folder import Folder, inside
 
 _HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
+_NOT_MODELS = ("datasets", "spaces", "buckets", "kernels")
+# Only the Hub's own references may hold a bare slash; any other revision writes it as %2F.
+_PINNED = re.compile(
+    r"(?P<name>[^/@]+(/[^/@]+)?)@(?P<revision>refs/(pr|convert)/[^/]+|[^/]+)(/(?P<path>.*))?"
+)
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _PATIENCE_SECONDS = 10
+_BUSY_STATUSES = (429, 502, 503, 504)
+_PAUSES_SECONDS = (1, 2, 4)
+_RETRY_SECONDS = 20
+
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -50,23 +62,37 @@ def parse_address(text: str, revision: str | None) -> Address | None:
         is_name = _NAME.fullmatch(text) and Path(text).suffix.lower() not in FORMATS
         return Address(text, revision) if is_name else None
     if text.startswith("hf://"):
-        parts = text.removeprefix("hf://").strip("/").split("/")
-    elif re.match(r"https?://([^/]*)", text) and text.split("/")[2].lower() in _HOSTS:
+        return _parse_uri(text, revision)
+    if re.match(r"https?://([^/]*)", text) and text.split("/")[2].lower() in _HOSTS:
         parts = [unquote(part) for part in urlsplit(text).path.strip("/").split("/")]
         for at in (2, 1):
             if parts[at : at + 1] in (["tree"], ["blob"], ["resolve"]) and len(parts) > at + 1:
                 end = at + (4 if parts[at + 1] == "refs" else 2)
-                named = "/".join(parts[at + 1 : end])
-                if revision is not None and named not in ("main", revision):
-                    raise InputError(f"the URL names revision {named}, but --revision {revision}")
-                return _address(text, parts[:at], revision or named, parts[end:])
+                named = _one_revision("/".join(parts[at + 1 : end]), revision)
+                return _address(text, parts[:at], named, parts[end:])
     else:
         raise InputError(f"{text} is not a Hugging Face URL: download the file and name that")
     return _address(text, parts[:2], revision, parts[2:])
 
 
+def _parse_uri(text: str, revision: str | None) -> Address:
+    rest = text.removeprefix("hf://").strip("/").removeprefix("models/")
+    pinned = _PINNED.fullmatch(rest)
+    if pinned is None:
+        parts = rest.split("/")
+        return _address(text, parts[:2], revision, parts[2:])
+    named = _one_revision(unquote(pinned["revision"]), revision)
+    return _address(text, pinned["name"].split("/"), named, [pinned["path"] or ""])
+
+
+def _one_revision(named: str, option: str | None) -> str:
+    if option is not None and named not in ("main", option):
+        raise InputError(f"the URL names revision {named}, but --revision {option}")
+    return option or named
+
+
 def _address(text: str, name: list[str], revision: str | None, path: list[str]) -> Address:
-    if not _NAME.fullmatch("/".join(name)) or name[0] in ("datasets", "spaces"):
+    if not _NAME.fullmatch("/".join(name)) or name[0] in _NOT_MODELS:
         raise InputError(f"{text} is not the address of a model")
     return Address("/".join(name), revision, inside("/".join(path), text))
 
@@ -78,8 +104,7 @@ def open_repository(address: Address) -> Repository:
     cache = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
     warnings = []
     try:
-        with _quiet():
-            info = HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
+        info = _ask(lambda: HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS))
         commit, files = str(info.sha), [sibling.rfilename for sibling in info.siblings or ()]
         _remember(cache, revision, commit)
     except Exception as error:
@@ -111,10 +136,33 @@ def _download(address: Address, commit: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        with _quiet():
-            return Path(hf_hub_download(address.repository, file, revision=commit))
+        return Path(_ask(lambda: hf_hub_download(address.repository, file, revision=commit)))
     except Exception as error:
         raise Unavailable(_explain(error, address, file)) from error
+
+
+def _ask(request: Callable[[], _Answer]) -> _Answer:
+    """Try again while the Hub is busy. The library does so for some requests, hence the limit."""
+    deadline = time.monotonic() + _RETRY_SECONDS
+    with _quiet():
+        for pause in _PAUSES_SECONDS:
+            try:
+                return request()
+            except Exception as error:
+                busy = _busy_response(error)
+                if busy is None:
+                    raise
+                asked = busy.headers.get("Retry-After", "")
+                wait = float(asked) if asked.isdecimal() else pause
+                if time.monotonic() + wait > deadline:
+                    raise
+                time.sleep(wait)
+        return request()
+
+
+def _busy_response(error: Exception) -> Any:
+    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+    return next((r for r in responses if r is not None and r.status_code in _BUSY_STATUSES), None)
 
 
 def _remember(cache: Path, revision: str, commit: str) -> None:
@@ -157,6 +205,8 @@ def _explain(error: Exception, address: Address, file: str | None = None) -> str
         return f"{name} is gated: accept its terms on Hugging Face, then run `hf auth login`"
     if isinstance(error, errors.RevisionNotFoundError):
         return f"{name} has no revision {address.revision}"
+    if (busy := _busy_response(error)) is not None:
+        return f"Hugging Face is busy (status {busy.status_code}): try {name} again later"
     if file is not None:
         # The library wraps a refusal and a lost connection alike in "not found locally".
         return f"cannot download {file} of {name}: {first_line(error.__cause__ or error)}"
