@@ -6,7 +6,8 @@ from pathlib import Path
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.formats import exported
+from certify.sources.foreign import refuse_by_content, refuse_by_suffix
+from certify.sources.formats import exported, marian
 from certify.sources.formats.numpy import NPY_MAGIC, ONLY_ARRAY
 from certify.sources.guards import first_bytes
 from certify.sources.picking import pick
@@ -29,13 +30,6 @@ FORMATS = {
     ".tsv": "table",
     ".txt": "table",
 }
-_ADVICE = {
-    (".pkl", ".pickle", ".joblib"): "is a pickle, and loading one could run code: if you trust "
-    "it, load it in Python and pass the model to certify.load",
-    (".xlsx", ".xls", ".ods"): "is a spreadsheet: save it as CSV",
-    (".h5", ".keras", ".msgpack", ".tflite", ".pb", ".json"): "is in a format that is not read: "
-    "name a model's folder, or save the head as an npz file with arrays W and b",
-}
 
 
 def format_of(path: Path) -> str:
@@ -44,15 +38,17 @@ def format_of(path: Path) -> str:
         return "numpy"
     if start.startswith(b"GGUF"):
         return "gguf"
-    for suffixes, advice in _ADVICE.items():
-        if suffix in suffixes:
-            raise InputError(f"{path} {advice}")
+    refuse_by_content(path, start)
     if suffix in FORMATS:
         return FORMATS[suffix]
+    # torch.save writes an archive, whatever the file is called.
+    if start.startswith(b"PK\3\4") and b".pkl" in start and suffix != ".pt2":
+        return "pytorch"
+    refuse_by_suffix(path)
     if start[8:10] == b'{"' and b"\0" in start[:8]:
         return "safetensors"
     if start.startswith(b"PK\3\4"):
-        return "pytorch" if b".pkl" in start else "numpy"
+        return "numpy"
     return "table"
 
 
@@ -72,7 +68,7 @@ def read_file(path: Path, choices: Choices, fetch: Callable[[str], Path] | None 
     if kind in ("safetensors", "numpy", "pytorch"):
         return read_tensors(open_tensors(path), choices, str(path))
     reader = import_module(f"certify.sources.formats.{kind}")
-    if kind == "onnx":
+    if kind in ("onnx", "gguf"):
         return reader.read_head(path, choices, fetch or path.parent.joinpath)
     return reader.read_head(path, choices)
 
@@ -83,9 +79,7 @@ def read_tensors(tensors: Tensors, choices: Choices, source: str) -> Reading:
         raise InputError(f"{source} is a certificate, not a head: the order is CERT SOURCE")
     if "W" in tensors and choices.weight in (None, "W"):
         return exported.read_head(tensors, choices, source)
-    if any(name.startswith(("decoder_ff_logit_out_", "special:model.yml")) for name in tensors):
-        from certify.sources.formats import marian
-
+    if marian.is_marian(tensors):
         return marian.read_head(tensors, choices, source)
     reading = pick(tensors, choices, source)
     n, d = reading.weights.shape

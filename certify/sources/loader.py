@@ -12,6 +12,7 @@ from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.files import read_file
 from certify.sources.finishing import finish
+from certify.sources.foreign import FOREIGN_FOLDERS, refuse_by_suffix
 from certify.sources.models.checkpoint import is_main_weights, read_folder
 from certify.sources.models.folder import local_folder
 from certify.sources.models.hub import open_repository, parse_address
@@ -76,6 +77,8 @@ def load(source: object, **options: Any) -> Head:
 def _load_path(path: Path, choices: Choices) -> Head:
     choices.forbid("revision", source=f"{path}, which is on this machine")
     if path.is_dir():
+        if path.suffix.lower() in FOREIGN_FOLDERS:
+            refuse_by_suffix(path)
         reading = read_folder(local_folder(path), choices)
     elif is_main_weights(path.name):
         reading = read_folder(local_folder(path.parent, str(path)), choices, path.name)

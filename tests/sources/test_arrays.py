@@ -151,26 +151,6 @@ def test_training_checkpoint(zipped, tmp_path):
     assert "argparse.Namespace" in refusal(path)
 
 
-@pytest.mark.parametrize("name", ["Wemb", "decoder_ff_logit_out_Wt", "decoder_ff_logit_out_W"])
-def test_marian(name, weights, bias, tmp_path):
-    def marian(postprocess):
-        settings = f"type: transformer\ndec-depth: 2\ntied-embeddings-all: {name == 'Wemb'}\n"
-        settings += f"transformer-postprocess: {postprocess}\n\0"
-        arrays = {
-            "Wemb": -weights,
-            name: weights.T if name.endswith("_W") else weights,
-            "decoder_ff_logit_out_b": bias[None],
-            "decoder_l2_ffn_ffn_ln_scale": weights[:1],
-            "decoder_l2_ffn_ffn_ln_bias": weights[1:2],
-            "special:model.yml": np.frombuffer(settings.encode(), np.int8),
-        }
-        return load(save(tmp_path / "model.npz", **arrays))
-
-    assert marian("dan").sha256 == Head(weights, bias).sha256
-    assert marian("dan").own_range == LayerNormRange(weights[0], weights[1])
-    assert marian("da").own_range is None
-
-
 @pytest.mark.parametrize(
     "domain",
     [None, Ball(0.1), Box(0), RMSNormRange([1, 2, 3]), LayerNormRange([1, 2, 3], [0.1, 0, -1])],

@@ -11,14 +11,16 @@ EMBEDDINGS, HEAD = _random.normal(size=(2, 4, 64)).astype(np.float32)
 GAIN = _random.normal(size=64).astype(np.float32)
 
 
-def save(path, architecture="llama", head=None, describe=lambda writer: None):
-    writer = gguf.GGUFWriter(path, architecture)
+def save(path, architecture="llama", head=None, describe=lambda writer: None, more=(), **options):
+    writer = gguf.GGUFWriter(path, architecture, **options)
     describe(writer)
     writer.add_tensor("token_embd.weight", EMBEDDINGS)
     writer.add_tensor("output_norm.weight", GAIN)
     if head is not None:
         kind = gguf.GGMLQuantizationType[head]
         writer.add_tensor("output.weight", gguf.quantize(HEAD, kind), raw_dtype=kind)
+    for name, values in dict(more).items():
+        writer.add_tensor(name, np.array(values, np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -65,7 +67,10 @@ def test_tokens(path):
 
 
 def test_unknown_architecture(path):
-    assert load(save(path, "new", head="F32")).own_range is None
+    head = load(save(path, "new", head="F32"))
+    assert head.own_range is None
+    assert "not known whether a new model scales" in head.origin.unknown_scale
+    assert load(path, logit_scale=2).origin.unknown_scale is None
     assert "token_embd.weight [4, 64]" in refusal(save(path, "bert"))
 
 
@@ -78,3 +83,78 @@ def test_embeddings_are_no_head_of_an_embedding_model_or_a_part(path):
 def test_cut_off(path):
     path.write_bytes(save(path, head="Q8_0").read_bytes()[:-100])
     assert "cut off" in refusal(path)
+
+
+@pytest.mark.parametrize(
+    "architecture", ["gemma3n", "gemma4", "qwen35", "smollm3", "mistral3", "granitemoe", "qwen2vl"]
+)
+def test_tied_architectures(architecture, path):
+    head = load(save(path, architecture))
+    assert np.array_equal(head.weights, EMBEDDINGS)
+    assert (head.own_range, head.origin.tied) == (RMSNormRange(GAIN), True)
+    assert head.soft_cap == (30 if architecture.startswith("gemma") else None)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "scale"), [("granitemoe", 1 / 4), ("minicpm", 1 / 4), ("grok", 4)]
+)
+def test_one_key_is_a_factor_or_a_divisor(architecture, scale, path):
+    head = load(save(path, architecture, describe=lambda w: w.add_logit_scale(4)))
+    assert (head.scale, head.origin.unknown_scale) == (scale, None)
+    assert "has no" in load(save(path, architecture)).origin.unknown_scale
+
+
+@pytest.mark.parametrize("add", ["add_logit_scale", "add_final_logit_softcapping"])
+def test_a_key_that_the_runtime_ignores_leaves_the_scale_unknown(add, path):
+    head = load(save(path, describe=lambda w: getattr(w, add)(4)))
+    assert (head.scale, head.soft_cap) == (1, None)
+    assert "does not apply" in head.origin.unknown_scale
+
+
+def test_output_scale_multiplies_the_logits_and_keeps_the_hash(path):
+    plain = load(save(path, "granite", "F32")).sha256
+    more = {"output.scale": [0.5], "output.input_scale": [3]}
+    head = load(save(path, "granite", "F32", lambda w: w.add_logit_scale(8), more))
+    assert (head.scale, head.sha256) == (1 / 16, plain)
+
+
+def test_output_scale_leaves_the_bias_alone(path):
+    head = load(save(path, "qwen2", "F32", more={"output.scale": [3], "output.bias": [1, 2, 3, 4]}))
+    assert np.array_equal(head.weights, HEAD.astype(float) * 3)
+    assert (head.scale, head.bias.tolist()) == (1, [1, 2, 3, 4])
+
+
+def test_tensors_beside_the_head_are_accounted_for(path):
+    assert "output.zero_point" in refusal(save(path, head="F32", more={"output.zero_point": [1]}))
+    assert "output.scale beside" in refusal(save(path, more={"output.scale": [2]}))
+    assert "greater than 0" in refusal(save(path, head="F32", more={"output.scale": [-1]}))
+
+
+def test_rotated_features_have_no_known_range(path):
+    save(path, describe=lambda w: w.add_uint32("prism.hadamard.version", 2))
+    assert load(path).own_range is None
+
+
+def test_suppressed_tokens(path):
+    save(path, describe=lambda w: w.add_array("tokenizer.ggml.suppress_tokens", [3, 1, 9]))
+    assert load(path).origin.suppressed == (1, 3)
+
+
+@pytest.fixture
+def parts(path):
+    save(path, head="F32", split_max_tensors=1)
+    return sorted(path.parent.glob("*-of-00003.gguf"))
+
+
+def test_split_model_from_any_part_or_its_folder(parts):
+    for source in (*parts, parts[0].parent):
+        head = load(source)
+        assert np.array_equal(head.weights, HEAD)
+        assert head.own_range == RMSNormRange(GAIN)
+
+
+def test_split_model_is_not_taken_for_tied_when_the_heads_part_is_wrong(parts):
+    parts[2].write_bytes(parts[1].read_bytes())
+    assert "is not part 3 of 3" in refusal(parts[0])
+    parts[2].unlink()
+    assert f"{parts[2].name}: no such file" in refusal(parts[0])

@@ -1,123 +1,140 @@
-"""GGUF files, whose quantised heads the gguf package decodes."""
+"""The head of a GGUF model, as llama.cpp applies it."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from certify.kernel.domains import LayerNormRange, RMSNormRange
 from certify.kernel.errors import InputError
+from certify.kernel.floats import positive_number, widen
 from certify.sources.choices import Choices
-from certify.sources.guards import extra, parsing
+from certify.sources.formats.gguf_architectures import ARCHITECTURES
+from certify.sources.formats.gguf_files import Contents, open_model
+from certify.sources.guards import extra, listed, parsing
 from certify.sources.models.tokens import from_byte_level, from_sentencepiece, label_rows
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
-from certify.sources.tensors import Tensor, Tensors, candidates
+from certify.sources.tensors import candidates
 
 _HEAD, _EMBEDDINGS = "output.weight", "token_embd.weight"
-# Conversion has already added the 1 to Gemma's gains.
-_NORMS = {
-    **dict.fromkeys(["llama", "qwen2", "qwen2moe", "qwen3", "qwen3moe", "phi3"], RMSNormRange),
-    **dict.fromkeys(["gemma", "gemma2", "gemma3", "granite"], RMSNormRange),
-    **dict.fromkeys(["gpt2", "gptneox", "phi2", "command-r", "cohere2"], LayerNormRange),
-}
-_NEVER_TIED = ("gptneox", "phi2")
+_BIAS, _FACTOR = "output.bias", "output.scale"
+# It only sets how the features are rounded.
+_INPUT_SCALE = "output.input_scale"
 
 
-def read_head(path: Path, choices: Choices) -> Reading:
-    gguf = extra("gguf")
+def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Reading:
     with parsing(path, "GGUF"):
-        reader = gguf.GGUFReader(path)
-        tensors = {stored.name: _tensor(gguf, stored, path) for stored in reader.tensors}
-        architecture = _setting(reader, "general.architecture")
-        if reader.byte_order != "I":
-            raise InputError(f"{path} is in the other byte order: convert it first")
-        if _setting(reader, "general.type") == "adapter":
+        model = open_model(path, fetch)
+        tensors, architecture = model.tensors, model.setting("general.architecture")
+        if model.setting("general.type") == "adapter":
             raise InputError(f"{path} is a LoRA adapter: merge it into its base model first")
-        if _setting(reader, "split.count", 1) > 1:
-            raise InputError(f"{path} is one part of a model: join them with llama-gguf-split")
-
-        name = _head_name(reader, architecture, tensors)
+        name = _head_name(model, architecture)
         if choices.weight is not None and (name is None or choices.overrule(name)):
-            return pick(tensors, choices, str(path))
+            reading = pick(tensors, choices, str(path))
+            reading.unknown_scale = f"{choices.weight} is not known to be this model's head"
+            return reading
         if name is None:
             raise InputError(
                 f"{path} ({architecture}) has no head, or none in a known place; "
                 f"{candidates(tensors)}"
             )
         choices.overrule(name)
+        _refuse_strangers(model, name, path)
         reading = Reading.of(tensors[name], tensors, f"the head of a {architecture} model")
         reading.tied = name == _EMBEDDINGS
-        if "output.bias" in tensors:
-            reading.set_bias(tensors["output.bias"])
+        if _BIAS in tensors:
+            reading.set_bias(tensors[_BIAS])
         if reading.dtype not in ("F64", "F32", "F16", "BF16"):
             reading.warnings.append(
                 f"the head is quantised as {reading.dtype}: verdicts are about its decoded "
                 "weights, not those of the original model"
             )
-        _read_range(reader, architecture, reading)
+        _read_range(model, architecture, reading)
+        _read_scale_and_cap(model, architecture, reading)
+        if _FACTOR in tensors:
+            _apply_factor(reading, choices, path)
+        suppressed = model.setting("tokenizer.ggml.suppress_tokens", [])
+        reading.suppressed = tuple(sorted({k for k in suppressed if 0 <= k < len(reading.weights)}))
         if choices.labels is None:
-            label_rows(reading, _tokens(gguf, reader))
+            label_rows(reading, _tokens(model))
     return reading
 
 
-def _setting(reader: Any, key: str, default: Any = None) -> Any:
-    field = reader.get_field(key)
-    return default if field is None else field.contents()
-
-
-def _tensor(gguf: Any, stored: Any, path: Path) -> Tensor:
-    kind = stored.tensor_type
-
-    def read(rows: slice = slice(None)) -> NDArray[Any]:
-        if kind.name == "F64":
-            return np.array(stored.data[rows])
-        try:
-            return np.array(gguf.dequantize(stored.data[rows], kind))
-        except NotImplementedError as error:
-            raise InputError(
-                f"{stored.name} in {path} is stored as {kind.name}, which cannot be decoded"
-            ) from error
-
-    shape = tuple(map(int, reversed(stored.shape)))
-    return Tensor(stored.name, shape, kind.name, read, None if kind.name == "F64" else read, True)
-
-
-def _head_name(reader: Any, architecture: str, tensors: Tensors) -> str | None:
+def _head_name(model: Contents, architecture: str) -> str | None:
     # Embedding models and rerankers share the architectures of language models.
-    if _setting(reader, f"{architecture}.pooling_type", 0) or "cls.output.weight" in tensors:
+    if model.setting(f"{architecture}.pooling_type", 0) or "cls.output.weight" in model.tensors:
         return None
-    if _HEAD in tensors:
+    if _HEAD in model.tensors:
         return _HEAD
-    may_be_tied = architecture in _NORMS and architecture not in _NEVER_TIED
-    return _EMBEDDINGS if may_be_tied and _EMBEDDINGS in tensors else None
+    may_be_tied = architecture in ARCHITECTURES and ARCHITECTURES[architecture].may_be_tied
+    return _EMBEDDINGS if may_be_tied and _EMBEDDINGS in model.tensors else None
 
 
-def _read_range(reader: Any, architecture: str, reading: Reading) -> None:
-    gain, shift = (reading.tensors.get(f"output_norm.{part}") for part in ("weight", "bias"))
-    if architecture in _NORMS and gain is not None:
-        reading.own_range = _NORMS[architecture](gain.vector(), shift.vector() if shift else None)
+def _refuse_strangers(model: Contents, head: str, path: Path) -> None:
+    # llama.cpp will not load a tied head that has a scale.
+    known = (_HEAD, _BIAS, _FACTOR, _INPUT_SCALE) if head == _HEAD else (_BIAS,)
+    strangers = [name for name in model.tensors if name.startswith("output.") and name not in known]
+    if strangers:
+        raise InputError(
+            f"{path} has {listed(strangers)} beside its head {head}, and what that does to the "
+            "logits is not known"
+        )
+
+
+def _read_range(model: Contents, architecture: str, reading: Reading) -> None:
+    gain, shift = (model.tensors.get(f"output_norm.{part}") for part in ("weight", "bias"))
+    if model.setting("prism.hadamard.version") is not None:
+        reading.range_note = "a Hadamard transform may lie between the last norm and the head"
+    elif architecture in ARCHITECTURES and gain is not None:
+        norm = ARCHITECTURES[architecture].norm
+        reading.own_range = norm(gain.vector(), shift.vector() if shift else None)
         reading.range_note = gain.name + (f" and {shift.name}" if shift else "")
     else:
         reading.range_note = f"the last norm of this {architecture} model is not known"
-    reading.soft_cap = _setting(reader, f"{architecture}.final_logit_softcapping") or None
-    # One key holds Cohere's factor and Granite's divisor.
-    factor = _setting(reader, f"{architecture}.logit_scale")
-    if factor and architecture in _NORMS:
-        reading.scale = 1 / factor if architecture == "granite" else factor
-    elif factor:
-        reading.warnings.append(f"the file's logit scale {factor:g} is not used: see --logit-scale")
 
 
-def _tokens(gguf: Any, reader: Any) -> dict[int, str]:
-    tokens = _setting(reader, "tokenizer.ggml.tokens", [])
-    kinds = _setting(reader, "tokenizer.ggml.token_type") or [gguf.TokenType.NORMAL] * len(tokens)
-    is_byte_level = _setting(reader, "tokenizer.ggml.model") == "gpt2"
+def _read_scale_and_cap(model: Contents, architecture: str, reading: Reading) -> None:
+    scale_key, cap_key = f"{architecture}.logit_scale", f"{architecture}.final_logit_softcapping"
+    number, known = model.setting(scale_key), ARCHITECTURES.get(architecture)
+    reading.soft_cap = model.setting(cap_key, known and known.default_cap) or None
+    if known is None:
+        reading.unknown_scale = f"it is not known whether a {architecture} model scales its logits"
+    elif reading.soft_cap and not known.capped:
+        reading.soft_cap = None
+        reading.unknown_scale = f"llama.cpp does not apply the file's {cap_key}"
+    elif known.scale and number:
+        reading.scale = number if known.scale == "multiply" else 1 / number
+    elif known.scale:
+        reading.unknown_scale = f"the file has no {scale_key}"
+    elif number not in (None, 0, 1):
+        reading.unknown_scale = f"llama.cpp does not apply the file's {scale_key} of {number:g}"
+
+
+def _apply_factor(reading: Reading, choices: Choices, path: Path) -> None:
+    """The stored weights times this factor are the model's. It does not multiply the bias."""
+    factor = positive_number(reading.tensors[_FACTOR].vector(), f"{_FACTOR} in {path}")
+    if reading.bias is None and choices.bias is None:
+        reading.scale *= factor
+        if reading.unknown_scale:
+            reading.unknown_scale += f" (multiply its scale by the file's {_FACTOR}, {factor!r})"
+        if choices.logit_scale is not None:
+            reading.warnings.append(
+                f"--logit-scale replaces the file's {_FACTOR} of {factor!r} too"
+            )
+    else:
+        # Exact, as a product of two float32.
+        reading.weights = widen(reading.weights)
+        reading.weights *= factor
+        reading.why = f"{reading.why}, times {_FACTOR}"
+
+
+def _tokens(model: Contents) -> dict[int, str]:
+    normal = extra("gguf").TokenType.NORMAL
+    tokens = model.setting("tokenizer.ggml.tokens", [])
+    kinds = model.setting("tokenizer.ggml.token_type") or [normal] * len(tokens)
+    is_byte_level = model.setting("tokenizer.ggml.model") == "gpt2"
     decode = from_byte_level if is_byte_level else from_sentencepiece
     # Conversion makes up a token such as [PAD32000] for each padding row.
     return {
-        k: decode(token) if kind == gguf.TokenType.NORMAL else token
+        k: decode(token) if kind == normal else token
         for k, (token, kind) in enumerate(zip(tokens, kinds, strict=True))
         if token != f"[PAD{k}]"
     }

@@ -7,6 +7,7 @@ from typing import Any
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.files import FORMATS, format_of, open_tensors, read_file, read_tensors
+from certify.sources.formats.gguf_files import is_later_part
 from certify.sources.guards import listed
 from certify.sources.models.config import Config
 from certify.sources.models.folder import Folder, inside
@@ -69,6 +70,7 @@ def _find_weights(folder: Folder) -> str:
         for file in folder.files
         if FORMATS.get(PurePosixPath(file).suffix, "table") != "table"
         and file != "training_args.bin"
+        and not is_later_part(file)
     )
     if not files:
         raise InputError(f"{folder.name} holds no weights in a format that can be read")
