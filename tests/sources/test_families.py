@@ -85,7 +85,7 @@ def test_family(architecture, tmp_path):
 def test_variant(architecture, changes, range_known, tmp_path):
     head = saved_head(build(architecture, **changes), tmp_path)
     assert (head.own_range is not None) == range_known
-    assert any("range unknown" in warning for warning in head.origin.warnings) != range_known
+    assert head.origin.range_note
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

@@ -169,7 +169,7 @@ def test_unknown_model_with_its_own_code_is_refused(tmp_path):
     assert "lm_head.weight [6, 4]" in refusal(llama(tmp_path, {"lm_head.weight": HEAD}, **config))
     head = load(tmp_path, weight="lm_head.weight")
     assert head.own_range is None
-    assert "range unknown" in head.origin.warnings[0]
+    assert head.origin.range_note
 
 
 def test_another_tensor_does_not_inherit_the_range(tmp_path):
@@ -185,7 +185,7 @@ def test_another_tensor_does_not_inherit_the_range(tmp_path):
 def test_missing_norm_leaves_the_range_unknown(tmp_path):
     head = load(llama(tmp_path, {"lm_head.weight": HEAD, "model.norm.weight": None}))
     assert head.own_range is None
-    assert "range unknown" in head.origin.warnings[0]
+    assert head.origin.range_note
 
 
 def test_norm_flags(tmp_path):
@@ -210,3 +210,9 @@ def test_index_cannot_point_outside_its_folder(tmp_path):
     index = {"weight_map": {"lm_head.weight": "../other.safetensors"}}
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
     assert "outside its folder" in refusal(tmp_path)
+
+
+def test_a_given_domain_is_not_called_unbounded(tmp_path, request):
+    folder = llama(tmp_path, {"lm_head.weight": HEAD, "model.norm.weight": None})
+    run = request.getfixturevalue("certify")
+    assert "unbounded" not in run("prove", folder, "--radius", 1, "-o", tmp_path / "c.cert")
