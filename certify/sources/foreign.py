@@ -20,15 +20,16 @@ _TREES = "of trees, which has no linear head to certify"
 _BY_HAND = "save its last layer as an npz file with W (classes by features) and b"
 _FROM_ORIGINAL = "name the model that it was converted from, or an ONNX export of that"
 _THEN = "To write its head to head.npz, run in Python:"
+_LAST_LAYER = "Bounds on an exported head apply after any scaler or hidden layer, not to raw inputs."
 _EXPORT = "certify.export(certify.load(model), 'head.npz')"
 
 # In each piece of advice, {file} stands for the file's name as a string literal.
 _PICKLE = (
-    "a pickle, and loading one could run code; go on only if you trust it. "
+    f"a pickle, and loading one could run code; go on only if you trust it. {_LAST_LAYER} "
     f"{_THEN} import certify, joblib; model = joblib.load({{file}}); {_EXPORT}"
 )
 _SKOPS = (
-    f"a skops file, which is not read. {_THEN} "
+    f"a skops file, which is not read. {_LAST_LAYER} {_THEN} "
     f"import certify, skops.io; model = skops.io.load({{file}}); {_EXPORT}"
 )
 _CORE_ML = (
@@ -81,7 +82,6 @@ _BY_SUFFIX = {
         ".msgpack": f"a Flax checkpoint, which is not read: {_BY_HAND}",
         ".caffemodel": f"a Caffe model, which is not read: {_BY_HAND}",
         ".pdparams .pdmodel": f"a PaddlePaddle model, which is not read: {_BY_HAND}",
-        ".mat": f"a MATLAB file, which is not read: {_BY_HAND}",
         ".pmml": f"a PMML model, which is not read: {_BY_HAND}",
         ".json .xml .h5 .keras .tflite": "in a format that is not read: name a model's folder, "
         f"or {_BY_HAND}",
@@ -98,6 +98,8 @@ def refuse_by_content(path: Path, start: bytes) -> None:
         raise _refusal(path, _xgboost(path))
     if start.split()[:1] == [b"tree"] and b"\nversion=v" in start:
         raise _refusal(path, f"a LightGBM model {_TREES}")
+    if start.startswith((b"MATLAB 5.0 MAT-file", b"MATLAB 7.3 MAT-file")):
+        raise _refusal(path, f"a MATLAB file, which is not read: {_BY_HAND}")
     if start.startswith(_MARIAN_START) and path.suffix == ".bin":
         raise _refusal(path, "in Marian's binary format, it seems: name the model's npz file")
     # A safetensors file starts with a length, which can look like the start of a pickle.

@@ -30,6 +30,7 @@ def fasttext(loss, model=3):
         ("m.model", b"{L\0\0\0\0\0\0\0\7learner gblinear multi:softprob", "xgboost.Booster("),
         ("m.ubj", b"{L\0\0\0\0\0\0\0\7learner gblinear binary:logistic", "save its last layer"),
         ("m.txt", b"tree\nversion=v4\nnum_class=3\n", "LightGBM"),
+        ("m.mat", b"MATLAB 5.0 MAT-file Platform: posix", "a MATLAB file"),
         ("m.rds", b"\x1f\x8b\x08\0", "readRDS("),
         ("m.bin", pickle.dumps({"a": 1}), "a pickle"),
         ("m.sav", pickle.dumps({"a": 1}, protocol=2), "a pickle"),
