@@ -20,7 +20,9 @@ _TREES = "of trees, which has no linear head to certify"
 _BY_HAND = "save its last layer as an npz file with W (classes by features) and b"
 _FROM_ORIGINAL = "name the model that it was converted from, or an ONNX export of that"
 _THEN = "To write its head to head.npz, run in Python:"
-_LAST_LAYER = "Bounds on an exported head apply after any scaler or hidden layer, not to raw inputs."
+_LAST_LAYER = (
+    "Bounds on an exported head apply after any scaler or hidden layer, not to raw inputs."
+)
 _EXPORT = "certify.export(certify.load(model), 'head.npz')"
 
 # In each piece of advice, {file} stands for the file's name as a string literal.

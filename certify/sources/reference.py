@@ -1,5 +1,6 @@
 """The class that R and statsmodels leave out: its logit is 0, and the others are relative to it."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,8 +15,8 @@ Names = Sequence[str] | None
 
 # R's name, what data.frame makes of that, and the name that statsmodels' add_constant gives.
 _INTERCEPTS = {
-    "(Intercept)": "R's multinom",
-    "X.Intercept.": "R's multinom",
+    "(intercept)": "R's multinom",
+    "x.intercept.": "R's multinom",
     "const": "statsmodels",
 }
 # statsmodels' formulas put this first. So do people, in tables that leave no class out.
@@ -30,7 +31,11 @@ _ADVICE = (
 
 
 def is_intercept(name: str) -> bool:
-    return name in _INTERCEPTS
+    return _plain(name) in _INTERCEPTS
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip().lower()
 
 
 def doubt_classes(
@@ -83,7 +88,7 @@ def _program(classes: Names, features: Names) -> str | None:
     """The program whose marks a table has, if it is this way round."""
     if features and features[0] == _FORMULA_INTERCEPT and _are_numbered(classes):
         return "statsmodels"
-    return next((_INTERCEPTS[name] for name in features or () if is_intercept(name)), None)
+    return next((_INTERCEPTS[_plain(name)] for name in features or () if is_intercept(name)), None)
 
 
 def _are_numbered(names: Names) -> bool:

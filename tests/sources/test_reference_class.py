@@ -12,6 +12,7 @@ STATSMODELS = ",0,1\nconst,0.5,-1.0\nx,1.5,0.25\ny,-2.0,3.0\n"
 BY_ROWS = [
     R,
     R.replace("(Intercept)", "X.Intercept."),  # through data.frame
+    R.replace("(Intercept)", " (INTERCEPT) "),
     R.replace(",", ";").replace(".", ","),  # write.csv2
     R.removeprefix('"",').replace(",", " "),  # write.table
     '"(Intercept)","x","y"\n0.5,1.5,-2\n-1,0.25,3\n',
@@ -22,6 +23,7 @@ BY_ROWS = [
 BY_COLUMNS = [
     STATSMODELS,
     STATSMODELS.replace("const", "Intercept"),  # from a formula
+    '"","2","3"\n"(Intercept)",0.5,-1\n"x",1.5,0.25\n"y",-2,3\n',
     ",0,1\nx,1.5,0.25\ny,-2.0,3.0\nconst,0.5,-1.0\n",
     ",0,1\nx,1.5,0.25\nconst,0.5,-1.0\ny,-2.0,3.0\n",
     "          0     1\nconst   0.5 -1.00\nx       1.5  0.25\ny      -2.0  3.00",  # printed
@@ -81,6 +83,11 @@ def test_other_tables_are_not_asked(table):
     assert load(table("token,x\nlet,1\nconst,2\nvar,3\n")).shape == (3, 1)
     doubtful = load(table(R.replace("(Intercept)", "Intercept")))
     assert "see --reference-class" in doubtful.origin.warnings[-1]
+
+
+def test_a_row_of_units_does_not_hide_the_header(table):
+    path = table(R.replace('"dog"', ',odds,cm,cm\n"dog"'))
+    assert "line 1: this names a bias" in refusal(path, reference_class="first")
 
 
 def test_arrays():

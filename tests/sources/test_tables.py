@@ -88,6 +88,7 @@ def test_nothing_is_left_out_in_silence(text, remark, table):
         ("5%,2\n7%,1\n", "line 1: '5%' is not"),
         ("1,234;2\n3;4\n", "could be 1.234 or 1234"),
         ("1,5;2\n3.5;4\n", "one decimal mark"),
+        (",2,3\nx,1,2\ny,3,4\n", "--label-column, and --header if line 1 is one"),
         ("x,y\n", "no rows of numbers"),
         ("x,y,z\n1,2\n3,4\n", "'z' has no numbers"),
         ("x,bias\nm,m\n1,2\n3,4\n", "line 1: this names a bias"),

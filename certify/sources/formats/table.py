@@ -99,9 +99,11 @@ def _label_columns(
             _doubt_first_column(layout, name, warn)
         elif j == 0 and any(map(is_word, cells)):
             row = next(row for row in layout.body if is_word(row.cells[0]))
+            has_blank_corner = layout.names is None and not cells[0].strip()
+            header = f", and --header if line {layout.body[0].line} is one" * has_blank_corner
             raise InputError(
                 f"{name}, line {row.line}: {quoted(row.cells[0])} is not a number; if the first "
-                "column holds labels, pass --label-column"
+                f"column holds labels, pass --label-column{header}"
             )
     titled = [j for j in labels if layout.names and LABEL_NAME.fullmatch(layout.names[j])]
     if titled:

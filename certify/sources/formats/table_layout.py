@@ -8,6 +8,7 @@ from itertools import takewhile
 from certify.kernel.errors import InputError
 from certify.sources.guards import listed, quoted
 from certify.sources.numerals import counts_up, is_number, is_word
+from certify.sources.reference import is_intercept
 from certify.sources.text import Row, Warn
 
 INDEX_NAME = re.compile(
@@ -32,7 +33,8 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
     width = _usual_width(rows)
     start = _count_titles(rows, width)
     for title in rows[:start]:
-        if len(title.filled) > 1 and any(BIAS_NAME.fullmatch(cell) for cell in title.filled[1:]):
+        names_a_bias = any(BIAS_NAME.fullmatch(cell.strip()) for cell in title.cells[1:])
+        if len(title.filled) > 1 and (names_a_bias or any(map(is_intercept, title.cells))):
             raise InputError(
                 f"{name}, line {title.line}: this names a bias, but is not one header of "
                 f"{width} cells just above the numbers"
@@ -92,10 +94,13 @@ def _is_header(row: Row) -> bool:
 
 
 def _numbers_columns(rows: list[Row]) -> bool:
-    """As pandas prints a table: 0, 1, 2, … with nothing above the rows' names."""
-    top, below = rows[0], rows[1:]
-    is_named = (len(row.cells) == len(top.cells) + 1 and is_word(row.cells[0]) for row in below)
-    return bool(below) and counts_up(top.cells, starts=(0,)) and all(is_named)
+    """Whether the first row names columns by numbers, with nothing above the rows' names."""
+    top, below = rows[0].cells, rows[1:]
+    if not below or not all(is_word(row.cells[0]) for row in below):
+        return False
+    if len(top) == len(below[0].cells) - 1:  # as pandas prints it
+        return counts_up(top, starts=(0,))
+    return not top[0].strip() and any(is_intercept(row.cells[0]) for row in below)
 
 
 def _count_titles(rows: list[Row], width: int) -> int:
