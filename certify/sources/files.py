@@ -26,6 +26,10 @@ FORMATS = {
     ".tar": "pytorch",
     ".onnx": "onnx",
     ".gguf": "gguf",
+    ".keras": "keras",
+    ".h5": "keras",
+    ".hdf5": "keras",
+    ".tflite": "tflite",
     ".csv": "table",
     ".tsv": "table",
     ".txt": "table",
@@ -38,6 +42,10 @@ def format_of(path: Path) -> str:
         return "numpy"
     if start.startswith(b"GGUF"):
         return "gguf"
+    if start.startswith(b"\x89HDF"):
+        return "keras"
+    if start[4:8] == b"TFL3":
+        return "tflite"
     refuse_by_content(path, start)
     if suffix in FORMATS:
         return FORMATS[suffix]

@@ -80,13 +80,12 @@ _BY_SUFFIX = {
         ".engine .plan": f"a TensorRT engine, which is not read: {_FROM_ORIGINAL}",
         ".pte": f"an ExecuTorch program, which is not read: {_FROM_ORIGINAL}",
         ".pt2": f"a torch.export archive, which is not read: {_FROM_ORIGINAL}",
-        ".pb": "a TensorFlow graph, which is not read: export the model to ONNX",
+        ".pb": "a TensorFlow graph, which is not read: export it to Keras, TFLite or ONNX",
         ".msgpack": f"a Flax checkpoint, which is not read: {_BY_HAND}",
         ".caffemodel": f"a Caffe model, which is not read: {_BY_HAND}",
         ".pdparams .pdmodel": f"a PaddlePaddle model, which is not read: {_BY_HAND}",
         ".pmml": f"a PMML model, which is not read: {_BY_HAND}",
-        ".json .xml .h5 .keras .tflite": "in a format that is not read: name a model's folder, "
-        f"or {_BY_HAND}",
+        ".json .xml": f"in a format that is not read: name a model's folder, or {_BY_HAND}",
     }.items()
     for suffix in suffixes.split()
 }

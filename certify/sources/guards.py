@@ -53,10 +53,10 @@ def parsing(path: Path, format_name: str) -> Iterator[None]:
         ) from error
 
 
-def extra(name: str) -> Any:
-    """The library of the optional extra that has the same name."""
+def extra(name: str, module: str | None = None) -> Any:
+    """A module that an optional extra installs; by default, the one of the same name."""
     try:
-        return importlib.import_module(name)
+        return importlib.import_module(module or name)
     except ImportError as error:
         raise InputError(
             f"reading {name.upper()} needs an extra: pip install 'argmax-certify[{name}]'"

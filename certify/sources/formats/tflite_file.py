@@ -1,0 +1,192 @@
+"""The tensors and operators of a TFLite file, and what LiteRT makes of them."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify.base.layers import Quantise, Shape
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
+from certify.sources.chains.flow import require
+from certify.sources.guards import extra
+
+_MAGIC = b"TFL3"
+_NUMBERS = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64")
+_COPIES = ("DEQUANTIZE", "CAST")
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: str
+    # Positions in the list of tensors. An optional input that is left out is -1.
+    inputs: list[int]
+    outputs: list[int]
+    options: Any
+
+
+class Graph:
+    """The model's main subgraph."""
+
+    def __init__(self, path: Path) -> None:
+        self._schema = extra("tflite", "ai_edge_litert.schema_py_generated")
+        self.content = path.read_bytes()
+        if self.content[4:8] != _MAGIC:
+            raise ValueError("it lacks the format's mark")
+        self._model = self._schema.ModelT.InitFromPackedBuf(self.content, 0)
+        if len(self._model.signatureDefs or ()) > 1:
+            raise InputError(f"{path} holds several signatures: convert the one that classifies")
+        main = self._model.subgraphs[0]
+        self._tensors = main.tensors
+        self.inputs, self.outputs = _integers(main.inputs), _integers(main.outputs)
+        self.operators = [self._operator(stored) for stored in main.operators or ()]
+        self.makers = {k: operator for operator in self.operators for k in operator.outputs}
+        # The file's shapes can be placeholders. A run gives the true ones.
+        self.shapes: list[Shape] = [tuple(_integers(tensor.shape)) for tensor in self._tensors]
+
+    def _operator(self, stored: Any) -> Operator:
+        code = self._model.operatorCodes[stored.opcodeIndex]
+        kind = self.word("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
+        if kind == "CUSTOM":
+            kind = f"the custom operator {(code.customCode or b'').decode(errors='replace')}"
+        inputs, outputs = _integers(stored.inputs), _integers(stored.outputs)
+        return Operator(kind, inputs, outputs, stored.builtinOptions)
+
+    def word(self, enumeration: str, number: int) -> str:
+        members = vars(getattr(self._schema, enumeration))
+        return next((name for name in members if members[name] == number), f"number {number}")
+
+    def name(self, tensor: int) -> str:
+        """The converter joins the names of all that it fused; the first will do."""
+        stored = self._tensors[self._source(tensor)].name or b""
+        return stored.decode(errors="replace").split(";")[0] or f"tensor {tensor}"
+
+    def dtype(self, tensor: int) -> str:
+        """As stored, before any operator that only widens it."""
+        return self.word("TensorType", self._tensors[self._source(tensor)].type).lower()
+
+    def varies(self, tensor: int) -> bool:
+        """Whether a size other than the batch's is left open."""
+        return -1 in _integers(self._tensors[tensor].shapeSignature)[1:]
+
+    def _source(self, tensor: int) -> int:
+        maker = self.makers.get(tensor)
+        if maker is not None and maker.kind in _COPIES and self._bytes(maker.inputs[0]):
+            return maker.inputs[0]
+        return tensor
+
+    def _bytes(self, tensor: int) -> memoryview:
+        buffer = self._model.buffers[self._tensors[tensor].buffer]
+        # Large models keep their data after the flatbuffer. An offset of 1 is a placeholder.
+        if getattr(buffer, "offset", 0) > 1:
+            return memoryview(self.content)[buffer.offset : buffer.offset + buffer.size]
+        return memoryview(b"" if buffer.data is None else buffer.data)
+
+    def is_constant(self, tensor: int) -> bool:
+        return bool(self._bytes(self._source(tensor))) and not self._tensors[tensor].isVariable
+
+    def constant(self, tensor: int) -> NDArray[Any]:
+        """The real numbers that it stands for."""
+        require(self.is_constant(tensor), "with weights that are sparse or computed")
+        tensor = self._source(tensor)
+        stored, dtype = self._tensors[tensor], self.dtype(tensor)
+        require(stored.sparsity is None, "with sparse weights")
+        require(dtype in _NUMBERS, f"with {dtype} weights")
+        values = np.frombuffer(self._bytes(tensor), np.dtype(dtype).newbyteorder("<"))
+        return self.real(tensor, values.reshape(_integers(stored.shape)))
+
+    def _grid(self, tensor: int) -> tuple[Floats, Floats] | None:
+        """The scale and the zero point, which broadcast against the tensor."""
+        stored = self._tensors[tensor]
+        grid = stored.quantization
+        require(grid is None or not grid.detailsType, "with blockwise or custom quantisation")
+        if grid is None or grid.scale is None or not len(grid.scale):
+            return None
+        if "int" not in self.word("TensorType", stored.type).lower():
+            return None
+        shape = [1] * len(_integers(stored.shape))
+        if len(grid.scale) > 1:
+            # Old converters give a bias the axis of its weights.
+            shape[grid.quantizedDimension if len(shape) > 1 else 0] = -1
+        zero = np.zeros(1) if grid.zeroPoint is None else grid.zeroPoint
+        return np.reshape(grid.scale, shape).astype(float), np.reshape(zero, shape).astype(float)
+
+    def is_quantised(self, tensor: int) -> bool:
+        return self._grid(self._source(tensor)) is not None
+
+    def real(self, tensor: int, stored: NDArray[Any]) -> NDArray[Any]:
+        grid = self._grid(tensor)
+        return stored if grid is None else (stored - grid[1]) * grid[0]
+
+    def stored(self, tensor: int, values: Floats) -> NDArray[Any]:
+        """The nearest values that an input can hold."""
+        dtype, grid = np.dtype(self.dtype(tensor)), self._grid(tensor)
+        if dtype.kind == "f":
+            return values.astype(dtype)
+        # Plain integers may be indices, for which the smallest are safest.
+        steps = values > 0 if grid is None else np.round(values / grid[0]) + grid[1]
+        return np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+
+    def rounding(self, tensor: int) -> Quantise | None:
+        """What storing a value in this tensor does to it."""
+        grid = self._grid(tensor)
+        if grid is None:
+            return None
+        require(grid[0].size == 1 and self.dtype(tensor) in _NUMBERS)
+        limits = np.iinfo(self.dtype(tensor))
+        lower, upper = (((end - grid[1]) * grid[0]).item() for end in (limits.min, limits.max))
+        return Quantise(lower, upper, grid[0].item())
+
+
+class Runtime:
+    """LiteRT, with every tensor of a run kept."""
+
+    def __init__(self, graph: Graph) -> None:
+        litert = extra("tflite", "ai_edge_litert.interpreter")
+        self._graph = graph
+        with _without_logs():
+            self._interpreter = litert.Interpreter(
+                model_content=graph.content,
+                experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
+                experimental_preserve_all_tensors=True,
+            )
+            self._interpreter.allocate_tensors()
+
+    def run(self, values: Floats | None = None) -> None:
+        """`values` go to the first input. Any other, or all without them, get zeros."""
+        for k, tensor in enumerate(self._graph.inputs):
+            given = np.zeros(self._graph.shapes[tensor]) if k or values is None else values
+            stored = self._graph.stored(tensor, given.reshape(self._graph.shapes[tensor]))
+            self._interpreter.set_tensor(tensor, stored)
+        self._interpreter.invoke()
+
+    def value(self, tensor: int) -> Floats:
+        return self._graph.real(tensor, self._interpreter.get_tensor(tensor))
+
+    def shapes(self) -> dict[int, Shape]:
+        details = self._interpreter.get_tensor_details()
+        return {one["index"]: tuple(_integers(one["shape"])) for one in details}
+
+
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """LiteRT's C++ writes notes on how a file is aligned straight to the standard error."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def _integers(values: Any) -> list[int]:
+    return [] if values is None else [int(value) for value in values]

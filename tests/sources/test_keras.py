@@ -1,0 +1,175 @@
+"""Files that Keras 2 and 3 wrote, against what they computed."""
+
+import base64
+import json
+import marshal
+import shutil
+import sys
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+from certify.base.layers import Opaque
+from certify.kernel.domains import LayerNormRange
+from certify.sources import load
+from tests.sources.folders import refusal
+from tests.sources.recorded import FIXTURES, from_features, from_inputs, recorded
+
+WHOLE = [
+    f"{model}_{version}.{suffix}"
+    for model in ("dense", "images", "series", "nested")
+    for version in (2, 3)
+    for suffix in ("keras", "h5")
+] + ["shared_2.keras", "shared_3.keras", "mobile_3.keras", "tags_3.keras", "binary_3.keras"]
+
+
+def edited(name, tmp_path, change):
+    """A copy of a `.keras` file, after `change` has had its list of layers."""
+    path = tmp_path / name
+    with zipfile.ZipFile(FIXTURES / name) as old, zipfile.ZipFile(path, "w") as new:
+        config = json.loads(old.read("config.json"))
+        change(config["config"]["layers"])
+        new.writestr("config.json", json.dumps(config))
+        for member in ("metadata.json", "model.weights.h5"):
+            new.writestr(member, old.read(member))
+    return path
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_the_whole_chain_gives_the_outputs_of_keras(name):
+    head, run = load(FIXTURES / name), recorded(name)
+    assert head.chain.input_shape == run["inputs"].shape[1:]
+    assert not any(isinstance(layer, Opaque) for layer in head.chain.layers)
+    np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=2e-5)
+    assert not head.chain.self_test.ran
+    assert head.multi_label == name.startswith(("tags", "binary"))
+
+
+@pytest.mark.parametrize("ending", ["2.h5", "3.keras"])
+@pytest.mark.parametrize("model", ["residual", "backbone", "tagger"])
+def test_the_head_after_layers_that_are_no_chain(model, ending):
+    head, run = load(FIXTURES / f"{model}_{ending}"), recorded(f"{model}_{ending}")
+    np.testing.assert_allclose(from_features(head, run["features"]), run["outputs"], atol=1e-5)
+    if model == "residual":
+        assert isinstance(head.own_range, LayerNormRange)
+    elif model == "backbone":
+        assert (set(head.own_range.lower), set(head.own_range.upper)) == ({0}, {6})
+    else:
+        assert head.own_range is None and "SimpleRNN" in head.origin.range_note
+
+
+def test_int8_weights_are_dequantised():
+    head, run = load(FIXTURES / "wide_int8_3.keras"), recorded("wide_int8_3.keras")
+    # Keras also rounds each layer's input to 8 bits.
+    np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=0.06)
+    assert head.origin.dtype == "int8"
+    assert "dequantised weights" in head.origin.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["two_outputs_2.h5", "two_outputs_3.keras"])
+def test_the_classifier_is_chosen_and_the_other_output_is_named(name):
+    head, run = load(FIXTURES / name), recorded(name)
+    np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=1e-5)
+    assert "not boxes" in head.origin.warnings[-1]
+    assert load(FIXTURES / name, weight="boxes.weight").shape == (4, 5)
+
+
+def test_two_plausible_outputs_are_asked_about(tmp_path):
+    def change(layers):
+        for layer in layers[2:]:
+            layer["config"]["activation"] = "linear"
+
+    path = edited("two_outputs_3.keras", tmp_path, change)
+    assert "--weight kind.weight for kind" in refusal(path)
+    assert load(path, weight="kind.weight").shape == (3, 5)
+
+
+def test_a_lambda_is_named_and_never_run(tmp_path):
+    for name in ("lambda_after_2.h5", "lambda_after_3.keras"):
+        assert "Lambda (negate) follows" in refusal(FIXTURES / name)
+    mark = tmp_path / "ran"
+    code = marshal.dumps(compile(f"open({str(mark)!r}, 'w')", "layer", "eval"))
+
+    def change(layers):
+        layers[1]["config"]["function"]["config"]["code"] = base64.b64encode(code).decode()
+
+    head = load(edited("lambda_before_3.keras", tmp_path, change))
+    assert "Lambda (square)" in head.origin.range_note
+    assert not mark.exists()
+
+
+@pytest.mark.parametrize(
+    ("entry", "config", "cause"),
+    [
+        ({"module": "my_layers"}, {}, "Dense (dense_1) follows"),
+        ({}, {"activation": "my_function"}, "the activation my_function"),
+        ({}, {"activation": {"module": "builtins", "config": "relu"}}, "the activation relu"),
+        ({}, {"dtype": "int4_from_float32"}, "with int4 weights"),
+        ({}, {"use_bias": False}, "variables do not fit"),
+    ],
+)
+def test_a_last_layer_that_is_not_plainly_dense_is_refused(tmp_path, entry, config, cause):
+    def change(layers):
+        layers[-1].update(entry)
+        layers[-1]["config"].update(config)
+
+    assert cause in refusal(edited("tags_3.keras", tmp_path, change))
+
+
+def test_a_softmax_over_another_axis_is_refused(tmp_path):
+    path = edited("series_3.keras", tmp_path, lambda layers: layers[-1]["config"].update(axis=0))
+    assert "Softmax along another axis" in refusal(path)
+
+
+def test_a_model_that_is_called_in_training_mode_is_refused(tmp_path):
+    def change(layers):
+        layers[-2]["inbound_nodes"][0]["kwargs"]["training"] = True
+
+    assert "in training mode" in refusal(edited("nested_3.keras", tmp_path, change))
+
+
+def test_mixed_precision_is_mentioned(tmp_path):
+    def change(layers):
+        layers[-1]["config"]["dtype"]["config"]["name"] = "mixed_float16"
+
+    assert "mixed_float16" in load(edited("dense_3.keras", tmp_path, change)).origin.warnings[-1]
+
+
+def test_weights_without_a_model():
+    path, kernel = FIXTURES / "tags.weights.h5", "layers/dense_1/vars/0"
+    assert f"{kernel} [2, 4]" in refusal(path)
+    assert "pass --transpose" in refusal(path, weight=kernel)
+    head = load(path, weight=kernel, transpose=True)
+    with h5py.File(path) as file:
+        assert np.array_equal(head.weights, file[kernel][...].T)
+        assert np.array_equal(head.bias, file["layers/dense_1/vars/1"])
+
+
+def test_plain_hdf5_and_other_suffixes(tmp_path, weights, bias):
+    with h5py.File(tmp_path / "head.hdf5", "w") as file:
+        file["W"], file["b"] = weights, bias
+    assert load(tmp_path / "head.hdf5").sha256 == load(weights, bias=bias).sha256
+    # Keras before 2.12 wrote HDF5 under any name.
+    for name in ("model.hdf5", "model.keras", "model"):
+        shutil.copy(FIXTURES / "dense_2.h5", tmp_path / name)
+        assert load(tmp_path / name).sha256 == load(FIXTURES / "dense_2.h5").sha256
+
+
+def test_arrays_in_other_files_are_not_read(tmp_path):
+    (tmp_path / "other").write_bytes(bytes(24))
+    with h5py.File(tmp_path / "head.h5", "w") as file:
+        file.create_dataset("W", (3, 2), "f4", external=[(tmp_path / "other", 0, 24)])
+    assert "stored in another file" in refusal(tmp_path / "head.h5")
+
+
+@pytest.mark.parametrize("name", ["dense_3.keras", "dense_3.h5"])
+def test_a_file_that_is_cut_off(tmp_path, name):
+    (tmp_path / name).write_bytes((FIXTURES / name).read_bytes()[:5000])
+    assert "cut off" in refusal(tmp_path / name)
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    assert "argmax-certify[keras]" in refusal(FIXTURES / "dense_3.keras")
