@@ -17,6 +17,7 @@ from certify.sources.models.checkpoint import is_main_weights, read_folder
 from certify.sources.models.folder import local_folder
 from certify.sources.models.hub import open_repository, parse_address
 from certify.sources.objects import read_object
+from certify.sources.reference import read_fitted_frame
 
 _Options = ParamSpec("_Options")
 
@@ -54,7 +55,8 @@ def load(source: object, **options: Any) -> Head:
         return source
     if not isinstance(source, str | os.PathLike):
         choices.forbid("revision", "header", "label_column", source="a source in memory")
-        return finish(read_object(source, choices), choices, Origin(name=type(source).__name__))
+        reading = read_fitted_frame(source, choices) or read_object(source, choices)
+        return finish(reading, choices, Origin(name=type(source).__name__))
     if source == "":
         raise InputError("the source is empty: name a file, a folder or a Hugging Face model")
     path = Path(os.path.expanduser(source))  # noqa: PTH111  (unlike Path's, never raises)

@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from certify.kernel.errors import InputError
+from certify.kernel.floats import as_floats
 from certify.sources.choices import Choices
 from certify.sources.guards import quoted
 from certify.sources.numerals import counts_up
@@ -95,6 +97,30 @@ def _are_numbered(names: Names) -> bool:
     return names is not None and counts_up(names, starts=(0,))
 
 
+def read_fitted_frame(frame: Any, choices: Choices) -> Reading | None:
+    """A DataFrame such as statsmodels' `params`. None for a source without such marks."""
+    if not (hasattr(frame, "columns") and hasattr(frame, "iloc")) or choices.bias is not None:
+        return None
+    classes, features = ([str(name) for name in axis] for axis in (frame.index, frame.columns))
+    if not (_program(classes, features) or _program(features, classes)):
+        return None
+    choices.forbid("weight", source="a DataFrame")
+    values = as_floats(frame, "the weights")
+    if choices.transpose:
+        values, classes, features = values.T, features, classes
+    warnings = doubt_classes(values, classes, features, choices, "the DataFrame")
+    if _program(classes, features) is None:  # a class or a token that is named like an intercept
+        return None
+    at = next((j for j, name in enumerate(features) if is_intercept(name)), 0)
+    return Reading(
+        weights=np.delete(values, at, axis=1),
+        bias=values[:, at],
+        bias_name=features[at],
+        labels=None if _are_numbered(classes) else classes,
+        warnings=warnings,
+    )
+
+
 def add_reference_class(reading: Reading, choices: Choices) -> None:
     """Give the missing class its row of zeros."""
     position = choices.reference_class
@@ -117,4 +143,5 @@ def add_reference_class(reading: Reading, choices: Choices) -> None:
         reading.labels = None
     else:
         reading.labels = [*reading.labels[:at], _LABEL, *reading.labels[at:]]
-    reading.why = f"{reading.why}; a reference class of zeros is added {position}"
+    added = f"a reference class of zeros is added {position}"
+    reading.why = f"{reading.why}; {added}" if reading.why else added

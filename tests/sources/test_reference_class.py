@@ -1,6 +1,7 @@
 """Coefficients as R's nnet and statsmodels write them, without the reference class."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from certify import Head, load
@@ -88,6 +89,15 @@ def test_other_tables_are_not_asked(table):
 def test_a_row_of_units_does_not_hide_the_header(table):
     path = table(R.replace('"dog"', ',odds,cm,cm\n"dog"'))
     assert "line 1: this names a bias" in refusal(path, reference_class="first")
+
+
+@pytest.mark.parametrize("intercept", ["const", "Intercept"])
+def test_statsmodels_params_in_memory(intercept):
+    params = pd.DataFrame([[0.5, -1], [1.5, 0.25], [-2, 3]], index=[intercept, "x", "y"])
+    assert "--transpose" in refusal(params)
+    assert "--reference-class first" in refusal(params.T)
+    assert load(params, transpose=True, reference_class="first").sha256 == FULL.sha256
+    assert load(params.T, reference_class="first").sha256 == FULL.sha256
 
 
 def test_arrays():
