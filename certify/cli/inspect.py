@@ -10,9 +10,11 @@ from certify.audit.probe import Probe, probe, read_probe
 from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
 from certify.base.text import counted, shown_class, shown_label, shown_ranges
+from certify.cli.chain_lines import chain_json, say_chain
 from certify.cli.command import AsJson, Exit, Source, command, option
 from certify.cli.output import say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
+from certify.kernel.domains import Box
 from certify.kernel.errors import InputError
 from certify.sources import export
 
@@ -53,6 +55,8 @@ def inspect(
         say_json(_document(head, inspection) | outcome)
     else:
         say_fields(_source_lines(head) | _row_lines(head, inspection))
+        if head.chain:
+            say_chain(head.chain)
         if probed:
             say_fields({"Probe": _probe_line(probed)})
         if export_to:
@@ -75,6 +79,9 @@ def _document(head: Head, inspection: Inspection) -> dict[str, Any]:
         "range_note": origin.range_note,
         "scale": head.scale,
         "soft_cap": head.soft_cap,
+        "multi_label": head.multi_label,
+        "argmin": head.argmin,
+        "chain": chain_json(head.chain) if head.chain else None,
         "labelled": head.labels is not None,
         "padding_rows": list(inspection.padding_rows),
         "suppressed": origin.suppressed,
@@ -102,11 +109,18 @@ def _source_lines(head: Head) -> dict[str, str]:
         "Bias": origin.bias or "none",
         "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, stored as {origin.dtype}",
         "Tied": {True: "yes", False: "no", None: ""}[origin.tied],
-        "Range": f"{head.own_range or 'unknown, so unbounded by default'}{note}",
+        "Range": f"{_range(head)}{note}",
         "Logits": ", ".join(logits),
+        "Predicts": "each label by itself" * head.multi_label or "the lowest logit" * head.argmin,
         "sha256": head.sha256,
     }
     return {name: value for name, value in lines.items() if value}
+
+
+def _range(head: Head) -> str:
+    if head.own_range == Box(0).sized(head.shape[1]):
+        return "z ≥ 0, with no upper bound"
+    return str(head.own_range or "unknown, so unbounded by default")
 
 
 def _row_lines(head: Head, inspection: Inspection) -> dict[str, str]:

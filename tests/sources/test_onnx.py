@@ -83,7 +83,7 @@ def test_head_gives_the_runtimes_logits(name, tmp_path):
         ([make_node("LayerNormalization", ["x", "g", "c"], ["z"])], "layernorm"),
         ([make_node("RMSNormalization", ["x", "g"], ["z"])], "rmsnorm"),
         ([make_node("LayerNormalization", ["x", "g", "c"], ["z"], axis=0)], None),
-        ([make_node("Relu", ["x"], ["r"]), make_node("Add", ["r", "c"], ["z"])], None),
+        ([make_node("Relu", ["x"], ["r"]), make_node("Add", ["r", "c"], ["z"])], "box"),
     ],
 )
 def test_features_lie_in_the_range(nodes, kind, tmp_path):
@@ -118,35 +118,41 @@ def test_external_data(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "last",
+    ("last", "cause"),
     [
-        make_node("Tanh", ["logits"], ["out"]),
-        make_node("Mul", ["logits", "b"], ["out"]),
-        make_node("Add", ["logits", "logits"], ["out"]),
-        make_node("Softmax", ["logits"], ["out"], axis=0),
-        make_node("Identity", ["logits"], ["text_embeds"]),
+        (make_node("Tanh", ["logits"], ["out"]), "tanh follows"),
+        (make_node("Abs", ["logits"], ["out"]), "Abs follows"),
+        (make_node("Add", ["logits", "logits"], ["out"]), "comes from Add"),
+        (make_node("Softmax", ["logits"], ["out"], axis=0), "Softmax along axis 0"),
+        (make_node("Cast", ["logits"], ["label"], to=TensorProto.INT64), "Cast to int64"),
+        (make_node("Identity", ["logits"], ["text_embeds"]), "holds features"),
     ],
-    ids=lambda node: node.op_type,
+    ids=lambda value: getattr(value, "op_type", ""),
 )
-def test_outputs_that_are_not_scores(last, tmp_path):
+def test_outputs_that_are_not_scores(last, cause, tmp_path):
     message = refusal(save(tmp_path / "a.onnx", [*PLAIN, *GEMM, last], last.output))
     assert "has no head" in message
-    assert "W [5, 3]" in message
+    assert cause in message
+    assert "--weight W" not in message
 
 
 def test_two_heads_need_a_choice(tmp_path):
     nodes = [*PLAIN, *GEMM, make_node("MatMul", ["z", "Wt"], ["other"])]
     path = save(tmp_path / "a.onnx", nodes, ["logits", "other"])
     assert "several heads" in refusal(path)
-    assert np.array_equal(load(path, weight="Wt").weights, STORED["Wt"].T)
+    for name in ("Wt", "other"):
+        assert np.array_equal(load(path, weight=name).weights, STORED["Wt"].T)
 
 
-def test_quantised_head_is_refused(tmp_path):
+def test_quantised_weights_are_dequantised(tmp_path):
     nodes = [
         make_node("DequantizeLinear", ["bytes", "step"], ["t"]),
         make_node("MatMul", ["x", "t"], ["logits"]),
     ]
-    assert "quantised" in refusal(save(tmp_path / "a.onnx", nodes))
+    head = load(save(tmp_path / "a.onnx", nodes))
+    assert np.array_equal(head.weights, STORED["bytes"].T * STORED["step"])
+    assert head.origin.dtype == "int8"
+    assert "dequantised weights" in head.origin.warnings[0]
 
 
 def test_cut_off_file_and_missing_extra(tmp_path, monkeypatch):

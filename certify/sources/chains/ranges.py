@@ -68,6 +68,8 @@ def _bounds_after(layer: Layer, bounds: _Bounds) -> _Bounds:
         case layers.Activation():
             function = ACTIVATIONS[layer.function]
             return _same(function.lower, function.upper)
+        case layers.Threshold():
+            return _same(0, 1)
         case layers.Scale():
             return _scaled(layer, bounds)
         case layers.AveragePool(counts_padding=True) if np.any(layer.window.pads):
