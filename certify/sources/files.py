@@ -10,8 +10,8 @@ from certify.sources.foreign import refuse_by_content, refuse_by_suffix
 from certify.sources.formats import exported, marian
 from certify.sources.formats.numpy import NPY_MAGIC, ONLY_ARRAY
 from certify.sources.guards import first_bytes
-from certify.sources.picking import pick
 from certify.sources.reading import Reading
+from certify.sources.state.reading import as_applied, read_state
 from certify.sources.tensors import Tensors
 
 # Each value is a module in `formats`, imported only when such a file is met.
@@ -89,7 +89,7 @@ def read_tensors(tensors: Tensors, choices: Choices, source: str) -> Reading:
         return exported.read_head(tensors, choices, source)
     if marian.is_marian(tensors):
         return marian.read_head(tensors, choices, source)
-    reading = pick(tensors, choices, source)
+    reading = read_state(as_applied(tensors), choices, source)
     n, d = reading.weights.shape
     if list(tensors) == [ONLY_ARRAY]:
         reading.weight_name = None

@@ -15,6 +15,7 @@ from certify.kernel.floats import Floats, as_floats
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.guards import listed
 from certify.sources.labels import read_labels
+from certify.sources.models.own_range import set_range_plus_one
 from certify.sources.reading import Reading
 from certify.sources.reference import add_reference_class
 from certify.sources.tensors import at_hand
@@ -91,7 +92,10 @@ def _choose_norm(reading: Reading, choices: Choices) -> None:
             if name in reading.tensors:
                 raise InputError(f"the norm has a shift too: pass --norm-shift {name}")
     kind = LayerNormRange if choices.norm_kind == "layernorm" else RMSNormRange
-    reading.own_range = kind(gain + 1 if choices.norm_plus_one else gain, shift)
+    if choices.norm_plus_one:
+        set_range_plus_one(reading, kind, gain, shift)
+    else:
+        reading.own_range, reading.former_ranges = kind(gain, shift), ()
     reading.range_note = "named by --norm-kind and --norm-gain"
 
 

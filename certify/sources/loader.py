@@ -82,7 +82,7 @@ def _load_path(path: Path, choices: Choices) -> Head:
         if path.suffix.lower() in FOREIGN_FOLDERS:
             refuse_by_suffix(path)
         reading = read_folder(local_folder(path), choices)
-    elif is_main_weights(path.name):
+    elif is_main_weights(path.name, lambda: local_folder(path.parent)):
         reading = read_folder(local_folder(path.parent, str(path)), choices, path.name)
     else:
         reading = read_file(path, choices)

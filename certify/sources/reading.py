@@ -49,7 +49,8 @@ class Reading:
             weights=values.T if transpose else values,
             weight_name=weight.name,
             dtype=weight.dtype,
-            why=why,
+            why=f"{why} ({weight.how})" if weight.how else why,
+            warnings=list(weight.warnings),
             tensors=tensors,
         )
 

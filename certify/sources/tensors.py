@@ -1,6 +1,7 @@
 """Named tensors, whatever their format, read only when they are needed."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,14 @@ from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats, row_slices, widen
 from certify.sources.guards import listed
 
+QUANTISED = (
+    "the model is quantised: the claim is about its dequantised weights, and the rounding of "
+    "activations and outputs is not covered"
+)
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _BLOCK_CELLS = 2**22
+_MOST_SUGGESTED = 8
+_MOST_EXAMINED = 24
 _HEAD_WORDS = re.compile(r"head|classif|score|logit|embed_out|(^|\.)(fc\d*|output|out|linear)\.")
 
 
@@ -29,14 +36,34 @@ class Tensor:
     read_rows: Callable[[slice], NDArray[Any]] | None = None
     # The format's reader turns this type into the real numbers that it stands for.
     decoded: bool = False
+    # How it is computed from stored tensors, and what a user of it should be told.
+    how: str | None = None
+    warnings: tuple[str, ...] = ()
+    # Why its values cannot be told.
+    refusal: str | None = None
+    # The library that its file says it was written for, such as "pt" or "mlx".
+    library: str | None = None
 
-    def floats(self) -> Floats:
-        """The exact values, in an array of their own."""
+    def require_real(self) -> None:
+        if self.refusal is not None:
+            raise InputError(self.refusal)
         if not (self.decoded or self.dtype in (*_FLOATS, "int64")):
             raise InputError(
                 f"{self.name} is stored as {self.dtype}, which is quantised or not real numbers: "
                 "use the unquantised model, or save the decoded weights as floats"
             )
+
+    def numbers(self) -> Floats:
+        """The values even of a type that means nothing alone, such as codes or a mask."""
+        if self.refusal is not None:
+            raise InputError(self.refusal)
+        values = np.asarray(self.read())
+        is_byte = values.dtype.itemsize == 1 and values.dtype.kind != "S"
+        return values.astype(np.float32) if is_byte else as_floats(values, self.name)
+
+    def floats(self) -> Floats:
+        """The exact values, in an array of their own."""
+        self.require_real()
         if self.read_rows is None or len(self.shape) != 2:
             return as_floats(self.read(), self.name)
         wide = self.dtype in ("float64", "int64")
@@ -60,7 +87,7 @@ class Tensor:
         return int(np.prod(self.shape))
 
     def equals(self, values: Floats) -> bool:
-        if self.shape != values.shape:
+        if self.shape != values.shape or self.refusal is not None:
             return False
         read_rows = self.read_rows or self.read().__getitem__
         parts = row_slices(values.shape[0], values.shape[1], cells=_BLOCK_CELLS)
@@ -73,7 +100,18 @@ class Tensor:
 Tensors = Mapping[str, Tensor]
 
 
-class Shards(Mapping[str, Tensor]):
+class LazyTensors(Mapping[str, Tensor]):
+    """Tensors whose names are known before they are fetched or computed."""
+
+    @abstractmethod
+    def is_here(self, name: str) -> bool: ...
+
+    def whole(self, part: str) -> str:
+        """The name of the tensor that a stored one has gone into."""
+        return part
+
+
+class Shards(LazyTensors):
     """Tensors spread over files, of which only those asked for are fetched."""
 
     def __init__(
@@ -106,21 +144,54 @@ class Shards(Mapping[str, Tensor]):
         return self._is_here(self._files[name])
 
 
+def is_at_hand(tensors: Tensors, name: str) -> bool:
+    return not isinstance(tensors, LazyTensors) or tensors.is_here(name)
+
+
 def at_hand(tensors: Tensors) -> dict[str, Tensor]:
     """Those whose shapes are known without a download."""
-    sharded = tensors if isinstance(tensors, Shards) else None
-    return {name: tensors[name] for name in tensors if not sharded or sharded.is_here(name)}
+    return {name: tensors[name] for name in tensors if is_at_hand(tensors, name)}
 
 
-def candidates(tensors: Tensors) -> str:
-    """The end of a refusal: the matrices with their shapes, the likeliest heads first."""
+def candidates(tensors: Tensors, needs: Callable[[Tensor], str | None] = lambda _: "") -> str:
+    """The end of a refusal: the matrices that --weight can read, the likeliest heads first.
+
+    `needs` says what else a matrix needs: None if it is no head, or InputError if it is refused.
+    """
     known = at_hand(tensors)
-    names = [name for name, tensor in known.items() if len(tensor.shape) == 2 and not tensor.length]
-    names += [name for name in tensors if name not in known and name.endswith("weight")]
+    names = [name for name, tensor in known.items() if _may_be_head(tensor)]
+    names += [name for name in tensors if name not in known and name.endswith(".weight")]
     if not names:
         return f"it holds no matrix, only {listed([*map(str, known.values())]) or 'other data'}"
-    names.sort(key=lambda name: (bool(re.search(r"\.\d+\..*\.", name)), not named_like_head(name)))
-    return f"name one with --weight: {listed([str(known.get(name, name)) for name in names])}"
+    names.sort(key=lambda name: (is_in_block(name), not named_like_head(name)))
+    suggested, obstacle = [], "none of its matrices is a last layer"
+    for name in names[:_MOST_EXAMINED]:
+        if name not in known:
+            suggested.append(name)
+            continue
+        try:
+            known[name].require_real()
+            if (needed := needs(known[name])) is not None:
+                one_output = " (with --multi-label)" if known[name].shape[0] == 1 else ""
+                suggested.append(f"{known[name]}{needed}{one_output}")
+        except InputError as error:
+            obstacle = str(error)
+            if named_like_head(name) and not is_in_block(name):
+                return obstacle  # Whatever else could be suggested is unlikely to be the head.
+    if not suggested:
+        return obstacle
+    shown = listed(suggested + names[_MOST_EXAMINED:], min(len(suggested), _MOST_SUGGESTED))
+    return f"if one of these is the head, name it with --weight: {shown}"
+
+
+def _may_be_head(tensor: Tensor) -> bool:
+    is_layer = tensor.name.endswith("weight")
+    return len(tensor.shape) == 2 and (not tensor.length or is_layer)
+
+
+def is_in_block(name: str) -> bool:
+    """Whether the tensor is deep inside one of a model's numbered blocks."""
+    return bool(re.search(r"\.\d+\..*\.", name))
 
 
 def named_like_head(name: str) -> bool:

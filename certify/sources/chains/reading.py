@@ -12,12 +12,7 @@ from certify.sources.choices import Choices
 from certify.sources.guards import listed
 from certify.sources.picking import pick
 from certify.sources.reading import Reading
-from certify.sources.tensors import Tensors
-
-QUANTISED = (
-    "the model is quantised: the claim is about its dequantised weights, and the rounding of "
-    "activations and outputs is not covered"
-)
+from certify.sources.tensors import QUANTISED, Tensors
 
 
 def read_chain(

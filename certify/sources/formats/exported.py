@@ -8,13 +8,13 @@ import numpy as np
 
 from certify.base.files import atomic_write
 from certify.base.head import Head
-from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
+from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange, RMSNormRange
 from certify.kernel.errors import InputError
 from certify.kernel.floats import finite_number
 from certify.sources.choices import Choices
-from certify.sources.picking import pick
 from certify.sources.reading import Reading
-from certify.sources.tensors import Tensors
+from certify.sources.state.reading import as_applied, read_state
+from certify.sources.tensors import QUANTISED, Tensors
 
 _RANGE_ARRAYS = {
     "ball": ("radius",),
@@ -22,6 +22,10 @@ _RANGE_ARRAYS = {
     "rmsnorm": ("gain", "shift"),
     "layernorm": ("gain", "shift"),
 }
+_NOTES = (
+    *("scale", "unknown_scale", "soft_cap", "range", "former_gain", "quantised"),
+    *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
+)
 _SWITCHES = ("multi_label", "argmin")
 
 
@@ -32,6 +36,10 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
     arrays: dict[str, Any] = {"W": head.weights, "b": head.bias}
     if head.own_range is not None:
         arrays |= {"range": np.array(head.own_range.kind), **head.own_range.arrays()}
+    for former in head.origin.former_ranges:
+        arrays["former_gain"] = former.arrays()["gain"]
+    if QUANTISED in head.origin.warnings:
+        arrays["quantised"] = np.array(1)
     if head.scale != 1:
         arrays["scale"] = np.array(head.scale)
     if head.origin.unknown_scale is not None:
@@ -56,14 +64,18 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
 
 def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """A head named W, with whichever of the other arrays of an export are there."""
-    described = {"scale", "soft_cap", "labels", "suppressed", "suppressed_first", *_SWITCHES}
-    described.add("unknown_scale")
+    described = {*_NOTES, *_SWITCHES}
     if "range" in tensors:
         described.update(*_RANGE_ARRAYS.values())
-    reading = pick({k: v for k, v in tensors.items() if k not in described}, choices, source)
+    rest = {name: tensor for name, tensor in tensors.items() if name not in described}
+    reading = read_state(as_applied(rest), choices, source)
     reading.tensors = tensors
     if "range" in tensors:
         reading.own_range, reading.range_note = _range(tensors, source), "recorded in the file"
+    if "former_gain" in tensors and isinstance(norm := reading.own_range, NormRange):
+        reading.former_ranges = (type(norm)(tensors["former_gain"].floats(), norm.shift),)
+    if "quantised" in tensors:
+        reading.warnings.append(QUANTISED)
     if "scale" in tensors:
         reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
     if "unknown_scale" in tensors:

@@ -20,6 +20,9 @@ _DTYPES = {
     "I32": "int32",
     "I8": "int8",
     "U8": "uint8",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E5M2": "float8_e5m2",
 }
 
 
@@ -27,7 +30,9 @@ def open_tensors(path: Path) -> Tensors:
     start = first_bytes(path)
     try:
         with parsing(path, "safetensors"), safe_open(path, "numpy") as file:
-            return {name: _tensor(path, name, file.get_slice(name)) for name in list(file.keys())}
+            library = (file.metadata() or {}).get("format")
+            names = list(file.keys())
+            return {name: _tensor(path, name, file.get_slice(name), library) for name in names}
     except InputError as error:
         if start[8:9] == b"{" and ("incomplete" in str(error) or _header_overruns(path, start)):
             raise InputError(
@@ -40,15 +45,19 @@ def _header_overruns(path: Path, start: bytes) -> bool:
     return 8 + int.from_bytes(start[:8], "little") > path.stat().st_size
 
 
-def _tensor(path: Path, name: str, part: Any) -> Tensor:
+def _tensor(path: Path, name: str, part: Any, library: str | None) -> Tensor:
     dtype = part.get_dtype()
     read = partial(_read, path, name, dtype)
-    return Tensor(name, tuple(part.get_shape()), _DTYPES.get(dtype, dtype), read, read)
+    shape = tuple(part.get_shape())
+    return Tensor(name, shape, _DTYPES.get(dtype, dtype), read, read, library=library)
 
 
 def _read(path: Path, name: str, dtype: str, rows: slice | None = None) -> NDArray[Any]:
-    if dtype == "BF16" or dtype.startswith("F8"):
-        import ml_dtypes  # noqa: F401  (slow to load; gives NumPy the types that it lacks)
+    if dtype == "BF16":
+        import ml_dtypes  # noqa: F401  (slow to load; gives NumPy the type that it lacks)
+    # The library cannot give FP8 as a NumPy array.
+    framework = "torch" if dtype.startswith("F8") else "numpy"
     # Each block opens the file anew, since mapped pages count as memory until it is closed.
-    with parsing(path, "safetensors"), safe_open(path, "numpy") as file:
-        return file.get_tensor(name) if rows is None else file.get_slice(name)[rows]
+    with parsing(path, "safetensors"), safe_open(path, framework) as file:
+        values = file.get_tensor(name) if rows is None else file.get_slice(name)[rows]
+        return values if framework == "numpy" else values.float().numpy()

@@ -1,6 +1,6 @@
 """Reads a model's folder: its weights, its config and the names of its classes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -8,7 +8,7 @@ from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.files import FORMATS, format_of, open_tensors, read_file, read_tensors
 from certify.sources.formats.gguf_files import is_later_part
-from certify.sources.guards import listed
+from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
 from certify.sources.models.folder import Folder, inside
 from certify.sources.models.locating import read_model
@@ -26,16 +26,31 @@ _MAIN_WEIGHTS = (
 _MAIN_EXPORTS = ("model.onnx", "onnx/model.onnx")
 
 
-def is_main_weights(file: str) -> bool:
-    """Whether a config beside a file of this name describes it."""
-    return file in _MAIN_WEIGHTS or file in _MAIN_EXPORTS or file.endswith(".index.json")
+def is_main_weights(file: str, beside: Callable[[], Folder]) -> bool:
+    """Whether a config in the folder that `beside` gives would describe this file."""
+    if file in _MAIN_WEIGHTS or file in _MAIN_EXPORTS or file.endswith(".index.json"):
+        return True
+    if not file.endswith(".safetensors"):
+        return False
+    try:
+        return file == _chosen_weights(Config(beside().json("config.json")))
+    except Unavailable:
+        raise
+    except InputError:
+        return False  # The config.json beside an ordinary file may belong to anything.
+
+
+def _chosen_weights(config: Config) -> str | None:
+    file = config.values.get("transformers_weights")
+    return None if file is None else inside(file, "transformers_weights in config.json")
 
 
 def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Reading:
     """The head in `file`, or else in the folder's main weights."""
-    only_file = file is None and "config.json" in folder.files
-    file = file or _find_weights(folder)
-    config = Config(folder.json("config.json") if only_file or is_main_weights(file) else {})
+    is_main = file is None or is_main_weights(file, lambda: folder)
+    config = Config(folder.json("config.json") if is_main else {})
+    chosen = _chosen_weights(config)
+    file = file or _find_weights(folder, chosen)
     described = config.architecture or config.get("model_type")
     if not file.endswith(".index.json") and not (described and _holds_tensors(folder, file)):
         beside = PurePosixPath(file).parent
@@ -47,6 +62,10 @@ def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Re
             reading = read_model(config, tensors, choices, folder.name)
         else:
             reading = read_tensors(tensors, choices, folder.name)
+    if chosen not in (None, file) and not file.endswith(".onnx"):
+        reading.warnings.append(f"transformers loads {chosen} instead, as the config says")
+    if described and "adapter_config.json" in folder.files:
+        reading.warnings.append("the folder also holds an adapter, which is not applied")
     if described and reading.labels is None:
         wanted = choices.labels is None
         describe_classes(reading, config, folder if wanted else None, _generation(folder, reading))
@@ -57,11 +76,13 @@ def _holds_tensors(folder: Folder, file: str) -> bool:
     return format_of(folder.fetch(file)) in ("safetensors", "pytorch")
 
 
-def _find_weights(folder: Folder) -> str:
+def _find_weights(folder: Folder, chosen: str | None) -> str:
     if "adapter_config.json" in folder.files:
         raise InputError(
             f"{folder.name} is a LoRA or other adapter: merge it into its base model first"
         )
+    if chosen is not None:
+        return chosen
     for file in (*_MAIN_WEIGHTS, *_MAIN_EXPORTS):
         if file in folder.files:
             return file

@@ -41,6 +41,17 @@ class Config:
         return self.get("decoder_vocab_size") or self.get("vocab_size")
 
     @property
+    def is_classifier(self) -> bool:
+        return "Classification" in (self.architecture or "")
+
+    @property
+    def classes(self) -> object:
+        """How many rows the head should have."""
+        if self.is_classifier:
+            return len(self.class_names) or self.get("num_labels", 2)
+        return self.vocabulary_size
+
+    @property
     def class_names(self) -> list[str]:
         names = self.get("id2label") or self.get("label_names")
         if isinstance(names, Mapping):

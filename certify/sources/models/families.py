@@ -13,6 +13,7 @@ from certify.sources.models.family import (
     layer_norm,
     rms_norm,
 )
+from certify.sources.models.logits import COHERE_STEPS, GRANITE_STEPS, Steps, capped
 
 
 def _classifier(module: str, before: Before, prefix: str = "") -> Family:
@@ -54,13 +55,19 @@ _GPT2 = Family(
     prefixes=("transformer.", ""), embeddings=("*wte",), tied=True, before=layer_norm("*ln_f")
 )
 _LLAMA = Family(embeddings=("*embed_tokens",), before=rms_norm("*norm"))
-_PLUS_ONE = replace(_LLAMA, before=rms_norm("*norm", plus_one=True))
-_GEMMA = replace(_PLUS_ONE, tied=True)
+_QWEN3_NEXT = replace(
+    _LLAMA,
+    # MLX puts even a model without images under language_model.
+    prefixes=("model.", "", "language_model.model."),
+    head=("lm_head", "language_model.lm_head"),
+    before=rms_norm("*norm", plus_one=True, added_by_mlx=True),
+)
+_GEMMA = replace(_LLAMA, tied=True, before=rms_norm("*norm", plus_one=True))
 _COHERE = replace(
     _LLAMA,
     tied=True,
     before=layer_norm("*norm", shifted=False),
-    scale=lambda config: config.number("logit_scale", 0.0625),
+    steps=COHERE_STEPS,
 )
 _DECODERS = {
     "GPT2": _GPT2,
@@ -74,17 +81,17 @@ _DECODERS = {
     ),
     **dict.fromkeys(["Llama", "Mistral", "Mixtral", "Phi3", "Olmo2"], _LLAMA),
     **dict.fromkeys(["Qwen2", "Qwen2Moe", "Qwen3", "Qwen3Moe"], _LLAMA),
-    **dict.fromkeys(["Qwen3Next", "Qwen3_5", "Qwen3_5Moe"], _PLUS_ONE),
+    **dict.fromkeys(["Qwen3Next", "Qwen3_5", "Qwen3_5Moe"], _QWEN3_NEXT),
     "SmolLM3": replace(_LLAMA, tied=True),
     "Gemma": _GEMMA,
-    "Gemma2": replace(_GEMMA, soft_cap=30),
-    "Gemma3": replace(_GEMMA, soft_cap=0),
-    "Gemma3n": replace(_LLAMA, tied=True, soft_cap=30),
-    "Gemma4": replace(_LLAMA, tied=True, soft_cap=0),
+    "Gemma2": replace(_GEMMA, steps=capped(30)),
+    "Gemma3": replace(_GEMMA, steps=capped(None)),
+    "Gemma3n": replace(_LLAMA, tied=True, steps=capped(30)),
+    "Gemma4": replace(_LLAMA, tied=True, steps=capped(None)),
     "Phi": replace(_LLAMA, bias=("lm_head.bias",), before=layer_norm("*final_layernorm")),
     "Cohere": _COHERE,
     "Cohere2": _COHERE,
-    "Granite": replace(_LLAMA, scale=lambda config: 1 / config.number("logits_scaling", 1)),
+    "Granite": replace(_LLAMA, steps=GRANITE_STEPS),
     "OPT": Family(embeddings=("*decoder.embed_tokens",), tied=True, before=_before_opt),
 }
 _TEXT_OF_MULTIMODAL = ("model.language_model.", "language_model.model.")
@@ -133,7 +140,7 @@ FAMILIES = {
             _DECODERS[name],
             prefixes=_TEXT_OF_MULTIMODAL,
             head=("lm_head", "language_model.lm_head"),
-            soft_cap=None if name == "Gemma3" else _DECODERS[name].soft_cap,
+            steps=Steps() if name == "Gemma3" else _DECODERS[name].steps,
         )
         for name in ("Gemma3", "Gemma4", "Qwen3_5", "Qwen3_5Moe")
     },
@@ -180,7 +187,10 @@ FAMILIES = {
     },
     **{
         f"{name}ForSequenceClassification": Family(
-            prefixes=_DECODERS[name].prefixes, head=("score",), before=_DECODERS[name].before
+            prefixes=_DECODERS[name].prefixes,
+            head=("score",),
+            before=_DECODERS[name].before,
+            steps=Steps(unused=_DECODERS[name].steps.known_keys),
         )
         for name in "GPT2 GPTNeoX Llama Mistral Qwen2 Qwen3 Gemma Gemma2 Phi Phi3 OPT".split()  # noqa: SIM905
     },

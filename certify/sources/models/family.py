@@ -1,10 +1,11 @@
 """The terms in which a family of models is described."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
 
 from certify.kernel.domains import Box, LayerNormRange, NormRange, RMSNormRange
 from certify.sources.models.config import Config
+from certify.sources.models.logits import Steps
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Norm:
     shifted: bool
     # The layer multiplies by 1 + weight.
     plus_one: bool = False
+    # MLX adds that 1 as it converts the model.
+    added_by_mlx: bool = False
     # The key in the config that counts the blocks.
     depth: str = "num_hidden_layers"
 
@@ -41,8 +44,8 @@ def layer_norm(module: str, *, shifted: bool = True, depth: str = "num_hidden_la
     return Norm(LayerNormRange, module, shifted, depth=depth)
 
 
-def rms_norm(module: str, *, plus_one: bool = False) -> Norm:
-    return Norm(RMSNormRange, module, shifted=False, plus_one=plus_one)
+def rms_norm(module: str, *, plus_one: bool = False, added_by_mlx: bool = False) -> Norm:
+    return Norm(RMSNormRange, module, shifted=False, plus_one=plus_one, added_by_mlx=added_by_mlx)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +64,13 @@ class Family:
     # A second head, with a bias and features of its own, whose logits are added.
     second_head: str | None = None
     before: Before | Callable[[Config], Before]
+    # A factor on the logits that no one setting gives.
     scale: Callable[[Config], float] = lambda config: 1.0
-    # None if the model never caps its logits; else the cap when the config gives none, or 0.
-    soft_cap: float | None = None
+    steps: Steps = field(default_factory=Steps)
+    # False if the architecture is only taken to follow the conventions of transformers.
+    listed: bool = True
+
+    def stored(self, names: Iterable[str], tensors: Container[str], suffix: str = "") -> str | None:
+        """The first spelling of these names that is among the tensors."""
+        spelt = (name.replace("*", prefix) + suffix for name in names for prefix in self.prefixes)
+        return next((name for name in spelt if name in tensors), None)

@@ -1,7 +1,6 @@
 """Reads a head, and the layer before it, from where its family keeps them."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -9,18 +8,39 @@ from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
-from certify.sources.models.family import Activation, Family, Norm
-from certify.sources.models.recognising import is_listed, recognise
-from certify.sources.picking import named, pick
+from certify.sources.models.family import Family
+from certify.sources.models.logits import (
+    Steps,
+    note_ignored_keys,
+    note_unknown_keys,
+    refuse_reordering,
+)
+from certify.sources.models.own_range import read_range
+from certify.sources.models.recognising import recognise
+from certify.sources.picking import named
 from certify.sources.reading import Reading
-from certify.sources.tensors import Tensors, candidates, exact_sum
+from certify.sources.state.reading import (
+    account_for_neighbours,
+    as_applied,
+    read_state,
+    suggestions,
+)
+from certify.sources.tensors import Tensors, exact_sum
 
+_ALTERED = re.compile(r"qweight|scale|lora_|base_layer|packed|quant")
 _TASK_HEAD = re.compile(r"(score|classifier|classification_head|qa_outputs)\.")
 
 
 def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) -> Reading:
+    tensors = as_applied(tensors, config.get("quantization_config"))
+    family = recognise(config, tensors)
+    if family is None or not family.listed:
+        refuse_reordering(config, family.steps if family else Steps(), source)
+    if choices.weight is None or (
+        family and family.stored(family.head, [choices.weight], ".weight")
+    ):
+        _refuse_altered_head(family, tensors, source)
     try:
-        family = recognise(config, tensors)
         if family is None:
             kind = config.architecture or config.get("model_type")
             raise InputError(f"{source} ({kind}) has no head, or none in a known place")
@@ -29,36 +49,75 @@ def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) 
         raise
     except InputError as error:
         if choices.weight is None:
-            raise InputError(f"{error}; {candidates(tensors)}") from error
-        return pick(tensors, choices, source)
+            raise InputError(f"{error}; {suggestions(tensors, source, config.classes)}") from error
+        return _read_named(config, tensors, choices, source)
     if choices.overrule(name):
-        reading = pick(tensors, choices, source)
-        reading.warnings.append(f"the model's own head is {name}, as it is stored")
+        reading = _read_named(config, tensors, choices, source)
+        reading.warnings.insert(0, f"the model's own head is {name}, as it is stored")
         return reading
+    return _read_family(family, name, config, tensors, choices, source)
 
+
+def _read_named(config: Config, tensors: Tensors, choices: Choices, source: str) -> Reading:
+    """The tensor that --weight names, of which the config says nothing for sure."""
+    reading = read_state(tensors, choices, source)
+    note_unknown_keys(reading, config, Steps())
+    if config.get("auto_map"):
+        doubt = "the model comes with code, which is not run and may change the head or its logits"
+        if choices.norm_kind is None:
+            reading.range_note = doubt
+        else:
+            reading.warnings.append(doubt)
+    _note_task(reading, config)
+    return reading
+
+
+def _read_family(
+    family: Family, name: str, config: Config, tensors: Tensors, choices: Choices, source: str
+) -> Reading:
     reading = Reading.of(tensors[name], tensors, f"the head of {config.architecture or source}")
     _note_tying(reading, family, config)
     if choices.bias is None:
         _read_bias(reading, family, source)
+    modules = (*family.head, family.second_head)
+    explained = {*family.bias, *(f"{module}.{x}" for module in modules for x in ("weight", "bias"))}
+    account_for_neighbours(reading, explained, choices, source)
     if family.second_head is not None:
         _join(reading, family.second_head, source)
-    _read_range(reading, family, config)
+    read_range(reading, family, config)
     reading.scale = family.scale(config)
-    if family.soft_cap is not None and config.get("final_logit_softcapping", family.soft_cap):
-        reading.soft_cap = config.number("final_logit_softcapping", family.soft_cap)
-    if config.get("auto_map") and is_listed(config):
+    family.steps.apply(reading, config)
+    if config.get("auto_map"):
         reading.warnings.append(
             f"the model comes with code, which is not run: it is read as {config.architecture}"
         )
-    reading.multi_label = config.get("problem_type") == "multi_label_classification"
-    if config.get("problem_type") == "regression":
-        reading.warnings.append("the model is for regression, not an argmax")
+        refuse_reordering(config, family.steps, source)
+    is_known_code = family.listed and not config.get("auto_map")
+    (note_ignored_keys if is_known_code else note_unknown_keys)(reading, config, family.steps)
+    _note_task(reading, config)
     return reading
 
 
-def _stored(names: Iterable[str], family: Family, tensors: Tensors, suffix: str = "") -> str | None:
-    spellings = (name.replace("*", prefix) + suffix for name in names for prefix in family.prefixes)
-    return next((name for name in spellings if name in tensors), None)
+def _note_task(reading: Reading, config: Config) -> None:
+    reading.multi_label = config.get("problem_type") == "multi_label_classification"
+    if config.get("problem_type") == "regression":
+        reading.warnings.append("the model is for regression, not an argmax")
+
+
+def _refuse_altered_head(family: Family | None, tensors: Tensors, source: str) -> None:
+    """Without a hint, since no other tensor is the head either."""
+    modules = ("lm_head",) if family is None else family.head
+    if family is not None and family.stored(modules, tensors, ".weight") is None:
+        embeddings = family.stored(family.embeddings, tensors, ".weight")
+        modules += (embeddings.removesuffix(".weight"),) if embeddings else ()
+    for module in modules:
+        parts = [key for key in tensors if key.startswith(f"{module}.")]
+        strange = sorted(set(parts) - {f"{module}.weight", f"{module}.bias"})
+        if strange and (family is not None or _ALTERED.search(" ".join(strange))):
+            raise InputError(
+                f"the head of {source} has parts that are not read ({listed(strange, 3)}): if it "
+                "is quantised or has an adapter, use the unquantised, merged model"
+            )
 
 
 def _says_tied(family: Family, config: Config) -> bool:
@@ -66,27 +125,19 @@ def _says_tied(family: Family, config: Config) -> bool:
 
 
 def _head_name(family: Family, config: Config, tensors: Tensors, source: str) -> str:
-    name = _stored(family.head, family, tensors, ".weight")
+    name = family.stored(family.head, tensors, ".weight")
     if name is None and _says_tied(family, config):
-        name = _stored(family.embeddings, family, tensors, ".weight")
+        name = family.stored(family.embeddings, tensors, ".weight")
         others = [key for key in tensors if _TASK_HEAD.match(key)]
         if others:
             raise InputError(f"{source} has the config of a language model, but holds {others[0]}")
-    for module in (*family.head, *([name.removesuffix(".weight")] if name else [])):
-        parts = [key for key in tensors if key.startswith(f"{module}.")]
-        strange = sorted(set(parts) - {f"{module}.weight", f"{module}.bias"})
-        if strange:
-            raise InputError(
-                f"the head of {source} is quantised or has an adapter ({listed(strange, 3)}): "
-                "use the unquantised, merged model"
-            )
     if name is None:
         untied = family.embeddings and not _says_tied(family, config)
         why = ", and its config says that the embeddings are not the head" if untied else ""
         raise InputError(f"{source} stores no {family.head[0]}.weight{why}")
     # Without the rest of its head, a language model's embeddings are those of a bare encoder.
     needs_bias = family.bias and not family.bias_optional
-    if needs_bias and not _stored(family.bias, family, tensors):
+    if needs_bias and not family.stored(family.bias, tensors):
         raise InputError(f"{source} was saved without its head: it stores no {family.bias[-1]}")
     return name
 
@@ -94,7 +145,7 @@ def _head_name(family: Family, config: Config, tensors: Tensors, source: str) ->
 def _note_tying(reading: Reading, family: Family, config: Config) -> None:
     if not family.embeddings:
         return
-    embeddings = _stored(family.embeddings, family, reading.tensors, ".weight")
+    embeddings = family.stored(family.embeddings, reading.tensors, ".weight")
     reading.tied = _says_tied(family, config)
     if embeddings == reading.weight_name:
         reading.why = f"{reading.why} is tied to the input embeddings"
@@ -107,8 +158,8 @@ def _note_tying(reading: Reading, family: Family, config: Config) -> None:
 
 
 def _read_bias(reading: Reading, family: Family, source: str) -> None:
-    name = _stored(family.bias, family, reading.tensors)
-    unexpected = _stored(family.head, family, reading.tensors, ".bias")
+    name = family.stored(family.bias, reading.tensors)
+    unexpected = family.stored(family.head, reading.tensors, ".bias")
     if unexpected not in (None, *family.bias):
         raise InputError(
             f"{source} stores {unexpected}, which its architecture does not use: "
@@ -127,31 +178,3 @@ def _join(reading: Reading, module: str, source: str) -> None:
     reading.why = f"{reading.why}, with {weight.name} beside it and the two biases added"
     if reading.bias is not None:
         reading.bias = exact_sum(reading.bias, bias.vector())
-
-
-def _read_range(reading: Reading, family: Family, config: Config) -> None:
-    before = family.before(config) if callable(family.before) else family.before
-    if isinstance(before, Norm):
-        _read_norm(reading, before, family, config)
-    elif isinstance(before, Activation):
-        reading.own_range, reading.range_note = before.box, f"{before.name} before the head"
-    else:
-        reading.range_note = before.reason
-
-
-def _read_norm(reading: Reading, norm: Norm, family: Family, config: Config) -> None:
-    tensors, module = reading.tensors, norm.module
-    if "{last}" in module:
-        module = module.format(last=int(config.number(norm.depth, 12)) - 1)
-    gain = _stored([f"{module}.weight", f"{module}.gamma"], family, tensors)
-    shift = _stored([f"{module}.bias", f"{module}.beta"], family, tensors)
-    if gain is None or norm.shifted != (shift is not None):
-        reading.range_note = f"{module.lstrip('*')} is not stored as its architecture has it"
-        return
-    gains = tensors[gain].vector()
-    # These models add the 1 in float32, so the sum as rounded is the gain that they apply.
-    gains = gains.astype(np.float32) + np.float32(1) if norm.plus_one else gains
-    reading.own_range = norm.kind(gains, tensors[shift].vector() if shift else None)
-    reading.range_note = (
-        ("1 + " if norm.plus_one else "") + gain + (f" and {shift}" if shift else "")
-    )

@@ -6,9 +6,11 @@ from dataclasses import replace
 from certify.sources.models.config import Config
 from certify.sources.models.families import FAMILIES, TIMM_FAMILIES
 from certify.sources.models.family import Family, Unknown
+from certify.sources.models.logits import STEPS, Steps
 from certify.sources.tensors import Tensors, at_hand
 
 _LANGUAGE_TASKS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMaskedLM")
+_EMBEDDINGS = "model.embed_tokens"
 _CLASSIFIERS = ("classifier", "classifier.out_proj", "score")
 
 
@@ -27,10 +29,6 @@ def recognise(config: Config, tensors: Tensors) -> Family | None:
     if config.get("share_encoder_decoder_embeddings") is False:
         return replace(family, embeddings=("*decoder.embed_tokens",))
     return family
-
-
-def is_listed(config: Config) -> bool:
-    return _plain(config.architecture or "") in map(_plain, FAMILIES)
 
 
 def _plain(name: str) -> str:
@@ -58,16 +56,25 @@ def _unlisted(name: str, config: Config, tensors: Tensors) -> Family | None:
     if config.get("auto_map"):
         return None  # Its own code may do anything to the weights, such as normalise the rows.
     if name.endswith("ForCausalLM"):
-        modules, classes = ["lm_head"], config.vocabulary_size
+        modules = ["lm_head"]
     elif name.endswith("Classification"):
-        modules, classes = list(_CLASSIFIERS), len(config.class_names) or 2
+        modules = list(_CLASSIFIERS)
     else:
         return None
-    modules = [module for module in modules if f"{module}.weight" in tensors]
-    if len(modules) != 1 or tensors[f"{modules[0]}.weight"].shape[:1] != (classes,):
+    stored = [module for module in modules if f"{module}.weight" in tensors]
+    # Only an explicit flag counts, since each architecture has a default of its own.
+    is_tied = modules == ["lm_head"] and config.get("tie_word_embeddings") is True
+    by_embeddings = is_tied and not stored and f"{_EMBEDDINGS}.weight" in tensors
+    if len(stored) != 1 and not by_embeddings:
         return None
-    biases = [key for key, tensor in at_hand(tensors).items() if tensor.length == classes]
-    return _without_range(modules[0], name) if set(biases) <= {f"{modules[0]}.bias"} else None
+    shape = tensors[f"{_EMBEDDINGS if by_embeddings else stored[0]}.weight"].shape
+    if not shape or shape[0] not in (config.classes, config.get("unpadded_vocab_size")):
+        return None
+    family = _without_range(stored[0] if stored else "lm_head", name)
+    biases = [key for key, tensor in at_hand(tensors).items() if tensor.length == shape[0] > 1]
+    if not set(biases) <= set(family.bias):
+        return None
+    return replace(family, embeddings=(_EMBEDDINGS,)) if by_embeddings else family
 
 
 def _without_range(module: str, name: str) -> Family:
@@ -76,4 +83,6 @@ def _without_range(module: str, name: str) -> Family:
         bias=(f"{module}.bias",),
         bias_optional=True,
         before=Unknown(f"{name} is not a listed family, so confirm its head with inspect --probe"),
+        steps=STEPS.get(name, Steps()),
+        listed=False,
     )
