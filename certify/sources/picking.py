@@ -21,7 +21,7 @@ from certify.sources.tensors import (
 _PAIRS = {"weight": "bias", "weights": "biases", "kernel": "bias", "W": "b", "w": "b"}
 _LONE_BIASES = ("b", "bias", "biases", "intercept", "intercept_")
 _MOST_WITH_ONE_LAYER = 12
-NEVER_HEADS = re.compile(r"(?i)emb(?!ed_out)|wte|wpe|lora_")
+NEVER_HEADS = re.compile(r"(?i)(?<!un)emb(?!ed_out)|wte|wpe|lora_")
 
 
 # Gives the end of a refusal.

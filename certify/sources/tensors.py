@@ -21,7 +21,9 @@ _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _BLOCK_CELLS = 2**22
 _MOST_SUGGESTED = 8
 _MOST_EXAMINED = 24
-_HEAD_WORDS = re.compile(r"head|classif|score|logit|embed_out|(^|\.)(fc\d*|output|out|linear)\.")
+_HEAD_WORDS = re.compile(
+    r"head|classif|score|logit|embed_out|unembed|(^|\.)(fc\d*|output|out|linear)\."
+)
 
 
 @dataclass(frozen=True)

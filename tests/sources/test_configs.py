@@ -20,7 +20,10 @@ STORED = {"lm_head.weight": HEAD}
 @pytest.mark.parametrize(
     ("architecture", "outcome"),
     [
-        *((architecture, READ) for architecture in STEPS if architecture != "InklingForCausalLM"),
+        *((architecture, READ) for architecture in STEPS if "Inkling2" not in architecture),
+        # Their folders are refused; the hint and the loaded models give the logits.
+        ("Inkling2ForCausalLM", REFUSED),
+        ("Inkling2LoopForCausalLM", REFUSED),
         ("InklingForCausalLM", WITHHELD),
         ("MiniCPM3ForCausalLM", WITHHELD),
         ("DoryForCausalLM", REFUSED),

@@ -125,12 +125,12 @@ def describe_classes(
 ) -> None:
     """Name the rows after the config's classes or, from `folder`, the tokenizer's tokens."""
     rows = len(reading.weights)
-    is_vocabulary = rows == config.vocabulary_size or reading.tied is not None
+    is_vocabulary = config.counts_tokens(rows) or reading.tied is not None
     if len(config.class_names) == rows and not is_vocabulary:
         reading.labels = config.class_names
     if not is_vocabulary:
         return
-    if config.vocabulary_size not in (None, rows):
+    if config.vocabulary_size is not None and not config.counts_tokens(rows):
         reading.warnings.append(f"the config has {config.vocabulary_size} tokens for {rows} rows")
 
     def token_list(key: str) -> list[Any]:

@@ -40,6 +40,9 @@ class Config:
     def vocabulary_size(self) -> object:
         return self.get("decoder_vocab_size") or self.get("vocab_size")
 
+    def counts_tokens(self, rows: int) -> bool:
+        return rows in (self.vocabulary_size, self.get("unpadded_vocab_size"))
+
     @property
     def is_classifier(self) -> bool:
         return "Classification" in (self.architecture or "")

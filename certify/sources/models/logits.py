@@ -20,7 +20,6 @@ _MAY_REORDER = re.compile(
 _OF_OTHER_LAYERS = re.compile(
     r"attn|attention|router|gate|mlp|contrastive|auxiliary|_to_keep|per_cell|^output_logits$"
 )
-_UNPADDED = "unpadded_vocab_size"
 _NESTED = ("text_config", "decoder")
 
 
@@ -41,8 +40,6 @@ class Setting:
 class Steps:
     """What an architecture does to its head's output, in this order."""
 
-    # Rows from this one on are dropped.
-    rows: Setting | None = None
     factor: Setting | None = None
     divisor: Setting | None = None
     soft_cap: Setting | None = None
@@ -54,9 +51,6 @@ class Steps:
         return self.unused | {x.key for x in vars(self).values() if isinstance(x, Setting)}
 
     def apply(self, reading: Reading, config: Config) -> None:
-        if self.rows and (rows := self.rows.of(config)) and rows < len(reading.weights):
-            reading.weights = reading.weights[: int(rows)].copy()
-            reading.why = f"{reading.why}, cut to the {self.rows.key} of its config"
         if self.factor:
             reading.scale *= self.factor.of(config) or 1
         if self.divisor:
@@ -82,7 +76,6 @@ STEPS = {
         "Cohere2Moe": COHERE_STEPS,
         "CohereCompass": Steps(factor=Setting("logit_scale")),
         "FalconH1": Steps(factor=Setting("lm_head_multiplier")),
-        "Inkling": Steps(rows=Setting(_UNPADDED)),
         **dict.fromkeys(["Beam", "VaultGemma", "Inkling2", "Inkling2Loop"], capped(30)),
         "Gemma4Unified": capped(None),
         "NanoChat": capped(15),
@@ -127,12 +120,7 @@ def note_ignored_keys(reading: Reading, config: Config, steps: Steps) -> None:
 
 def note_unknown_keys(reading: Reading, config: Config, steps: Steps) -> None:
     """For an architecture whose code is not known, so that any of these keys may be in use."""
-    unpadded = config.get(_UNPADDED)
-    if steps.rows is None and isinstance(unpadded, int) and unpadded < len(reading.weights):
-        reading.warnings.append(
-            f"the config sets {_UNPADDED}, so the model may drop the rows from {unpadded} on; "
-            "they are kept"
-        )
+    _drop_padding(reading, config)
     for key in filter(_MAY_SCALE.search, _unexplained(config, steps)):
         text = f"the config sets {key}, whose effect on the logits is not known"
         value = config.get(key)
@@ -142,3 +130,12 @@ def note_unknown_keys(reading: Reading, config: Config, steps: Steps) -> None:
             text = f"the config sets {key}, which is read as a soft cap on logits of unknown scale"
         reading.unknown_scale = reading.unknown_scale or text
         reading.warnings.append(text)
+
+
+def _drop_padding(reading: Reading, config: Config) -> None:
+    """A model with this setting cuts its logits short, so the other rows are no rivals."""
+    rows, stored = config.get("unpadded_vocab_size"), len(reading.weights)
+    if isinstance(rows, int) and 1 < rows < stored and stored == config.vocabulary_size:
+        reading.weights = reading.weights[:rows].copy()
+        reading.bias = None if reading.bias is None else reading.bias[:rows]
+        reading.warnings.append(f"only the {rows} rows of unpadded_vocab_size are read")
