@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from certify.base.chain import Chain
-from certify.base.layers import Convolution, Dense, Layer, Opaque, Quantise, Reshape, Window
+from certify.base.layers import Convolution, Dense, Layer, Opaque, Quantise, Reshape, Scale, Window
 from certify.kernel.errors import InputError
 from certify.sources.chains.ranges import own_range
 from certify.sources.chains.tail import Tail
@@ -119,11 +119,11 @@ def _with_dense_head(chain: Chain, source: str) -> tuple[Chain, int]:
 
 
 def _features_are_not_inputs(chain: Chain, features: int) -> list[str]:
-    """A warning where bounds that are meant for the inputs would fit the features too."""
+    """A warning where bounds meant for the inputs could be laid on the features unnoticed."""
     steps = [layer for layer in chain.before_head if not isinstance(layer, Reshape | Quantise)]
     same_size = chain.input_shape is not None and math.prod(chain.input_shape) == features
     entrywise = not any(isinstance(layer, Dense | Convolution | Opaque) for layer in steps)
-    if not steps or not (same_size or entrywise):
+    if not steps or not (same_size or entrywise or _rescales(steps[0])):
         return []
     opaque = any(isinstance(layer, Opaque) for layer in steps)
     return [
@@ -131,3 +131,7 @@ def _features_are_not_inputs(chain: Chain, features: int) -> list[str]:
         "and --radius bound what that puts out, not the model's inputs"
         + ("" if opaque else "; those take --input-lower and --input-upper")
     ]
+
+
+def _rescales(layer: Layer) -> bool:
+    return isinstance(layer, Scale) and bool((layer.factor != 1).any() or layer.shift.any())

@@ -124,7 +124,8 @@ def _noisy(layers: Sequence[Layer], x: Floats, noise: float, random: np.random.G
     for layer in layers:
         x = layer.apply(x * (1 + noise * random.uniform(-1, 1, x.shape)))
         if isinstance(layer, Quantise):
-            span = max(x.max(), 0) - min(x.min(), 0)
+            axes = tuple(range(1, x.ndim))
+            span = x.max(axes, keepdims=True, initial=0) - x.min(axes, keepdims=True, initial=0)
             step = span / _DYNAMIC_STEPS if layer.step is None else layer.step
             x = x + step * random.choice([-0.5, 0.5], x.shape)
     return x

@@ -143,8 +143,10 @@ def _negate(graph: Graph, node: Node, before: _Columns) -> _Columns | None:
 
 
 def _complement(graph: Graph, node: Node, before: _Columns) -> _Columns | None:
-    """1 - sigmoid(s) is sigmoid(-s)."""
-    return before.negated() if before.sigmoid and _is(graph, node.input[0], 1) else None
+    """1 - s, or 1 - sigmoid(s), which is sigmoid(-s)."""
+    if not _is(graph, node.input[0], 1):
+        return None
+    return before.negated() if before.sigmoid else replace(before.negated(), bias=1 - before.bias)
 
 
 def _select(graph: Graph, node: Node, before: _Columns) -> _Columns | None:

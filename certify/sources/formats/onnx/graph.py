@@ -128,8 +128,15 @@ class Graph:
         elif op not in _EXACT:
             return None
         version = _DEQUANTISE_OPSET if op.endswith("izeLinear") else self.opset
-        evaluator = import_module("onnx.reference").ReferenceEvaluator(node, opsets={"": version})
-        result = np.asarray(evaluator.run(None, inputs)[0])
+        helper = self.onnx.helper
+        ends = ([*map(helper.make_empty_tensor_value_info, x)] for x in (inputs, node.output))
+        # Given a bare node, the evaluator would take the operator's latest version.
+        alone = helper.make_graph([node], "constant", *ends)
+        try:
+            evaluator = import_module("onnx.reference").ReferenceEvaluator(alone, {"": version})
+            result = np.asarray(evaluator.run(None, inputs)[0])
+        except (TypeError, RuntimeError):  # it lacks some types and versions
+            return None
         return result.astype(np.float32) if op in _INEXACT else result
 
     def stored(self, value: str) -> Tensor | None:

@@ -24,7 +24,10 @@ _SCORES = re.compile(r"(?i)logit|score|prob|label|class")
 _NOT_SCORES = re.compile(
     r"(?i)embed|hidden|feature|representation|(?<![a-z])(pool|(embs?|presents?|past)(?![a-z]))"
 )
+_CLASSIFYING = ("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "ZipMap")
 _RULES = fused.RULES | classifiers.RULES
+# Why each output that has no head has none.
+_Faults = dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,15 @@ class _Output:
             isinstance(x, Pick | Threshold)
             or (isinstance(x, Activation) and "softmax" in x.function)
             for x in self.reading.chain.after_head
+        )
+
+    def is_hidden_layer_of(self, other: "_Output") -> bool:
+        graph, head = self.trace.graph, self.trace.head
+        activated = self.finality and not (self.classifies or _classifies(graph, self.name))
+        return (
+            bool(activated)
+            and head != other.trace.head
+            and head in graph.ancestors(other.trace.head)
         )
 
     def has_scores_of(self, other: "_Output") -> bool:
@@ -81,10 +93,13 @@ def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Rea
         wanted = named or [o for o in outputs if not choices.overrule(o.reading.weight_name or "")]
         if wanted:
             chosen = _choose(wanted, path)
+            if choices.weight is None:
+                _require_classifier(chosen, faults)
             return replace(_finished(chosen, outputs, str(path)), tensors=stored)
-    if choices.weight is None:
-        raise InputError(faults[0])
-    doubts = [warning for output in outputs for warning in output.reading.warnings] or faults[:1]
+    fault = [faults[name] for name in sorted(faults, key=lambda n: not _classifies(graph, n))][:1]
+    if choices.weight is None or choices.weight in faults.keys() - stored.keys():
+        raise InputError(faults.get(choices.weight or "") or fault[0])
+    doubts = [warning for output in outputs for warning in output.reading.warnings] or fault
     if not choices.transpose:
         doubts.append(f"{choices.weight} is read as classes by features; for MatMul, --transpose")
     return read_bare(stored, choices, str(path), list(dict.fromkeys(doubts)))
@@ -102,26 +117,45 @@ def _rewrite(graph: Graph) -> None:
     infer_shapes(graph, graph.nodes)
 
 
-def _read_outputs(graph: Graph, choices: Choices, source: str) -> tuple[list[_Output], list[str]]:
-    """Those that have a head, and why the others have none."""
-    outputs, faults, skipped = [], [], []
+def _classifies(graph: Graph, output: str) -> bool:
+    """Going by its name and its last operator."""
+    return bool(graph.maker(output, *_CLASSIFYING) or _SCORES.search(output))
+
+
+def _read_outputs(graph: Graph, choices: Choices, source: str) -> tuple[list[_Output], _Faults]:
+    outputs, faults = [], {}
     for name in graph.outputs:
-        classifies = graph.maker(name, "Softmax", "LogSoftmax", "ArgMax") or _SCORES.search(name)
-        if _NOT_SCORES.search(name) and not classifies and choices.weight != name:
-            skipped.append(
-                f"{source} has no head: going by its name, the output {name} holds features; "
-                f"if it holds scores, pass --weight {name}"
+        if _NOT_SCORES.search(name) and not _classifies(graph, name) and choices.weight != name:
+            faults[name] = (
+                f"{source} has no head: going by its name, the output {name} holds features"
             )
+            # Following it may read a large part of the model, so only for a hint that is needed.
+            if len(graph.outputs) == 1 and _read_outputs(graph, Choices(weight=name), source)[0]:
+                faults[name] += f"; if it holds scores, pass --weight {name}"
             continue
         trace = trace_output(graph, name)
         try:
             outputs.append(_Output(name, trace, read_last_layer(trace.chain(), source)))
         except InputError as error:
-            faults.append(f"{error} (output {name})")
-    return outputs, faults + skipped
+            faults[name] = f"{error} (output {name})"
+    return outputs, faults
+
+
+def _require_classifier(chosen: _Output, faults: _Faults) -> None:
+    """A regressor must not stand in for a classifier that could not be read."""
+    graph, head = chosen.trace.graph, chosen.trace.head
+    if chosen.classifies or _classifies(graph, chosen.name):
+        return
+    for name, fault in faults.items():
+        related = head in graph.ancestors(name) or name in graph.ancestors(head)
+        if not related and (_classifies(graph, name) or not _NOT_SCORES.search(name)):
+            raise InputError(
+                f"{fault}; if {chosen.name} is the classifier, pass --weight {chosen.name}"
+            )
 
 
 def _choose(outputs: list[_Output], path: Path) -> _Output:
+    outputs = [o for o in outputs if not any(map(o.is_hidden_layer_of, outputs))]
     if len({o.trace.head for o in outputs}) > 1 and any(o.finality for o in outputs):
         heads = {o.trace.head for o in outputs if o.classifies or _SCORES.search(o.name)}
         outputs = [o for o in outputs if o.trace.head in heads] or outputs
