@@ -47,10 +47,7 @@ def choose_weight(
 def read_weight(
     weight: Tensor, why: str, tensors: Tensors, choices: Choices, source: str
 ) -> Reading:
-    if weight.name.endswith("qweight"):
-        raise InputError(
-            f"{weight.name} holds packed, quantised weights: use the unquantised model"
-        )
+    refuse_packed(weight)
     reading = Reading.of(weight, tensors, why, transpose=choices.transpose)
     if choices.bias is None and (bias := find_bias(weight, len(reading.weights), tensors, source)):
         reading.set_bias(bias)
@@ -61,6 +58,13 @@ def read_weight(
     if _is_whole_model(tensors, weight):
         reading.range_note = "nothing says which layer comes before this tensor"
     return reading
+
+
+def refuse_packed(weight: Tensor) -> None:
+    if weight.name.endswith("qweight"):
+        raise InputError(
+            f"{weight.name} holds packed, quantised weights: use the unquantised model"
+        )
 
 
 def named(tensors: Tensors, name: str, source: str, suggest: Suggest = candidates) -> Tensor:

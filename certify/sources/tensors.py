@@ -155,17 +155,15 @@ def at_hand(tensors: Tensors) -> dict[str, Tensor]:
     return {name: tensors[name] for name in tensors if is_at_hand(tensors, name)}
 
 
-def candidates(tensors: Tensors, needs: Callable[[Tensor], str | None] = lambda _: "") -> str:
-    """The end of a refusal: the matrices that --weight can read, the likeliest heads first.
+def candidates(tensors: Tensors, needs: Callable[[Tensor], list[str] | None] = lambda _: []) -> str:
+    """The end of a refusal: the matrices that --weight can read.
 
-    `needs` says what else a matrix needs: None if it is no head, or InputError if it is refused.
+    `needs` gives a matrix's other flags, None if it is no head, or InputError if it is refused.
     """
     known = at_hand(tensors)
-    names = [name for name, tensor in known.items() if _may_be_head(tensor)]
-    names += [name for name in tensors if name not in known and name.endswith(".weight")]
+    names = matrix_names(tensors)
     if not names:
         return f"it holds no matrix, only {listed([*map(str, known.values())]) or 'other data'}"
-    names.sort(key=lambda name: (is_in_block(name), not named_like_head(name)))
     suggested, obstacle = [], "none of its matrices is a last layer"
     for name in names[:_MOST_EXAMINED]:
         if name not in known:
@@ -173,9 +171,9 @@ def candidates(tensors: Tensors, needs: Callable[[Tensor], str | None] = lambda 
             continue
         try:
             known[name].require_real()
-            if (needed := needs(known[name])) is not None:
-                one_output = " (with --multi-label)" if known[name].shape[0] == 1 else ""
-                suggested.append(f"{known[name]}{needed}{one_output}")
+            if (flags := needs(known[name])) is not None:
+                others = f" (with {' and '.join(flags)})" if flags else ""
+                suggested.append(f"{known[name]}{others}")
         except InputError as error:
             obstacle = str(error)
             if named_like_head(name) and not is_in_block(name):
@@ -184,6 +182,14 @@ def candidates(tensors: Tensors, needs: Callable[[Tensor], str | None] = lambda 
         return obstacle
     shown = listed(suggested + names[_MOST_EXAMINED:], min(len(suggested), _MOST_SUGGESTED))
     return f"if one of these is the head, name it with --weight: {shown}"
+
+
+def matrix_names(tensors: Tensors) -> list[str]:
+    """The likeliest heads come first."""
+    known = at_hand(tensors)
+    names = [name for name, tensor in known.items() if _may_be_head(tensor)]
+    names += [name for name in tensors if name not in known and name.endswith(".weight")]
+    return sorted(names, key=lambda name: (is_in_block(name), not named_like_head(name)))
 
 
 def _may_be_head(tensor: Tensor) -> bool:

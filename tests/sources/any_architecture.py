@@ -79,6 +79,16 @@ _NEEDS = {
     "perceiver": _SMALL_PERCEIVER | {"num_cross_attention_heads": 1, "image_size": 224},
     "reformer": {"is_decoder": True, "axial_pos_embds": False},
     "t5": {"decoder_start_token_id": 1},
+    "vilt": {"num_images": 1},
+    "xmod": {"default_language": "en_XX"},
+    "zamba": {
+        "layers_block_type": ["mamba", "hybrid", "hybrid"],
+        "num_hidden_layers": 3,
+        "attention_hidden_size": 2 * WIDTH,
+        "attention_head_dim": 16,
+    },
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"], "attention_hidden_size": 2 * WIDTH},
+    "zaya": {"num_experts_per_tok": 1},
     "xlstm": {"hidden_size": 128, "embedding_dim": 128},
 }
 
@@ -132,7 +142,10 @@ def _inputs(model):
         return given | {key: spans for key in accepted if re.match("entity_(start|end)", key)}
     if name == "input_ids" or ("input_ids" in accepted and "Image" not in type(model).__name__):
         extras = {"use_cache": False}
-        extras |= {"bbox": torch.rand(2, 8, 4)} if config.model_type == "bros" else {}
+        if config.model_type == "bros":
+            extras |= {"bbox": torch.rand(2, 8, 4), "attention_mask": torch.ones(2, 8)}
+        if config.model_type == "vilt":
+            extras |= {"pixel_values": torch.randn(2, 3, 32, 32)}
         return {"input_ids": tokens} | {k: v for k, v in extras.items() if k in accepted}
     if config.model_type == "perceiver" and "Sequence" in type(model).__name__:
         return {name: tokens}

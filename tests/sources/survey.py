@@ -32,22 +32,24 @@ def architectures():
 
 
 def _features(given, head):
-    """What the head may have seen: a layer's input, as it is or pooled over its positions."""
+    """What the head may have seen: a layer's input, as it is, batch first, or pooled."""
     inputs = [z.detach().double().numpy() for z in given.values()]
     if len(inputs) > 1 and inputs[-1].shape == inputs[-2].shape:
         inputs.append(np.concatenate(inputs[-2:], axis=-1))  # two heads, joined
     for z in inputs:
         if z.shape[-1] == head.shape[1]:
-            yield from [z, z[:, -1], z[:, 0], z.mean(axis=1)] if z.ndim > 2 else [z]
+            yield from (
+                [z, z.swapaxes(0, 1), z[:, -1], z[:, 0], z.mean(axis=1)] if z.ndim > 2 else [z]
+            )
 
 
 def _agrees(head, z, logits):
     scores = head.scale * (z @ head.weights.T + head.bias)
     if scores.shape != logits.shape:
         return False
-    if head.origin.unknown_scale:  # only the order is claimed
-        ranked = np.take_along_axis(logits, scores.argsort(axis=-1), axis=-1)
-        return bool((np.diff(ranked) > -1e-4).all())
+    if head.origin.unknown_scale:  # then some --logit-scale must give the logits
+        uncapped = head.soft_cap * np.arctanh(logits / head.soft_cap) if head.soft_cap else logits
+        scores *= max(np.vdot(scores, uncapped) / np.vdot(scores, scores), 0)
     if head.soft_cap:
         scores = head.soft_cap * np.tanh(scores / head.soft_cap)
     return np.allclose(scores, logits, rtol=1e-4, atol=1e-4)

@@ -26,6 +26,8 @@ STORED = {"lm_head.weight": HEAD}
         ("Inkling2LoopForCausalLM", REFUSED),
         ("InklingForCausalLM", WITHHELD),
         ("MiniCPM3ForCausalLM", WITHHELD),
+        ("Gemma2ForTokenClassification", WITHHELD),
+        ("OpenAIGPTLMHeadModel", REFUSED),
         ("DoryForCausalLM", REFUSED),
         ("SwiftFormerForImageClassification", REFUSED),
     ],
@@ -87,6 +89,15 @@ def test_tensors_beside_a_listed_head(tmp_path):
     assert "logit_bias [6]" in refusal(llama(tmp_path, STORED | {"logit_bias": HEAD[:, 0].copy()}))
     masked = {"lm_head.weight_orig": HEAD, "lm_head.weight_mask": (HEAD > 0).astype(np.float32)}
     assert np.array_equal(load(llama(tmp_path, masked)).weights, np.maximum(HEAD, 0))
+
+
+def test_only_what_fits_the_config_is_suggested(tmp_path):
+    own_code = UNLISTED | {"auto_map": {"a": "b"}}
+    message = refusal(llama(tmp_path, STORED | {"fc.weight": HEAD[:5]}, **own_code))
+    assert message.endswith("--weight: lm_head.weight [6, 4]")
+    assert "--weight" not in refusal(llama(tmp_path, tie_word_embeddings=False, vocab_size=ROWS))
+    other_task = {"architectures": ["Mine"], "vocab_size": ROWS}
+    assert "--weight: fc.weight" in refusal(llama(tmp_path, {"fc.weight": HEAD[:5]}, **other_task))
 
 
 @pytest.mark.parametrize("part", ["lora_A.weight", "qweight"])

@@ -20,6 +20,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "quantised"
 EXACT = [
     *("int8_channel", "int8_asymmetric", "int8_packed", "int4_packed"),
     *("fp8_tensor", "fp8_ragged_blocks", "transformers_fp8", "transformers_fp8_powers"),
+    *("mlx_qwen_int4", "mlx_qwen_int8"),
 ]
 
 
@@ -61,10 +62,10 @@ def test_scales_by_row_need_no_config(name, tmp_path):
     assert load(tmp_path / "head.pt").sha256 == load(FIXTURES / name).sha256
 
 
-@pytest.mark.parametrize("name", ["fp8_ragged_blocks", "int8_packed"])
+@pytest.mark.parametrize("name", ["fp8_ragged_blocks", "int8_packed", "mlx_qwen_int8"])
 def test_blocks_and_packing_are_not_guessed(name, tmp_path):
     shutil.copy(FIXTURES / name / "model.safetensors", tmp_path)
-    for options in ({}, {"weight": "lm_head.weight"}):
+    for options in ({}, {"weight": load(FIXTURES / name).origin.weight}):
         assert "no config.json" in refusal(tmp_path, **options)
         assert "--weight" not in refusal(tmp_path, **options)
 
@@ -87,13 +88,15 @@ def test_scales_of_activations_leave_the_weights(tmp_path):
         ("int8_packed", {"weight_shape": torch.tensor([12, 99])}, {}, "codes of 4 or of 8 bits"),
         ("transformers_fp8", None, {"weight_block_size": [128, 128]}, "size of the blocks"),
         ("transformers_fp8", {"weight": torch.ones(12, 16).char()}, {}, "int8 with"),
+        ("mlx_qwen_int8", None, {"bits": 4}, "does not fit"),
+        ("mlx_qwen_int8", None, {"bits": 6}, "2, 4 or 8 bits"),
         ("bitsandbytes", {"weight_format": torch.tensor(2).byte()}, {}, "own order"),
     ],
 )
 def test_what_is_not_understood_is_refused(name, tensors, settings, cause, tmp_path):
     parts = {f"lm_head.{part}": tensor for part, tensor in (tensors or {}).items()}
     changed(name, tmp_path, lambda _: parts, **settings)
-    for options in ({}, {"weight": "lm_head.weight"}):
+    for options in ({}, {"weight": load(FIXTURES / name).origin.weight}):
         assert cause in refusal(tmp_path, **options)
         assert "--weight" not in refusal(tmp_path, **options)
 

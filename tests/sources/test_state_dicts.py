@@ -243,8 +243,15 @@ def test_every_suggestion_can_be_followed(saved):
         "codes": torch.ones(CLASSES, WIDTH, dtype=torch.int8),
         "table": torch.randn(4, WIDTH),
         "sizes": torch.randn(4),
+        "dense.kernel": torch.randn(WIDTH, 9),
+        "dense.bias": torch.randn(9),
     }
     path = saved(named(fc=linear()), **others)
-    assert refusal(path).endswith("fc.weight [7, 3], table [4, 3] (with --bias)")
+    assert set(re.split(r", (?=[a-z])", refusal(path).partition("--weight: ")[2])) == {
+        "fc.weight [7, 3]",
+        "table [4, 3] (with --bias)",
+        "dense.kernel [3, 9] (with --transpose)",
+    }
+    assert load(path, weight="dense.kernel", transpose=True).shape == (9, WIDTH)
     assert load(path, weight="fc.weight").shape == (CLASSES, WIDTH)
     assert load(path, weight="table", bias="none").shape == (4, WIDTH)

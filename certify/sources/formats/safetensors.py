@@ -18,6 +18,7 @@ _DTYPES = {
     "BF16": "bfloat16",
     "I64": "int64",
     "I32": "int32",
+    "U32": "uint32",
     "I8": "int8",
     "U8": "uint8",
     "F8_E4M3": "float8_e4m3fn",

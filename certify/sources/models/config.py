@@ -6,6 +6,8 @@ from typing import Any
 
 from certify.kernel.errors import InputError
 
+LANGUAGE_TASKS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMaskedLM")
+
 
 @dataclass(frozen=True)
 class Config:
@@ -49,10 +51,11 @@ class Config:
 
     @property
     def classes(self) -> object:
-        """How many rows the head should have."""
+        """How many rows the head should have, or None for a task that does not say."""
         if self.is_classifier:
             return len(self.class_names) or self.get("num_labels", 2)
-        return self.vocabulary_size
+        is_language_model = (self.architecture or "").endswith(LANGUAGE_TASKS)
+        return self.vocabulary_size if is_language_model else None
 
     @property
     def class_names(self) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.guards import Unavailable, listed
+from certify.sources.guards import Unavailable
 from certify.sources.models.config import Config
 from certify.sources.models.family import Family
 from certify.sources.models.logits import (
@@ -17,29 +17,28 @@ from certify.sources.models.logits import (
 )
 from certify.sources.models.own_range import read_range
 from certify.sources.models.recognising import recognise
+from certify.sources.models.refusals import hint, refuse_altered_head
 from certify.sources.picking import named
 from certify.sources.reading import Reading
 from certify.sources.state.reading import (
     account_for_neighbours,
     as_applied,
     read_state,
-    suggestions,
 )
 from certify.sources.tensors import Tensors, exact_sum
 
-_ALTERED = re.compile(r"qweight|scale|lora_|base_layer|packed|quant")
 _TASK_HEAD = re.compile(r"(score|classifier|classification_head|qa_outputs)\.")
 
 
 def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) -> Reading:
-    tensors = as_applied(tensors, config.get("quantization_config"))
+    tensors = as_applied(tensors, config.get("quantization_config") or config.get("quantization"))
     family = recognise(config, tensors)
     if family is None or not family.listed:
         refuse_reordering(config, family.steps if family else Steps(), source)
     if choices.weight is None or (
         family and family.stored(family.head, [choices.weight], ".weight")
     ):
-        _refuse_altered_head(family, tensors, source)
+        refuse_altered_head(family, tensors, source)
     try:
         if family is None:
             kind = config.architecture or config.get("model_type")
@@ -49,7 +48,7 @@ def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) 
         raise
     except InputError as error:
         if choices.weight is None:
-            raise InputError(f"{error}; {suggestions(tensors, source, config.classes)}") from error
+            raise InputError(f"{error}; {hint(config, tensors, source)}") from error
         return _read_named(config, tensors, choices, source)
     if choices.overrule(name):
         reading = _read_named(config, tensors, choices, source)
@@ -102,22 +101,6 @@ def _note_task(reading: Reading, config: Config) -> None:
     reading.multi_label = config.get("problem_type") == "multi_label_classification"
     if config.get("problem_type") == "regression":
         reading.warnings.append("the model is for regression, not an argmax")
-
-
-def _refuse_altered_head(family: Family | None, tensors: Tensors, source: str) -> None:
-    """Without a hint, since no other tensor is the head either."""
-    modules = ("lm_head",) if family is None else family.head
-    if family is not None and family.stored(modules, tensors, ".weight") is None:
-        embeddings = family.stored(family.embeddings, tensors, ".weight")
-        modules += (embeddings.removesuffix(".weight"),) if embeddings else ()
-    for module in modules:
-        parts = [key for key in tensors if key.startswith(f"{module}.")]
-        strange = sorted(set(parts) - {f"{module}.weight", f"{module}.bias"})
-        if strange and (family is not None or _ALTERED.search(" ".join(strange))):
-            raise InputError(
-                f"the head of {source} has parts that are not read ({listed(strange, 3)}): if it "
-                "is quantised or has an adapter, use the unquantised, merged model"
-            )
 
 
 def _says_tied(family: Family, config: Config) -> bool:

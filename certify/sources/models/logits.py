@@ -18,7 +18,7 @@ _MAY_REORDER = re.compile(
     r"|use_ordered_embeddings|vocabulary_map"
 )
 _OF_OTHER_LAYERS = re.compile(
-    r"attn|attention|router|gate|mlp|contrastive|auxiliary|_to_keep|per_cell|^output_logits$"
+    r"attn|attention|router|gate|mlp|contrastive|auxiliary|_to_keep|_init_|per_cell|^output_logits$"
 )
 _NESTED = ("text_config", "decoder")
 
@@ -124,8 +124,9 @@ def note_unknown_keys(reading: Reading, config: Config, steps: Steps) -> None:
     for key in filter(_MAY_SCALE.search, _unexplained(config, steps)):
         text = f"the config sets {key}, whose effect on the logits is not known"
         value = config.get(key)
-        # Every model that caps its logits does so in the same way; --logit-scale cannot say it.
-        if _SOFT_CAP.fullmatch(key) and isinstance(value, int | float) and value > 0:
+        # No flag gives a cap. Language models all apply it alike, and classifiers on them do not.
+        is_cap = _SOFT_CAP.fullmatch(key) and not config.is_classifier
+        if is_cap and isinstance(value, int | float) and value > 0:
             reading.soft_cap = config.number(key)
             text = f"the config sets {key}, which is read as a soft cap on logits of unknown scale"
         reading.unknown_scale = reading.unknown_scale or text

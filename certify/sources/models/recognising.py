@@ -3,13 +3,12 @@
 import re
 from dataclasses import replace
 
-from certify.sources.models.config import Config
+from certify.sources.models.config import LANGUAGE_TASKS, Config
 from certify.sources.models.families import FAMILIES, TIMM_FAMILIES
 from certify.sources.models.family import Family, Unknown
 from certify.sources.models.logits import STEPS, Steps
 from certify.sources.tensors import Tensors, at_hand
 
-_LANGUAGE_TASKS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMaskedLM")
 _EMBEDDINGS = "model.embed_tokens"
 _CLASSIFIERS = ("classifier", "classifier.out_proj", "score")
 
@@ -21,7 +20,7 @@ def recognise(config: Config, tensors: Tensors) -> Family | None:
         return _timm(config, tensors)
     # Old configs have only a model type, and some spell a name in other capitals.
     model_type = str(config.get("model_type"))
-    names = [name] if name else [model_type + task for task in _LANGUAGE_TASKS]
+    names = [name] if name else [model_type + task for task in LANGUAGE_TASKS]
     known = {_plain(key): family for key, family in FAMILIES.items()}
     family = next((known[_plain(name)] for name in names if _plain(name) in known), None)
     if family is None:

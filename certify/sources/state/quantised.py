@@ -13,11 +13,12 @@ import numpy as np
 from certify.kernel.floats import Floats, row_slices
 from certify.sources.guards import listed
 from certify.sources.state.assembled import Recipe, assemble, computed, unreadable, wide
+from certify.sources.state.mlx import MLX_PARTS, mlx_weight
+from certify.sources.state.packing import WORD_BITS, NotUnderstood, unpack
 from certify.sources.tensors import QUANTISED, Tensor, Tensors
 
 _INT8, _FP8 = ("int8",), ("float8_e4m3fn", "float8_e5m2")
 _SCALE_TYPES = ("float64", "float32", "float16", "bfloat16", "float8_e8m0fnu")
-_WORD_BITS = 32
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ def dequantise(tensors: Tensors, settings: object = None) -> Tensors:
         layers[module + dot].append(part)
     recipes = {}
     for prefix, parts in layers.items():
-        if _LAYOUTS.keys() & parts and {"weight", "weight_packed"}.intersection(parts):
+        is_scaled = _LAYOUTS.keys() & parts and {"weight", "weight_packed"}.intersection(parts)
+        if is_scaled or set(parts) - {"bias"} == MLX_PARTS:
             stored = {part: prefix + part for part in parts if part != "bias"}
             make = partial(_dequantised, f"{prefix}weight", stored, settings)
             recipes[f"{prefix}weight"] = Recipe(tuple(stored.values()), make)
@@ -74,28 +76,28 @@ def _torch_layer(prefix: str, tensors: Tensors) -> dict[str, Recipe]:
     }
 
 
-class _NotUnderstood(Exception):
-    """Says how a weight's quantisation differs from those that are read."""
-
-
 def _dequantised(
     name: str, names: Mapping[str, str], settings: Mapping[str, Any], tensors: Tensors
 ) -> Tensor:
     parts = {part: tensors[stored] for part, stored in names.items()}
-    stored = parts.get("weight_packed") or parts["weight"]
     try:
-        scale_name = _scale_name(parts, stored, settings)
-        scale, zero = parts[scale_name], parts.get("weight_zero_point")
-        codes, zero = _unpacked(parts, settings) if "weight_packed" in parts else (stored, zero)
-        block = _block(codes, scale, settings)
-        if zero is not None and math.prod(zero.shape) != math.prod(scale.shape):
-            raise _NotUnderstood(f"{zero} does not fit {scale}")
-    except _NotUnderstood as error:
+        decode = mlx_weight if parts.keys() == MLX_PARTS else _scaled_weight
+        return replace(decode(name, parts, settings), warnings=(QUANTISED,))
+    except NotUnderstood as error:
         reason = f"is quantised in a way that is not read ({error}): use the unquantised model"
-        return unreadable(name, stored.shape, reason)
+        return unreadable(name, (parts.get("weight_packed") or parts["weight"]).shape, reason)
+
+
+def _scaled_weight(name: str, parts: Tensors, settings: Mapping[str, Any]) -> Tensor:
+    stored = parts.get("weight_packed") or parts["weight"]
+    scale_name = _scale_name(parts, stored, settings)
+    scale, zero = parts[scale_name], parts.get("weight_zero_point")
+    codes, zero = _unpacked(parts, settings) if "weight_packed" in parts else (stored, zero)
+    block = _block(codes, scale, settings)
+    if zero is not None and math.prod(zero.shape) != math.prod(scale.shape):
+        raise NotUnderstood(f"{zero} does not fit {scale}")
     compute = partial(_scaled, codes, zero, scale, block, _LAYOUTS[scale_name].full_code)
-    weight = computed(name, codes, compute, f"{stored.name} dequantised with {scale.name}")
-    return replace(weight, warnings=(QUANTISED,))
+    return computed(name, codes, compute, f"{stored.name} dequantised with {scale.name}")
 
 
 def _scale_name(parts: Tensors, stored: Tensor, settings: Mapping[str, Any]) -> str:
@@ -105,17 +107,17 @@ def _scale_name(parts: Tensors, stored: Tensor, settings: Mapping[str, Any]) -> 
         p for p in parts if p not in (name, *_OF_WEIGHTS) and not _OF_ACTIVATIONS.fullmatch(p)
     ]
     if others:
-        raise _NotUnderstood(f"it has {listed(others, 3)}")
+        raise NotUnderstood(f"it has {listed(others, 3)}")
     if method is not None and method not in layout.methods:
-        raise _NotUnderstood(f"{name} by the method {method}")
+        raise NotUnderstood(f"{name} by the method {method}")
     if stored.dtype not in (("int32",) if "weight_packed" in parts else layout.types):
-        raise _NotUnderstood(f"{stored.dtype} with {name}")
+        raise NotUnderstood(f"{stored.dtype} with {name}")
     if len(stored.shape) != 2 or 0 in stored.shape:
-        raise _NotUnderstood(f"{stored} is no matrix")
+        raise NotUnderstood(f"{stored} is no matrix")
     if parts[name].dtype not in _SCALE_TYPES:
-        raise _NotUnderstood(f"scales of type {parts[name].dtype}")
+        raise NotUnderstood(f"scales of type {parts[name].dtype}")
     if "weight_format" in parts and wide(parts["weight_format"]).any():
-        raise _NotUnderstood("its codes are in a GPU's own order")
+        raise NotUnderstood("its codes are in a GPU's own order")
     return name
 
 
@@ -144,7 +146,7 @@ def _block(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> tuple[i
                 if scale.shape == (math.ceil(n / rows), math.ceil(d / columns)):
                     fitting.add((rows, columns))
     if len(fitting) != 1:
-        raise _NotUnderstood(f"no config.json gives the size of the blocks of {scale}")
+        raise NotUnderstood(f"no config.json gives the size of the blocks of {scale}")
     return fitting.pop()
 
 
@@ -152,30 +154,28 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
     """Codes are packed into words along each row, and their zero points along each column."""
     packed, zero = parts["weight_packed"], parts.get("weight_zero_point")
     if "weight_shape" not in parts or parts["weight_shape"].shape != (2,):
-        raise _NotUnderstood("its shape is not stored")
+        raise NotUnderstood("its shape is not stored")
     n, d = map(int, wide(parts["weight_shape"]))
     stated = [s.get("num_bits") for s in _schemes(settings) if s.get("type", "int") == "int"]
     fitting = [
         bits
         for bits in range(1, 9)
-        if bits in stated and packed.shape == (n, math.ceil(d * bits / _WORD_BITS))
+        if bits in stated and packed.shape == (n, math.ceil(d * bits / WORD_BITS))
     ]
     if fitting not in ([4], [8]):
-        raise _NotUnderstood(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
+        raise NotUnderstood(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
     bits = fitting[0]
 
-    def unpack(words: Floats, count: int) -> Floats:
-        shifts = np.arange(0, _WORD_BITS, bits, dtype=np.int32)
-        fields = (words.astype(np.int32)[..., None] >> shifts) & (2**bits - 1)
-        return (fields.reshape(len(words), -1)[:, :count] - 2 ** (bits - 1)).astype(np.float32)
+    def signed(words: Floats, count: int) -> Floats:
+        return unpack(words, bits)[:, :count].astype(np.float32) - np.float32(2 ** (bits - 1))
 
-    codes = Tensor(packed.name, (n, d), f"int{bits}", lambda: unpack(wide(packed), d))
+    codes = Tensor(packed.name, (n, d), f"int{bits}", lambda: signed(wide(packed), d))
     if zero is None or zero.dtype != "int32":
         return codes, zero
-    if len(zero.shape) != 2 or zero.shape[0] != math.ceil(n * bits / _WORD_BITS):
-        raise _NotUnderstood(f"{zero} does not fit {packed}")
+    if len(zero.shape) != 2 or zero.shape[0] != math.ceil(n * bits / WORD_BITS):
+        raise NotUnderstood(f"{zero} does not fit {packed}")
     shape = (n, zero.shape[1])
-    return codes, Tensor(zero.name, shape, codes.dtype, lambda: unpack(wide(zero).T, n).T)
+    return codes, Tensor(zero.name, shape, codes.dtype, lambda: signed(wide(zero).T, n).T)
 
 
 def _scaled(

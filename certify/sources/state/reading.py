@@ -1,20 +1,24 @@
 """Reads the head of a state dict, and accounts for what is stored with it."""
 
-import re
 from collections.abc import Collection
 from functools import partial
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.picking import NEVER_HEADS, choose_weight, find_bias, own_bias, read_weight
+from certify.sources.picking import (
+    choose_weight,
+    find_bias,
+    own_bias,
+    read_weight,
+    refuse_packed,
+)
 from certify.sources.reading import Reading
 from certify.sources.state.neighbours import Concern, Effect, Surroundings
 from certify.sources.state.quantised import dequantise
 from certify.sources.state.reparametrised import undo_reparametrisations
-from certify.sources.tensors import Tensor, Tensors, at_hand, candidates
+from certify.sources.tensors import Tensor, Tensors, candidates
 
 _MOST_WARNINGS = 4
-_TOKEN_EMBEDDINGS = re.compile(r"embed_tokens|word_embeddings|wte")
 
 
 def as_applied(tensors: Tensors, quantisation: object = None) -> Tensors:
@@ -42,29 +46,35 @@ def account_for_neighbours(
     _note(reading, concerns)
 
 
-def suggestions(tensors: Tensors, source: str, classes: object = None) -> str:
-    """The end of a refusal, with only those matrices that --weight can read.
+def suggestions(tensors: Tensors, source: str, among: Tensors | None = None) -> str:
+    """The end of a refusal, with only those matrices that --weight can read."""
+    return candidates(among or tensors, partial(_flags_needed, tensors=tensors, source=source))
 
-    Where a config gives the number of `classes`, matrices with that many rows displace the rest.
-    """
 
-    def needs(weight: Tensor) -> str | None:
-        concerns = _concerns(weight, tensors, Choices())
-        if any(concern.effect is Effect.DISCOURAGE for concern in concerns):
-            return None
-        for concern in concerns:
-            if concern.effect in (Effect.REFUSE, Effect.ASK):
-                raise InputError(concern.text)
-        try:
-            find_bias(weight, weight.shape[0], tensors, source)
-        except InputError:
-            return " (with --bias)"
-        return ""
-
-    fitting = {name: x for name, x in at_hand(tensors).items() if x.shape[:-1] == (classes,)}
-    layers = {name: x for name, x in fitting.items() if not NEVER_HEADS.search(name)}
-    is_vocabulary = any(_TOKEN_EMBEDDINGS.search(name) for name in fitting)
-    return candidates(layers or (fitting if is_vocabulary else tensors), needs)
+def _flags_needed(weight: Tensor, tensors: Tensors, source: str) -> list[str] | None:
+    refuse_packed(weight)
+    lengths = [tensors[name].length for name in own_bias(weight, tensors)]
+    is_transposed = weight.name.endswith("kernel") or (
+        lengths == [weight.shape[1]] != [weight.shape[0]]
+    )
+    concerns = _concerns(weight, tensors, Choices(transpose=is_transposed))
+    if any(concern.effect is Effect.DISCOURAGE for concern in concerns):
+        return None
+    for concern in concerns:
+        if concern.effect in (Effect.REFUSE, Effect.ASK):
+            raise InputError(concern.text)
+    classes = weight.shape[1 if is_transposed else 0]
+    try:
+        bias = find_bias(weight, classes, tensors, source)
+        is_bias_clear = bias is None or bias.length == classes
+    except InputError:
+        is_bias_clear = False
+    flags = {
+        "--transpose": is_transposed,
+        "--bias": not is_bias_clear,
+        "--multi-label": classes == 1,
+    }
+    return [flag for flag, is_needed in flags.items() if is_needed]
 
 
 def _concerns(
