@@ -1,12 +1,16 @@
 """An exact verifier for the classes that a classifier can never predict."""
 
-from certify.base.head import Head
-from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.kernel.errors import CertifyError, InputError, Rejected
-from certify.pipeline.checking import check
-from certify.pipeline.proving import as_cvxpy, prove
-from certify.pipeline.result import Result
-from certify.sources import export, load
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from certify.base.head import Head
+    from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
+    from certify.kernel.errors import CertifyError, InputError, Rejected
+    from certify.pipeline.checking import check
+    from certify.pipeline.proving import as_cvxpy, prove
+    from certify.pipeline.result import Result
+    from certify.sources import export, load
 
 __all__ = [
     "Ball",
@@ -24,3 +28,25 @@ __all__ = [
     "load",
     "prove",
 ]
+
+# A name is imported when it is first used, so that checking never loads the search.
+_MODULES = {
+    "base.head": ("Head",),
+    "kernel.domains": ("Ball", "Box", "LayerNormRange", "RMSNormRange"),
+    "kernel.errors": ("CertifyError", "InputError", "Rejected"),
+    "pipeline.checking": ("check",),
+    "pipeline.proving": ("as_cvxpy", "prove"),
+    "pipeline.result": ("Result",),
+    "sources": ("export", "load"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -19,7 +19,8 @@ from matplotlib.ticker import NullLocator
 from measuring import RESULTS, Proof, hardware, prove_and_check, table
 
 import certify
-from certify.kernel.reader import read_certificate
+from certify.base.certificates import read_certificate
+from certify.kernel.rules.combination import Refutation
 from certify.sources import export
 
 # What is measured, the figure, the target, and whether it is met.
@@ -151,8 +152,8 @@ def mean_rows(folder: Path) -> Iterator[Row]:
     yield passes(f"{name}: `prove`", proof.prove.seconds, baselines.logit_pass(head), 3)
     sizes = [
         sum(17 + weight.bit_length() // 8 for weight in refutation.weights) / 1e6
-        for refutation in read_certificate(proof.certificate).evidence.refutations
-        if refutation.index >= n
+        for refutation in read_certificate(proof.certificate).evidence.of_kind(Refutation)
+        if refutation.claim >= n
     ]
     figure = f"{len(sizes)} refuted, the largest in {max(sizes):.2f} MB"
     yield "Those 8 rows", figure, "all, ≤ 1 MB each", len(sizes) == 8 and max(sizes) <= 1

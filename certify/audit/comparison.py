@@ -5,13 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from certify.audit.claims import Claims
 from certify.audit.findings import Findings
-from certify.kernel import exact
-from certify.kernel.checker import Checker
-from certify.kernel.evidence import Witness, WitnessBlock
-from certify.kernel.filters import Filter, rounded
+from certify.audit.scans import Scan
+from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import row_slices
+from certify.kernel.problem import Problem
+from certify.kernel.rules.point import Witness
 
 
 @dataclass(frozen=True)
@@ -48,34 +47,35 @@ class Comparison:
         return len(self.misses) + len(self.false_alarms) + len(self.invalid_witnesses)
 
 
-def compare(findings: Findings, claims: Claims) -> Comparison:
-    result, flagged = findings.result, claims.flagged
+def compare(findings: Findings, scan: Scan) -> Comparison:
+    result, flagged = findings.result, scan.flagged
     return Comparison(
         found=sorted(flagged.intersection(result.unargmaxable)),
         misses=sorted(set(result.unargmaxable) - flagged),
         false_alarms=sorted(flagged.intersection(result.argmaxable)),
-        invalid_witnesses=_invalid(findings, [w for _, w in sorted(claims.witnesses.items())]),
+        invalid_witnesses=_invalid(findings, [w for _, w in sorted(scan.witnesses.items())]),
         undecided=list(result.undecided),
-        uncovered=[k for k in range(findings.head.shape[0]) if k not in findings.verdicts],
+        uncovered=[k for k in range(findings.question.count) if k not in findings.verdicts],
     )
 
 
 @np.errstate(all="ignore")
 def _invalid(findings: Findings, witnesses: list[Witness]) -> list[InvalidWitness]:
-    head, statement = findings.head, findings.statement
-    checker, floats, invalid = Checker(head, statement), Filter(head, statement), []
-    for part in row_slices(len(witnesses), head.shape[0], cells=2**23):
+    problem = Problem(findings.head, findings.statement)
+    floats, invalid = Filter(problem), []
+    for part in row_slices(len(witnesses), findings.head.shape[0], cells=2**23):
         batch = witnesses[part]
         points = [[rounded(Fraction(p, w.denominator)) for p in w.numerators] for w in batch]
-        block = WitnessBlock(np.array([w.index for w in batch]), np.array(points))
-        for witness, threats in zip(batch, floats.threats(block), strict=True):
-            if not (fault := checker.witness_fault(witness, threats)):
+        block = Points(np.array([w.claim for w in batch]), np.array(points))
+        for witness, doubtful in zip(batch, floats.doubtful_rows(block), strict=True):
+            if not (fault := witness.fault(problem, floats, doubtful)):
                 continue
-            if not exact.contains(statement.domain, witness):
+            if not problem.domain.contains(witness.point):
                 invalid.append(InvalidWitness(witness, fault))
                 continue
-            rivals = exact.unbeaten(head, statement, witness, threats)[:1]
-            gaps, denominator = exact.gaps(head, statement.domain, witness, rivals)
-            gap = Fraction(gaps[0], denominator) * exact.fraction(statement.scale)
-            invalid.append(InvalidWitness(witness, fault, int(rivals[0]), gap))
+            z = problem.domain.features(witness.point)
+            rows = problem.failing(witness.claim, z, doubtful)[:1]
+            gaps, denominator = problem.gaps(witness.claim, z, rows)
+            gap = Fraction(gaps[0], denominator) * problem.scale
+            invalid.append(InvalidWitness(witness, fault, int(rows[0]), gap))
     return invalid

@@ -3,9 +3,10 @@
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.kernel.evidence import WitnessBlock
 from certify.kernel.filters import Filter
-from certify.kernel.floats import Floats
+from certify.kernel.floats import Floats, row_slices
+from certify.kernel.problem import Problem
+from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
 
@@ -15,23 +16,34 @@ SECOND_LOOKS = 1024
 
 @np.errstate(all="ignore")
 def estimate_margins(findings: Findings) -> Floats:
-    """By class: the margin at the best point known for it, in logits; NaN if it has none."""
-    head, statement = findings.head, findings.statement
-    evidence, sweeper = findings.result.certificate.evidence, Filter(head, statement)
-    margins = np.full(head.shape[0], np.nan)
+    """By claim: the margin at the best point known for it, in logits; NaN if it has none."""
+    statement, evidence = findings.statement, findings.result.certificate.evidence
+    problem = Problem(findings.head, statement)
+    floats, margins = Filter(problem), np.full(problem.question.count, np.nan)
 
     def try_points(block: WitnessBlock) -> None:
-        if block.basis is None and len(block.classes) <= head.shape[1]:
-            # As their own basis, a few points need only a small projection.
-            block = WitnessBlock(block.classes, np.eye(len(block.classes)), block.coordinates)
-        gaps = np.nan_to_num(sweeper.sweep(block)[0] * statement.scale, nan=0, posinf=0, neginf=0)
-        margins[block.classes] = np.fmax(margins[block.classes], gaps.clip(min=statement.margin))
+        gaps = np.nan_to_num(
+            _least_gaps(floats, block) * statement.scale, nan=0, posinf=0, neginf=0
+        )
+        margins[block.claims] = np.fmax(margins[block.claims], gaps.clip(min=statement.margin))
 
-    for block in evidence.blocks:
+    for block in evidence.of_kind(WitnessBlock):
         try_points(block)
-    margins[[witness.index for witness in evidence.witnesses]] = statement.margin
+    margins[[witness.claim for witness in evidence.of_kind(Witness)]] = statement.margin
     narrowest = np.argsort(margins)[: min(SECOND_LOOKS, len(findings.result.argmaxable))]
-    if len(narrowest):
-        geometry = Geometry(head, statement)
+    if len(narrowest) and problem.question.about_classes:
+        geometry = Geometry(problem)
         try_points(propose_starts(geometry, whiten(geometry), narrowest, with_basis=False))
     return margins
+
+
+def _least_gaps(floats: Filter, block: WitnessBlock) -> Floats:
+    n, d = floats.head.shape
+    if not floats.problem.question.about_classes:
+        parts = (block.select(part) for part in row_slices(len(block.claims), n, cells=2**23))
+        least = [leads.min(initial=np.inf) for part in parts for _, leads in floats.leads(part)]
+        return np.array(least) + floats.need
+    if block.basis is None and len(block.claims) <= d:
+        # As their own basis, a few points need only a small projection.
+        block = WitnessBlock(block.claims, np.eye(len(block.claims)), block.coordinates)
+    return floats.sweep(block)[0]

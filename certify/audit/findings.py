@@ -1,4 +1,4 @@
-"""A checked result's evidence, class by class: in words, and as exact numbers."""
+"""A checked result's evidence, claim by claim: in words, and as exact numbers."""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -6,67 +6,66 @@ from typing import Any
 
 import numpy as np
 
+from certify.audit.wording import WORDINGS
 from certify.base.head import Head
-from certify.base.text import counted, shown_class, shown_ranges
-from certify.kernel import exact
-from certify.kernel.domains import Box, Domain
-from certify.kernel.evidence import Refutation, Witness
-from certify.kernel.floats import canonical_bytes
+from certify.base.text import counted, shown_ranges
+from certify.kernel.domains import Domain
+from certify.kernel.floats import Floats
+from certify.kernel.questions import Argmax
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.pipeline.result import Result
+
+# Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
+_DESCRIBED = ("radius", "lower", "upper")
 
 
 class Findings:
     def __init__(self, head: Head, result: Result) -> None:
         self.head, self.result = head, result
         self.statement = result.certificate.statement
+        self.question = self.statement.question
+        self.words = WORDINGS[self.question.kind](head, self.statement)
         evidence = result.certificate.evidence
-        self.refutations = {r.index: r for r in evidence.refutations}
-        self._witnesses = {w.index: w for w in evidence.witnesses}
+        self.refutations = {r.claim: r for r in evidence.of_kind(Refutation)}
+        self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
+        self._blocks = evidence.of_kind(WitnessBlock)
         self._strict = frozenset(result.always_loses)
         self.verdicts = {
-            k: verdict
+            claim: verdict
             for verdict in ("argmaxable", "unargmaxable", "undecided")
-            for k in getattr(result, verdict)
+            for claim in getattr(result, verdict)
         }
 
-    def label(self, k: int) -> str | None:
-        return self.head.labels[k] if self.head.labels else None
+    def witness(self, claim: int) -> Witness:
+        for block in self._blocks:
+            if len(positions := np.flatnonzero(block.claims == claim)):
+                return block.witness(positions[0])
+        return self._witnesses[claim]
 
-    def witness(self, k: int) -> Witness:
-        for block in self.result.certificate.evidence.blocks:
-            if len(rows := np.flatnonzero(block.classes == k)):
-                return exact.block_witness(block, rows[0])
-        return self._witnesses[k]
+    def evidence(self, claim: int) -> Witness | Refutation:
+        return self.refutations.get(claim) or self.witness(claim)
 
-    def evidence(self, k: int) -> Witness | Refutation:
-        return self.refutations.get(k) or self.witness(k)
+    def reason(self, claim: int) -> str:
+        """Why a claim is unargmaxable or undecided, in a few words."""
+        if self.verdicts[claim] == "undecided":
+            return self.result.certificate.undecided[claim][:200]
+        return self.words.reason(self.refutations[claim], always_loses=claim in self._strict)
 
-    def fate(self, k: int) -> str:
-        """What happens to an unargmaxable class."""
-        if self.statement.margin:
-            return f"cannot win by {self.statement.margin:g}"
-        return "always loses" if k in self._strict else "never wins, may tie"
-
-    def reason(self, k: int) -> str:
-        """Why a class is unargmaxable or undecided, in a few words."""
-        if self.verdicts[k] == "undecided":
-            return self.result.certificate.undecided[k][:200]
-        rivals = self.refutations[k].rivals
-        if len(rivals) > 1:
-            return f"{self.fate(k)}: buried by a mix of {counted(len(rivals), 'rival')}"
-        own, other = (canonical_bytes(self.head.weights[i]) for i in (k, rivals[0]))
-        relation = "same row as" if own == other else "buried by class"
-        return f"{self.fate(k)}: {relation} {shown_class(self.head, rivals[0])}"
-
-    def entry(self, k: int) -> dict[str, Any]:
+    def entry(self, claim: int) -> dict[str, Any]:
         """The verdict and its exact evidence, for JSON."""
-        entry: dict[str, Any] = {"class": k, "label": self.label(k), "verdict": self.verdicts[k]}
-        if entry["verdict"] == "argmaxable":
-            return entry | evidence_json(self.witness(k))
-        entry["reason"] = self.reason(k)
-        if entry["verdict"] == "undecided":
-            return entry
-        return entry | {"always_loses": k in self._strict} | evidence_json(self.refutations[k])
+        verdict, refutation = self.verdicts[claim], self.refutations.get(claim)
+        entry: dict[str, Any] = {
+            "class": claim,
+            "label": self.words.label(claim),
+            "verdict": verdict,
+        }
+        entry |= self.words.details(claim, refutation)
+        if verdict != "argmaxable":
+            entry["reason"] = self.reason(claim)
+        if verdict == "unargmaxable":
+            entry["always_loses"] = claim in self._strict
+        return entry if verdict == "undecided" else entry | evidence_json(self.evidence(claim))
 
     def statement_lines(self) -> dict[str, str]:
         """The statement that the verdicts are about, in words."""
@@ -80,23 +79,29 @@ class Findings:
             domain += " (the model's own range)"
         elif head.own_range is not None:
             domain += " (not the model's own range)"
-        asked = sorted(self.verdicts)
+        asked, count = sorted(self.verdicts), self.question.count
         lines = {
             "Head": name,
             "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, sha256 {head.sha256[:16]}",
             "Domain": domain,
-            "Classes": "all"
-            if len(asked) == n
-            else f"only {len(asked):,} of {n:,}: {shown_ranges(asked)}",
         }
-        if statement.margin:
+        plain = self.question.kind == Argmax.kind and not statement.first_duplicate_wins
+        if statement.argmin or not plain:
+            lines["Question"] = self.words.asks
+        everything = "all" if self.question.about_classes else f"all {count:,}"
+        some = f"only {len(asked):,} of {count:,}: {shown_ranges(asked)}"
+        lines[self.words.nouns.capitalize()] = everything if len(asked) == count else some
+        if statement.margin > 0:
             lines["Margin"] = f"a win must be by more than {statement.margin!r} {logits(head)}"
+        elif statement.margin < 0:
+            lines["Margin"] = f"losing by less than {-statement.margin!r} {logits(head)} is a win"
         if len(excluded := statement.excluded.tolist()):
             lines["Excluded"] = f"{counted(len(excluded), 'rival')}: {shown_ranges(excluded)}"
         return lines
 
     def statement_json(self) -> dict[str, Any]:
         statement, origin = self.statement, self.head.origin
+        thresholds = self.question.thresholds
         return {
             "source": origin.name,
             "revision": origin.revision,
@@ -105,9 +110,14 @@ class Findings:
             "domain": domain_json(statement.domain),
             "own_range": self.result.own_range,
             "scale": statement.scale,
+            "question": self.question.kind,
+            "claims": self.question.count,
+            "argmin": statement.argmin,
+            "duplicates": "first" if statement.first_duplicate_wins else "tie",
+            "logit_threshold": None if thresholds is None else _once_if_shared(thresholds),
             "margin": statement.margin,
             "excluded": statement.excluded.tolist(),
-            "covered": len(statement.classes),
+            "covered": len(statement.claims),
             "checked": len(self.verdicts),
         }
 
@@ -120,7 +130,7 @@ def logits(head: Head) -> str:
 def evidence_json(item: Witness | Refutation) -> dict[str, Any]:
     if isinstance(item, Witness):
         return {"point": [exact_text(Fraction(p, item.denominator)) for p in item.numerators]}
-    pairs = zip(item.rivals, item.weights, strict=True)
+    pairs = zip(item.rows, item.weights, strict=True)
     return {"rivals": {str(i): exact_text(Fraction(weight)) for i, weight in pairs}}
 
 
@@ -132,16 +142,18 @@ def exact_text(number: Fraction) -> str:
 
 def domain_json(domain: Domain) -> dict[str, Any]:
     """A box's infinite ends are null, and ends that all features share are given once."""
-    described: dict[str, Any] = {"kind": domain.kind, "text": str(domain)}
-    for name, array in domain.arrays().items():
-        values = [x if np.isfinite(x) else None for x in array.tolist()]
-        if isinstance(domain, Box) or name == "radius":
-            described[name] = values[0] if len(set(values)) == 1 else values
-    return described
+    arrays = {name: x for name, x in domain.arrays().items() if name in _DESCRIBED}
+    numbers = {name: _once_if_shared(array) for name, array in arrays.items()}
+    return {"kind": domain.kind, "text": str(domain), **numbers}
+
+
+def _once_if_shared(array: Floats) -> Any:
+    values = [x if np.isfinite(x) else None for x in array.tolist()]
+    return values[0] if len(set(values)) == 1 else values
 
 
 def shares(refutation: Refutation) -> list[tuple[int, float]]:
-    """Each rival with its share of the weight, the largest first."""
+    """Each row with its share of the weight, the largest first."""
     total = sum(refutation.weights)
-    pairs = zip(refutation.rivals, refutation.weights, strict=True)
+    pairs = zip(refutation.rows, refutation.weights, strict=True)
     return sorted(((i, weight / total) for i, weight in pairs), key=lambda pair: -pair[1])

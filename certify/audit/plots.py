@@ -7,6 +7,7 @@ import numpy as np
 
 from certify.audit.findings import Findings
 from certify.kernel.floats import Floats, row_slices
+from certify.kernel.problem import Problem
 from certify.search.geometry import Geometry
 
 # The plotted area, in pixels. Classes are counted in cells, so size does not grow with n.
@@ -45,7 +46,7 @@ class RegionPlot:
 def margin_plot(findings: Findings, norms: Floats, margins: Floats) -> MarginPlot:
     # At the very ends of the float range, an axis cannot be padded or divided.
     norms = np.where(norms < 1e-300, 0, norms.clip(max=1e300))
-    live = np.flatnonzero(margins >= 0)
+    live = np.flatnonzero(~np.isnan(margins))
     positive = margins[margins > 0]
     floor = math.floor(np.log10(positive.min())) if len(positive) else -1
     top = math.floor(np.log10(positive.max())) + 1 if len(positive) else 0
@@ -88,17 +89,17 @@ def _power(exponent: int) -> str:
 @np.errstate(all="ignore")
 def region_plot(findings: Findings) -> RegionPlot:
     """The float winner at each point of a grid, for a head with two features."""
-    geometry = Geometry(findings.head, findings.statement)
+    geometry = Geometry(Problem(findings.head, findings.statement))
     reach = 1.0 if geometry.round else 3.0
     low = np.where(np.isfinite(geometry.lower), geometry.lower, -reach)
     high = np.where(np.isfinite(geometry.upper), geometry.upper, reach)
     steps = (np.arange(GRID) + 0.5) / GRID
     x = low + (high - low) * np.stack(np.meshgrid(steps, steps[::-1]), axis=-1).reshape(-1, 2)
     x = geometry.centre(x)
-    offsets = np.where(findings.statement.competing, geometry.offsets, -np.inf)
+    offsets = np.where(geometry.problem.contenders, geometry.offsets, -np.inf)
     winners = np.concatenate(
         [
-            (x[part] * geometry.gain @ geometry.rows.T + offsets).argmax(axis=1)
+            (x[part] * geometry.gain @ geometry.weights.T + offsets).argmax(axis=1)
             for part in row_slices(len(x), len(offsets))
         ]
     )

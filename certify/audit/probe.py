@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from certify.base.head import Head
-from certify.kernel.domains import Ball, Box, Domain, NormRange
+from certify.base.rounding import float_above
+from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, Mask, row_slices, widen
 from certify.sources.files import open_tensors
@@ -102,19 +103,14 @@ def _logits(head: Head, rows: slice, z: Floats, rounding: float) -> tuple[Floats
 
 def _inside(domain: Domain, z: Floats, rounding: float) -> Mask:
     slack = _ROUNDINGS * rounding + np.sqrt(z.shape[1]) * _ROUNDING["float32"]
-    if isinstance(domain, Ball):
-        return np.linalg.norm(z, axis=1) <= domain.radius * (1 + slack)
-    if isinstance(domain, Box):
-        room = slack * np.abs(z)
-        return ((z + room >= domain.lower) & (z - room <= domain.upper)).all(axis=1)
-    return _inside_norm(domain, z, slack)
-
-
-def _inside_norm(domain: NormRange, z: Floats, slack: float) -> Mask:
-    d, free = z.shape[1], domain.gain == 0
-    offset, room = z - domain.shift, slack * (np.abs(z) + np.abs(domain.shift))
+    d = z.shape[1]
+    if domain.radius_squared is None:
+        room, (lower, upper) = slack * np.abs(z), domain.ends(d)
+        return ((z + room >= lower) & (z - room <= upper)).all(axis=1)
+    (gain, shift), limit = domain.gain_and_shift(d), float_above(domain.radius_squared)
+    offset, room, free = z - shift, slack * (np.abs(z) + np.abs(shift)), gain == 0
     inside = (np.abs(offset) <= room)[:, free].all(axis=1)
-    u, doubt = offset[:, ~free] / domain.gain[~free], room[:, ~free] / np.abs(domain.gain[~free])
+    u, doubt = offset[:, ~free] / gain[~free], room[:, ~free] / np.abs(gain[~free])
     squared = (np.maximum(np.abs(u) - doubt, 0) ** 2).sum(axis=1)
     if domain.centred:
         # u sums to 0. Where a gain is 0, u is not seen, and may make up the difference.
@@ -123,4 +119,4 @@ def _inside_norm(domain: NormRange, z: Floats, slack: float) -> Mask:
             squared += excess**2 / free.sum()
         else:
             inside &= excess == 0
-    return inside & (squared <= d * (1 + slack) ** 2)
+    return inside & (squared <= limit * (1 + slack) ** 2)

@@ -1,4 +1,4 @@
-"""Certified bounds on one class's best margin, critical radius and probability.
+"""Certified bounds on one claim's best margin, critical radius and probability.
 
 Both searches are Newton's method on the dual. A refutation at one level also refutes every level
 up to its own ceiling, so the next trial is just past that. The first witness closes the interval.
@@ -6,6 +6,7 @@ up to its own ceiling, so the next trial is just past that. The first witness cl
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
@@ -13,16 +14,20 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from certify.audit.findings import Findings
-from certify.audit.rounding import float_above, float_below, probability_bound, root_above
 from certify.base.budget import Budget
 from certify.base.head import Head
-from certify.kernel import exact
-from certify.kernel.checker import Checker
-from certify.kernel.domains import Box, with_radius
-from certify.kernel.evidence import Evidence, Refutation, Witness
+from certify.base.rounding import float_above, float_below, probability_bound, root_above
+from certify.kernel.domains import Box
+from certify.kernel.integers import Ceiling
+from certify.kernel.problem import Problem
+from certify.kernel.questions import Question
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.statement import Statement
-from certify.pipeline.checking import Progress
-from certify.pipeline.runners import thread_pool, usable_cores
+from certify.pipeline.asking import require_known_scale
+from certify.pipeline.runners import Progress, job_count, thread_pool
+from certify.pipeline.strategies.solvers import solve_claim
+from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.search.working_set import WorkingSet
 
@@ -55,8 +60,8 @@ class Refinement:
     ray: Witness | None = None
     # Only for an unargmaxable class in a ball or a norm's range. A lower end of infinity: never.
     radius: Interval | None = None
-    # An increase of up to the first does not revive the class, and one of the second does.
-    bias_increase: tuple[float | None, float | None] | None = None
+    # A change in its favour of up to the first does not revive the class; one of the second does.
+    bias_change: tuple[float | None, float | None] | None = None
     probability: float | None = None
 
 
@@ -68,13 +73,15 @@ def refine_classes(
     trials: int = MOST_TRIALS,
 ) -> dict[int, Refinement]:
     """Bounds for decided classes, on every core. Fewer trials give wider intervals."""
+    if classes:
+        require_known_scale(findings.head, "a bound on a margin")
     budget, refined = Budget(), {}
 
     def refine(k: int) -> Refinement:
         evidence = findings.evidence(k)
         return _refine(_Search(findings, evidence, budget, trials), evidence)
 
-    with thread_pool(usable_cores(), budget) as pool, threadpool_limits(1, user_api="blas"):
+    with thread_pool(job_count(), budget) as pool, threadpool_limits(1, user_api="blas"):
         for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
             refined[k] = refinement
             if progress:
@@ -84,13 +91,13 @@ def refine_classes(
 
 @np.errstate(all="ignore")
 def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
-    head, statement = search.head, search.statement
+    statement = search.statement
     if isinstance(evidence, Witness):
         limit = search.any_ceiling()
         if isinstance(limit, Witness):
             return Refinement(ray=limit)
         margin = search.best_margin(limit, Bound(statement.margin, evidence))
-        return Refinement(margin, probability=_probability(head, margin))
+        return Refinement(margin, probability=_probability(search, margin))
     margin = search.best_margin(evidence, None)
 
     def increase(end: Bound | None, rounding: Callable[[Fraction], float]) -> float | None:
@@ -100,56 +107,93 @@ def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
         value = rounding(shortfall / Fraction(statement.scale))
         return value if math.isfinite(value) else None
 
+    # One bias moves all rows of a class alike, unless moving it makes rivals of its twins.
+    has_bias = statement.question.about_classes and not (
+        statement.first_duplicate_wins and statement.margin
+    )
+    change = increase(margin.upper, float_below), increase(margin.lower, float_above)
     return Refinement(
         margin,
         radius=search.critical_radius(evidence),
-        bias_increase=(increase(margin.upper, float_below), increase(margin.lower, float_above)),
-        probability=_probability(head, margin),
+        bias_change=change if has_bias else None,
+        probability=_probability(search, margin),
     )
 
 
-def _probability(head: Head, margin: Interval) -> float | None:
-    upper = margin.upper
-    if head.soft_cap is not None or upper is None or not isinstance(upper.evidence, Refutation):
+def _probability(search: "_Search", margin: Interval) -> float | None:
+    upper, statement = margin.upper, search.statement
+    softmax = statement.question.about_classes and not statement.argmin
+    if (
+        not softmax
+        or search.head.soft_cap
+        or not upper
+        or not isinstance(upper.evidence, Refutation)
+    ):
         return None
     return probability_bound(upper.evidence.weights, upper.value)
+
+
+def _without_thresholds(question: Question) -> Question:
+    if question.thresholds is None:
+        return question
+    other = copy(question)
+    other.thresholds = np.zeros(question.n)
+    return other
 
 
 class _Search:
     def __init__(
         self, findings: Findings, evidence: Witness | Refutation, budget: Budget, trials: int
     ) -> None:
-        self.head, self.statement, self.k = findings.head, findings.statement, evidence.index
+        self.head, self.statement, self.claim = findings.head, findings.statement, evidence.claim
+        self.problem = Problem(self.head, self.statement)
         self.settings, self.trials = Settings(budget=budget), trials
-        self.rivals = np.array(evidence.rivals if isinstance(evidence, Refutation) else (), int)
+        self.rows = np.array(evidence.rows if isinstance(evidence, Refutation) else (), int)
 
     def decide(self, statement: Statement, head: Head | None = None) -> Witness | Refutation | None:
         worker, outcome = Worker(head or self.head, statement, self.settings), Outcome()
-        working = WorkingSet(worker.geometry, self.k, self.rivals, worker.budget)
-        worker.solve_class(working, outcome)
-        self.rivals = working.support
+        working = WorkingSet(geometry_of(worker), self.claim, self.rows, worker.budget)
+        solve_claim(worker, working, outcome)
+        self.rows = working.support
         for _, judgement in outcome.judgements:
             item = judgement.accepted.items[0]
-            return item if isinstance(item, Witness | Refutation) else exact.block_witness(item, 0)
+            item = item.witness(0) if isinstance(item, WitnessBlock) else item
+            assert isinstance(item, Witness | Refutation)
+            return item
         return None
 
     def any_ceiling(self) -> Witness | Refutation | None:
         """Weights whose ceiling is finite, or else a ray along which the margin is not."""
-        domain = self.statement.domain
-        if isinstance(domain, Box) and np.isinf([domain.lower, domain.upper]).any():
-            rays = Box(*(np.where(np.isinf(end), end, 0) for end in (domain.lower, domain.upper)))
-            unbiased = Head(self.head.weights)
-            return self.decide(replace(self.statement, domain=rays, margin=0.0), unbiased)
-        rival = next(int(i) for i in np.flatnonzero(self.statement.competing) if i != self.k)
-        return Refutation(self.k, (rival,), (1,))
+        statement, d, rows = self.statement, self.head.shape[1], self.problem.rows(self.claim)
+        if not len(rows):
+            return Witness(self.claim, (0,) * d, 1)
+        ends = statement.domain.ends(d)
+        if statement.domain.radius_squared is not None or np.isfinite(ends).all():
+            return Refutation(self.claim, (int(rows[0]),), (1,))
+        # Far along a ray, biases and thresholds do not count.
+        unbiased = Head(self.head.weights, scale=self.head.scale, multi_label=True)
+        excluded = statement.excluded
+        if statement.first_duplicate_wins:
+            # Which classes are twins does depend on the biases, so this one's are excluded by name.
+            excluded = np.setdiff1d(np.arange(self.head.shape[0]), rows)
+        far = replace(
+            statement,
+            sha256=unbiased.sha256,
+            domain=Box(*(np.where(np.isinf(end), end, 0) for end in ends)),
+            question=_without_thresholds(statement.question),
+            margin=0.0,
+            claims=np.array([self.claim]),
+            excluded=excluded,
+            first_duplicate_wins=False,
+        )
+        return self.decide(far, unbiased)
 
     def best_margin(self, found: Witness | Refutation | None, lower: Bound | None) -> Interval:
         upper = None
         for _ in range(self.trials):
             if not isinstance(found, Refutation):
                 break
-            ceiling = exact.ceiling(self.head, self.statement.domain, found)
-            assert ceiling is not None
+            ceiling = self._ceiling(self.statement, found)
             top = Fraction(self.statement.scale) * (ceiling.linear + root_above(ceiling.square))
             value = float_above(top)
             if not math.isfinite(value) or not self._holds(self._by(value), found):
@@ -163,19 +207,17 @@ class _Search:
         return Interval(lower, upper)
 
     def critical_radius(self, found: Witness | Refutation | None) -> Interval | None:
-        domain = self.statement.domain
-        if isinstance(domain, Box):
+        if self.statement.domain.radius_squared is None:
             return None
         lower = None
         for _ in range(self.trials):
             if not isinstance(found, Refutation):
                 break
-            ceiling = exact.ceiling(self.head, with_radius(domain, 1.0), found)
-            assert ceiling is not None
+            ceiling = self._ceiling(self._within(1.0), found)
             if not ceiling.square:
                 # The accepted inequality does not involve the radius.
                 return Interval(Bound(math.inf, found))
-            room = exact.required_gap(self.statement) - ceiling.linear
+            room = self.problem.need - ceiling.linear
             value = float_below(room / root_above(ceiling.square))
             if value <= 0 or not self._holds(self._within(value), found):
                 break
@@ -190,9 +232,12 @@ class _Search:
         return replace(self.statement, margin=margin)
 
     def _within(self, radius: float) -> Statement:
-        assert not isinstance(self.statement.domain, Box)
-        return replace(self.statement, domain=with_radius(self.statement.domain, radius))
+        return replace(self.statement, domain=self.statement.domain.with_radius(radius))
+
+    def _ceiling(self, statement: Statement, refutation: Refutation) -> Ceiling:
+        ceiling = refutation.ceiling(Problem(self.head, statement))
+        assert ceiling is not None
+        return ceiling
 
     def _holds(self, statement: Statement, refutation: Refutation) -> bool:
-        checker = Checker(self.head, statement, use_floats=False)
-        return bool(checker.judge(Evidence.of([refutation])).accepted.refutations)
+        return refutation.judge(Problem(self.head, statement), None).accepted is not None

@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-from certify.audit.findings import evidence_json, logits
+from certify.audit.findings import Findings, evidence_json, logits
 from certify.audit.refinement import Bound, Interval, Refinement
-from certify.audit.rounding import shown_above, shown_below
-from certify.base.head import Head
-from certify.kernel.domains import Box, Domain, NormRange
+from certify.base.rounding import float_below, root_above, shown_above, shown_below
 
 
 def ends(interval: Interval) -> tuple[float | None, float | None]:
@@ -15,25 +13,23 @@ def ends(interval: Interval) -> tuple[float | None, float | None]:
     return lower.value if lower else None, upper.value if upper else None
 
 
-def refinement_lines(head: Head, domain: Domain, refinement: Refinement) -> dict[str, str]:
+def refinement_lines(findings: Findings, refinement: Refinement) -> dict[str, str]:
+    head, statement, domain = findings.head, findings.statement, findings.statement.domain
     if refinement.ray:
         return {"Best margin": "unbounded: it gains on every rival along a ray in the domain"}
     lines = {"Best margin": f"{_between(*ends(refinement.margin))} {logits(head)}"}
-    if refinement.radius and not isinstance(domain, Box):
+    if refinement.radius and domain.radius_squared is not None:
         lower, upper = ends(refinement.radius)
-        name = "bound on u" if isinstance(domain, NormRange) else "radius"
-        now = (
-            f"about {head.shape[1] ** 0.5:.4g}" if isinstance(domain, NormRange) else domain.radius
-        )
+        name = "radius" if domain.point_name == "z" else f"bound on {domain.point_name}"
+        now = f"{float_below(root_above(domain.radius_squared)):.4g}"
         lines["Critical radius"] = (
             f"none: no {name} lets it win"
             if lower == math.inf
             else f"it starts to win at a {name} {_between(lower, upper)} (now {now})"
         )
-    if refinement.bias_increase:
-        lines["Bias increase"] = (
-            f"it revives past a threshold {_between(*refinement.bias_increase)}"
-        )
+    if refinement.bias_change:
+        name = "Bias decrease" if statement.argmin else "Bias increase"
+        lines[name] = f"it revives past a threshold {_between(*refinement.bias_change)}"
     if refinement.probability is not None:
         bound = shown_above(refinement.probability)
         lines["Probability"] = f"at most {bound}, under plain softmax at temperature 1"
@@ -50,18 +46,22 @@ def _between(lower: float | None, upper: float | None) -> str:
     return f"between {shown_below(lower)} and {shown_above(upper)}"
 
 
-def refinement_json(head: Head, refinement: Refinement) -> dict[str, Any]:
-    margin, radius, increase = refinement.margin, refinement.radius, refinement.bias_increase
+def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any]:
+    margin, radius, argmin = refinement.margin, refinement.radius, findings.statement.argmin
+    change = refinement.bias_change and dict(
+        zip(("lower", "upper"), refinement.bias_change, strict=True)
+    )
     return {
         "margin": {
             **_interval_json(margin),
             "unbounded": refinement.ray is not None,
             "ray": evidence_json(refinement.ray)["point"] if refinement.ray else None,
-            "before_soft_cap": head.soft_cap is not None,
+            "before_soft_cap": findings.head.soft_cap is not None,
         },
         "critical_radius": radius
         and {**_interval_json(radius), "never": ends(radius)[0] == math.inf},
-        "bias_increase": increase and {"lower": increase[0], "upper": increase[1]},
+        "bias_increase": None if argmin else change,
+        "bias_decrease": change if argmin else None,
         "probability_at_most": refinement.probability,
     }
 

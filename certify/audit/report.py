@@ -14,10 +14,10 @@ from certify.audit.findings import Findings, logits, shares
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends, refinement_lines
-from certify.base.text import counted, printable, shown_class, shown_label
+from certify.base.text import counted, printable, shown_class
 from certify.kernel.duplicates import duplicate_groups
 from certify.kernel.floats import Floats
-from certify.pipeline.checking import Progress
+from certify.pipeline.runners import Progress
 
 MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
 SHORTLIST = 50
@@ -35,6 +35,8 @@ class Report:
 
 def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
     margins = estimate_margins(findings)
+    if findings.head.origin.unknown_scale:
+        weakest = 0
     count = min(SHORTLIST + weakest if weakest else 0, len(findings.result.argmaxable))
     shortlist = np.argsort(margins)[:count].tolist()
     # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
@@ -42,7 +44,7 @@ def build_report(findings: Findings, weakest: int, progress: Progress | None = N
     chosen = sorted(shortlist, key=lambda k: ends(rough[k].margin)[1] or math.inf)[:weakest]
     refined = refine_classes(findings, chosen, progress)
     for k, refinement in refined.items():
-        margins[k] = max(margins[k], ends(refinement.margin)[0] or 0)
+        margins[k] = max(margins[k], ends(refinement.margin)[0] or -math.inf)
     ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
     return Report(
         findings,
@@ -57,6 +59,7 @@ def report_html(report: Report, certificate_name: str) -> str:
     import jinja2
 
     findings, head = report.findings, report.findings.head
+    by_class = findings.question.about_classes
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -68,17 +71,16 @@ def report_html(report: Report, certificate_name: str) -> str:
         statement=findings.statement,
         findings=findings,
         certificate_name=certificate_name,
-        label=lambda k: shown_label(head.labels[k]) if head.labels else "",
+        words=findings.words,
         named=lambda k, width=40: shown_class(head, k, width),
         rivals=lambda k: [pair for pair in shares(findings.refutations[k])[:3] if pair[1] >= 0.005],
         weakest={
-            k: refinement_lines(head, findings.statement.domain, refinement)
-            for k, refinement in report.weakest.items()
+            k: refinement_lines(findings, refinement) for k, refinement in report.weakest.items()
         },
         duplicates=report.duplicates,
         unit=logits(head),
-        plot=plots.margin_plot(findings, report.norms, report.margins),
-        regions=plots.region_plot(findings) if head.shape[1] == 2 else None,
+        plot=plots.margin_plot(findings, report.norms, report.margins) if by_class else None,
+        regions=plots.region_plot(findings) if by_class and head.shape[1] == 2 else None,
         size=plots,
         most={"rows": MOST_ROWS, "groups": MOST_GROUPS, "members": MOST_MEMBERS},
     )
@@ -91,16 +93,15 @@ def report_csv(report: Report) -> str:
     names = "class label verdict reason row_norm margin_estimate margin_lower margin_upper"
     writer.writerow(names.split())
     for k, verdict in sorted(findings.verdicts.items()):
-        label = findings.label(k)
         reason = "" if verdict == "argmaxable" else printable(findings.reason(k))
         writer.writerow(
             [
                 k,
-                "" if label is None else shown_label(label, None),
+                findings.words.shown_label(k, None),
                 verdict,
                 # This reason is the certificate's own text.
                 f"no evidence: {reason}" if verdict == "undecided" else reason,
-                f"{report.norms[k]:.6g}",
+                f"{report.norms[k]:.6g}" if findings.question.about_classes else "",
                 f"{report.margins[k]:.6g}" if verdict == "argmaxable" else "",
                 *(ends(report.weakest[k].margin) if k in report.weakest else ("", "")),
             ]

@@ -1,4 +1,4 @@
-"""When the search must stop."""
+"""When the work must stop."""
 
 import math
 import time

@@ -1,11 +1,7 @@
 """`certify check`."""
 
-from pathlib import Path
 from typing import Annotated
 
-from certify.audit.class_lists import parse_classes
-from certify.audit.findings import Findings
-from certify.base.head import Head
 from certify.cli.command import (
     AsJson,
     CertificatePath,
@@ -17,13 +13,11 @@ from certify.cli.command import (
     command,
     option,
 )
-from certify.cli.output import progress_bar, warn
+from certify.cli.opening import open_pair
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import GateOptions, StatementOptions
+from certify.cli.statement_options import GateOptions, StatementOptions, asked_claims
 from certify.cli.summary import summarise
-from certify.kernel.certificate import Certificate
-from certify.kernel.reader import read_certificate
-from certify.pipeline import checking
 
 
 @command
@@ -31,6 +25,7 @@ def check(
     path: CertificatePath,
     source: Source,
     statement: StatementOptions,
+    question: QuestionFlags,
     gating: GateOptions,
     reading: SourceOptions,
     classes: Classes = None,
@@ -46,40 +41,21 @@ def check(
 
     With any statement or gate flag, its statement must be the one that `prove` makes from them.
     """
-    certificate, head = open_pair(path, source, reading)
-    asked = None if classes is None else parse_classes(classes, head, "--classes")
-    gate = gating.gate(head, asked)
-    # Naming a margin holds the certificate to the defaults of the other flags too.
-    margin = 0.0 if gate and statement.margin is None else statement.margin
-    with progress_bar() as progress:
-        result = checking.check(
-            certificate,
-            head,
-            classes=asked,
-            exact=exact,
-            domain=statement.domain(head),
-            margin=margin,
-            exclude=statement.excluded(head),
-            all_classes=all_classes,
-            jobs=jobs,
-            client=scheduler,
-            progress=progress,
-        )
-    scope = "" if asked is None else " for these classes"
+    pair = open_pair(path, source, reading)
+    asked = asked_claims(classes, pair.head, pair.question)
+    gate = gating.gate(pair.head, pair.question, asked)
+    findings = pair.checked(
+        statement,
+        question,
+        gated=gate is not None,
+        classes=asked,
+        exact=exact,
+        all_classes=all_classes,
+        jobs=jobs,
+        client=scheduler,
+    )
+    scope = "" if asked is None else f" for these {findings.words.nouns}"
     method = ", checked in integers only" if exact else ""
     fields = {"Certificate": f"{path} is valid{scope}{method}"}
     extra = {"valid": True, "exact": exact}
-    return summarise(Findings(head, result), gate, as_json=as_json, fields=fields, extra=extra)
-
-
-def open_pair(path: Path, source: str, reading: SourceOptions) -> tuple[Certificate, Head]:
-    """The certificate first, so that a bad path is found before any download."""
-    certificate, head = read_certificate(path), reading.load(source)
-    warn(head.origin.warnings)
-    return certificate, head
-
-
-def checked(certificate: Certificate, head: Head, classes: list[int] | None = None) -> Findings:
-    """Findings for the commands that verify before they do anything else."""
-    with progress_bar() as progress:
-        return Findings(head, checking.check(certificate, head, classes=classes, progress=progress))
+    return summarise(findings, gate, as_json=as_json, fields=fields, extra=extra)

@@ -10,6 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
+from certify.sources import read_numbers
+
 
 class Exit(IntEnum):
     DONE = 0
@@ -37,6 +41,15 @@ Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "
 Scheduler = Annotated[
     str | None, option("--scheduler", "Use this Dask scheduler's workers.", "ADDRESS", "Running")
 ]
+
+
+def number_or_file(text: str, flag: str) -> float | Floats:
+    try:
+        return float(text)
+    except ValueError:
+        if not Path(text).exists():
+            raise InputError(f"{flag}: {text!r} is neither a number nor a file") from None
+    return read_numbers(text)
 
 
 def command(function: Callable[..., Exit]) -> Callable[..., None]:

@@ -4,13 +4,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from certify.audit import comparison
-from certify.audit.claims import read_claims
 from certify.audit.findings import Findings, evidence_json, exact_text
+from certify.audit.scans import read_scan
 from certify.base.text import counted
-from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
+from certify.cli.opening import open_pair
 from certify.cli.output import say, say_fields, say_json, warn
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
+from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import say_classes
 
 
@@ -19,20 +21,22 @@ def compare(
     path: CertificatePath,
     source: Source,
     claims_path: Annotated[Path, argument("CLAIMS", "Flagged indices: lines, CSV or JSON.")],
+    statement: StatementOptions,
+    question: QuestionFlags,
     reading: SourceOptions,
     as_json: AsJson = False,
 ) -> Exit:
     """Grade an approximate scanner's output against a certificate."""
-    certificate, head = open_pair(path, source, reading)
-    claims = read_claims(claims_path, head)
-    if not claims.flagged and not claims.witnesses:
+    pair = open_pair(path, source, reading)
+    scan = read_scan(claims_path, pair.head, pair.question)
+    if not scan.flagged and not scan.witnesses:
         warn([f"{claims_path} names no class, so the scanner is taken to have flagged none"])
-    findings = checked(certificate, head)
-    graded = comparison.compare(findings, claims)
+    findings = pair.checked(statement, question)
+    graded = comparison.compare(findings, scan)
     if as_json:
         say_json(_document(findings, graded))
     else:
-        _say(findings, graded, len(claims.witnesses))
+        _say(findings, graded, len(scan.witnesses))
     if graded.errors:
         return Exit.REJECTED
     return Exit.UNDECIDED if graded.undecided or graded.uncovered else Exit.DONE
@@ -41,7 +45,7 @@ def compare(
 def _document(findings: Findings, graded: comparison.Comparison) -> dict[str, Any]:
     invalid = [
         {
-            "class": wrong.witness.index,
+            "class": wrong.witness.claim,
             "fault": wrong.fault,
             "rival": wrong.rival,
             "gap": None if wrong.gap is None else exact_text(wrong.gap),
@@ -65,7 +69,7 @@ def _say(findings: Findings, graded: comparison.Comparison, points: int) -> None
 
     say_fields(findings.statement_lines())
     say()
-    faults = {wrong.witness.index: wrong.fault for wrong in graded.invalid_witnesses}
+    faults = {wrong.witness.claim: wrong.fault for wrong in graded.invalid_witnesses}
     wrong = [counted(len(graded.misses), "miss"), counted(len(graded.false_alarms), "false alarm")]
     say_fields(
         {

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import Annotated
 
 from certify.audit.difference import difference
-from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, Exit, argument, command
+from certify.cli.opening import open_pair
 from certify.cli.output import say, say_fields, say_json
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
+from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import say_classes
 from certify.kernel.errors import Rejected
 
@@ -19,18 +21,20 @@ def diff(
     old_source: Annotated[str, argument("OLD_SOURCE", "The head from before.")],
     new_path: Annotated[Path, argument("NEW_CERT", "The certificate from after.")],
     new_source: Annotated[str, argument("NEW_SOURCE", "The head from after.")],
+    statement: StatementOptions,
+    question: QuestionFlags,
     reading: SourceOptions,
     as_json: AsJson = False,
 ) -> Exit:
     """Verify two certificates, and show which classes died or came back.
 
-    Source flags apply to both heads.
+    Source and statement flags apply to both.
     """
     pairs = [(old_path, old_source), (new_path, new_source)]
     sides = []
     for path, pair in [(path, open_pair(path, source, reading)) for path, source in pairs]:
         try:
-            sides.append(checked(*pair))
+            sides.append(pair.checked(statement, question))
         except Rejected as error:
             raise Rejected(f"{path}: {error}") from error
     before, after = sides

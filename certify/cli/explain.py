@@ -3,17 +3,19 @@
 from fractions import Fraction
 from typing import Annotated
 
-from certify.audit.class_lists import ClassNames, parse_classes
 from certify.audit.findings import Findings, shares
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import refinement_json, refinement_lines
-from certify.base.text import counted, shown_class
-from certify.cli.check import checked, open_pair
+from certify.base.text import counted
 from certify.cli.command import AsJson, CertificatePath, Classes, Exit, Source, command, option
+from certify.cli.opening import open_pair
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
-from certify.kernel.domains import NormRange
+from certify.cli.statement_options import StatementOptions, asked_claims
 from certify.kernel.filters import rounded
+from certify.pipeline.asking import named_claims
+from certify.sources.class_lists import ClassNames
 
 SHOWN = 8
 
@@ -22,6 +24,8 @@ SHOWN = 8
 def explain(
     path: CertificatePath,
     source: Source,
+    statement: StatementOptions,
+    question: QuestionFlags,
     reading: SourceOptions,
     classes: Classes = None,
     named: Annotated[
@@ -33,10 +37,11 @@ def explain(
     as_json: AsJson = False,
 ) -> Exit:
     """Show why classes can or cannot win: those named, or else the findings."""
-    certificate, head = open_pair(path, source, reading)
-    asked = set() if classes is None else set(parse_classes(classes, head, "--classes"))
-    asked.update(k for label in named or () for k in ClassNames(head).labelled(label))
-    findings = checked(certificate, head, sorted(asked) or None)
+    pair = open_pair(path, source, reading)
+    asked = set(asked_claims(classes, pair.head, pair.question) or ())
+    labelled = [k for x in named or () for k in ClassNames(pair.head, pair.question).labelled(x)]
+    asked.update(named_claims(labelled, pair.question).tolist())
+    findings = pair.checked(statement, question, classes=sorted(asked) or None)
     chosen = sorted(asked or findings.result.unargmaxable + findings.result.undecided)
     refined = {}
     if refining:
@@ -45,7 +50,7 @@ def explain(
             refined = refine_classes(findings, decided, progress)
     if as_json:
         entries = [
-            findings.entry(k) | (refinement_json(head, refined[k]) if k in refined else {})
+            findings.entry(k) | (refinement_json(findings, refined[k]) if k in refined else {})
             for k in chosen
         ]
         say_json({"statement": findings.statement_json(), "classes": entries})
@@ -55,26 +60,25 @@ def explain(
             _say_class(findings, k, refined.get(k))
         if not chosen:
             say()
-            say("There are no findings. Name a class with --classes or --label.")
+            say(f"There are no findings. Name a {findings.words.noun} with --classes or --label.")
     return Exit.UNDECIDED if findings.result.undecided else Exit.DONE
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
-    head, verdict = findings.head, findings.verdicts[k]
+    words, verdict = findings.words, findings.verdicts[k]
     say()
-    say((f"Class {shown_class(head, k)} is {verdict}", "bold"), _why(findings, k))
+    say((f"{words.noun.capitalize()} {words.shown(k)} is {verdict}", "bold"), _why(findings, k))
     if verdict == "unargmaxable":
-        rivals = shares(findings.refutations[k])
-        say("  Its logit never beats this weighted mean of its rivals' logits by enough to win:")
-        say_table(
-            [(_percent(share), f"class {shown_class(head, i)}") for i, share in rivals[:SHOWN]],
-            "    ",
-        )
-        if rest := rivals[SHOWN:]:
-            share = sum(share for _, share in rest)
-            say(f"    … and {counted(len(rest), 'more rival')} with {_percent(share)}; see --json")
+        rows = shares(findings.refutations[k])
+        say(f"  {words.mixture}")
+        say_table([(_percent(share), words.shown_row(k, i)) for i, share in rows[:SHOWN]], "    ")
+        if rest := rows[SHOWN:]:
+            more = counted(
+                len(rest), "more rival" if findings.question.about_classes else "more row"
+            )
+            say(f"    … and {more} with {_percent(sum(share for _, share in rest))}; see --json")
     if refinement:
-        for name, text in refinement_lines(head, findings.statement.domain, refinement).items():
+        for name, text in refinement_lines(findings, refinement).items():
             say((f"  {name:<16} ", "bold"), text)
 
 
@@ -85,9 +89,10 @@ def _why(findings: Findings, k: int) -> str:
     values = [
         f"{rounded(Fraction(p, witness.denominator)):.4g}" for p in witness.numerators[:SHOWN]
     ]
-    name = "u" if isinstance(findings.statement.domain, NormRange) else "z"
+    name = findings.statement.domain.point_name
     more = ", …" if len(witness.numerators) > SHOWN else ""
-    return f": it wins at {name} ≈ ({', '.join(values)}{more}); --json has the exact point"
+    point = f"{name} ≈ ({', '.join(values)}{more})"
+    return f": it {findings.words.verb} at {point}; --json has the exact point"
 
 
 def _percent(share: float) -> str:

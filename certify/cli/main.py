@@ -1,6 +1,7 @@
 """The `certify` command: its subcommands, and what each kind of failure exits with."""
 
 import gc
+import importlib
 import io
 import os
 import sys
@@ -11,24 +12,25 @@ from typing import Annotated
 
 import typer
 
-from certify.cli.check import check
 from certify.cli.command import Exit, option
-from certify.cli.compare import compare
-from certify.cli.diff import diff
-from certify.cli.explain import explain
-from certify.cli.generate import generate
-from certify.cli.inspect import inspect
 from certify.cli.output import say, say_json
-from certify.cli.prove import prove
-from certify.cli.report import report
 from certify.kernel.errors import CertifyError, Rejected
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
-for subcommand in (prove, check, explain, inspect, report, diff, compare, generate):
-    app.command()(subcommand)
+# Each is a function of that name, in a module of that name.
+COMMANDS = ("prove", "check", "explain", "inspect", "report", "diff", "compare", "generate")
 
 
-@app.callback(invoke_without_command=True)
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that is named is imported, so `check` never loads the search."""
+    app = typer.Typer(
+        add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback(invoke_without_command=True)(certify)
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command()(getattr(importlib.import_module(f"certify.cli.{name}"), name))
+    return app
+
+
 def certify(
     context: typer.Context,
     show_version: Annotated[bool, option("--version", "Print the version.")] = False,
@@ -53,6 +55,7 @@ def run(arguments: Sequence[str]) -> int:
         return code
 
     try:
+        app = application(arguments)
         code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
         # Typer turns Ctrl-C into this code.
         if code == Exit.INTERRUPTED:

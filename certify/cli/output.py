@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from certify.base.text import printable
-from certify.pipeline.checking import Progress
+from certify.pipeline.runners import Progress
 
 STAGE_NAMES = {
     "resumed": "saved work",

@@ -4,15 +4,17 @@ import time
 from pathlib import Path
 from typing import Annotated, Literal
 
-from certify.audit.class_lists import parse_classes
 from certify.audit.findings import Findings
 from certify.base.files import require_distinct, require_writable
 from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, Source, command, option
+from certify.cli.opening import open_head
 from certify.cli.output import STAGE_NAMES, file_size, progress_bar, warn
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import GateOptions, StatementOptions
+from certify.cli.statement_options import GateOptions, StatementOptions, asked_claims
 from certify.cli.summary import summarise
 from certify.pipeline import proving
+from certify.pipeline.asking import asks_about_labels, covering, draft
 
 Output = Annotated[Path | None, option("-o --output", "Write the certificate here.", "CERT")]
 Solver = Annotated[
@@ -35,6 +37,7 @@ TimeLimit = Annotated[
 def prove(
     source: Source,
     statement: StatementOptions,
+    question: QuestionFlags,
     gating: GateOptions,
     reading: SourceOptions,
     output: Output = None,
@@ -49,26 +52,25 @@ def prove(
 ) -> Exit:
     """Decide which classes can ever be the argmax, with evidence for each."""
     started = time.monotonic()
+    settings, options = proving.settings_for(solver, device, time_limit), question.options()
     if output:
         require_writable(output)
-        inputs = [source, *statement.files, *vars(gating).values(), *vars(reading).values()]
-        require_distinct(output, *inputs)
-    head = reading.load(source)
-    warn(head.origin.warnings)
-    asked = None if classes is None else parse_classes(classes, head, "--classes")
-    gate = gating.gate(head, asked)
+        named = [value for group in (question, gating, reading) for value in vars(group).values()]
+        require_distinct(output, source, *statement.files, *named)
+    head = open_head(source, reading, multi_label=asks_about_labels(options))
+    domain, excluded = statement.domain(head), statement.excluded(head) or ()
+    if domain is None and head.own_range is None and head.origin.range_note:
+        warn([f"range unknown, so unbounded unless a domain is given: {head.origin.range_note}"])
+    whole = draft(head, domain, margin=statement.margin or 0.0, exclude=excluded, **options)
+    asked = asked_claims(classes, head, whole.question)
+    gate = gating.gate(head, whole.question, asked)
     with progress_bar() as progress:
-        result = proving.prove(
+        result = proving.decide(
             head,
-            statement.domain(head),
-            classes=asked,
-            margin=statement.margin or 0.0,
-            exclude=statement.excluded(head) or (),
+            covering(whole, asked),
+            settings,
             output=output,
-            solver=solver,
             screen=not no_screen,
-            device=device,
-            time_limit=time_limit,
             jobs=jobs,
             client=scheduler,
             progress=progress,

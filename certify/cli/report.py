@@ -6,10 +6,12 @@ from typing import Annotated
 from certify.audit.refinement_output import refinement_json
 from certify.audit.report import build_report, report_csv, report_html
 from certify.base.files import atomic_write, require_distinct, require_writable
-from certify.cli.check import checked, open_pair
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, command, option
+from certify.cli.opening import open_pair
 from certify.cli.output import progress_bar
+from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
+from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.kernel.errors import InputError
 
@@ -18,6 +20,8 @@ from certify.kernel.errors import InputError
 def report(
     path: CertificatePath,
     source: Source,
+    statement: StatementOptions,
+    question: QuestionFlags,
     reading: SourceOptions,
     page: Annotated[Path | None, option("-o --output", "Write the page here.", "HTML")] = None,
     table: Annotated[Path | None, option("--csv", "Write a row for each class.", "FILE")] = None,
@@ -34,8 +38,9 @@ def report(
         raise InputError("-o and --csv name the same file")
     for output in outputs.values():
         require_writable(output)
-        require_distinct(output, path, source, *vars(reading).values())
-    findings = checked(*open_pair(path, source, reading))
+        inputs = [*statement.files, *vars(question).values(), *vars(reading).values()]
+        require_distinct(output, path, source, *inputs)
+    findings = open_pair(path, source, reading).checked(statement, question)
     with progress_bar() as progress:
         built = build_report(findings, weakest, progress)
     if page:
@@ -50,7 +55,7 @@ def report(
     if as_json:
         extra["duplicates"] = built.duplicates
         extra["weakest"] = [
-            {"class": k, "label": findings.label(k), **refinement_json(findings.head, refinement)}
+            {"class": k, "label": findings.words.label(k), **refinement_json(findings, refinement)}
             for k, refinement in built.weakest.items()
         ]
     return summarise(findings, None, as_json=as_json, fields=written, extra=extra)

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from certify.audit.class_lists import parse_classes, read_classes
 from certify.audit.gate import Gate
 from certify.base.head import Head
-from certify.cli.command import option
+from certify.cli.command import number_or_file, option
 from certify.kernel.domains import Ball, Box, Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, positive_number
-from certify.sources import read_numbers
+from certify.kernel.questions import Question
+from certify.pipeline.asking import named_claims
+from certify.sources.class_lists import parse_classes, read_classes
 
 _PANEL = "Statement"
 
@@ -35,7 +36,8 @@ class StatementOptions:
         bool, option("--own-range", "The model's own range: the default, if known.", panel=_PANEL)
     ] = False
     margin: Annotated[
-        float | None, option("--margin", "A win must be by more than M logits.", "M", _PANEL)
+        float | None,
+        option("--margin", "A win must be by more than M logits; M may be negative.", "M", _PANEL),
     ] = None
     exclude: Annotated[
         str | None,
@@ -86,13 +88,8 @@ class StatementOptions:
 def _ends(text: str | None, flag: str, default: float, head: Head) -> float | Floats:
     if text is None:
         return default
-    try:
-        return float(text)
-    except ValueError:
-        if not Path(text).exists():
-            raise InputError(f"{flag}: {text!r} is neither a number nor a file") from None
-    ends = read_numbers(text)
-    if len(ends) != head.shape[1]:
+    ends = number_or_file(text, flag)
+    if not isinstance(ends, float) and len(ends) != head.shape[1]:
         raise InputError(f"{flag}: {text} holds {len(ends)} numbers for {head.shape[1]} features")
     return ends
 
@@ -109,16 +106,28 @@ class GateOptions:
         Path | None, option("--allow", "Exit 1 on any finding but these.", "FILE", "Gate")
     ] = None
 
-    def gate(self, head: Head, classes: list[int] | None) -> Gate | None:
-        """Watches the classes that this command names, never those that a certificate chose."""
+    def gate(self, head: Head, question: Question, claims: list[int] | None) -> Gate | None:
+        """Watches the claims that this command names, never those that a certificate chose."""
         if self == GateOptions():
             return None
-        required = read_classes(self.require, head) if self.require else []
+
+        def listed(path: Path | None) -> frozenset[int]:
+            named = read_classes(path, head, question) if path else []
+            return frozenset(named_claims(named, question).tolist())
+
+        required = listed(self.require)
         if self.require and not required:
-            raise InputError(f"--require: {self.require} names no class")
+            raise InputError(f"--require: {self.require} names no {question.noun}")
         watching = self.fail_on_unargmaxable or self.allow
         return Gate(
-            required=frozenset(required),
-            watched=frozenset((classes or range(head.shape[0])) if watching else ()),
-            allowed=frozenset(read_classes(self.allow, head) if self.allow else ()),
+            required=required,
+            watched=frozenset((claims or range(question.count)) if watching else ()),
+            allowed=listed(self.allow),
         )
+
+
+def asked_claims(classes: str | None, head: Head, question: Question) -> list[int] | None:
+    """What `--classes` names."""
+    if classes is None:
+        return None
+    return named_claims(parse_classes(classes, head, "--classes", question), question).tolist()

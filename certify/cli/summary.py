@@ -5,7 +5,7 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.audit.gate import Gate
-from certify.base.text import counted, shown_label, shown_ranges
+from certify.base.text import counted, shown_ranges
 from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
 
@@ -38,7 +38,7 @@ def summarise(
         _say_verdicts(findings)
         say_fields(fields)
         if gate:
-            _say_gate(failures)
+            _say_gate(failures, findings.words.noun)
     return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
 
 
@@ -50,10 +50,7 @@ def say_classes(
         return
     say()
     say((title, "bold"))
-    labels = {k: findings.label(k) for k in classes[:LISTED]}
-    say_table(
-        [(str(k), "" if x is None else shown_label(x, 24), note(k)) for k, x in labels.items()]
-    )
+    say_table([(str(k), findings.words.shown_label(k, 24), note(k)) for k in classes[:LISTED]])
     if len(classes) > LISTED:
         say(f"  … and {len(classes) - LISTED:,} more; --json lists them all")
 
@@ -74,9 +71,9 @@ def _say_verdicts(findings: Findings) -> None:
     say()
 
 
-def _say_gate(failures: Mapping[str, list[int]]) -> None:
+def _say_gate(failures: Mapping[str, list[int]], noun: str) -> None:
     causes = [
-        f"{counted(len(classes), 'class')} {cause} ({shown_ranges(classes)})"
+        f"{counted(len(classes), noun)} {cause} ({shown_ranges(classes)})"
         for cause, classes in failures.items()
     ]
     say_fields({"Gate": f"FAILED: {'; '.join(causes)}" if causes else "passed"})

@@ -1,62 +1,92 @@
-"""The sets of features z that a head is asked about."""
+"""The sets of features z that a head is asked about.
 
-from dataclasses import dataclass, field
-from typing import ClassVar
+A domain is a set of *points* with a map from them to features. It owns its test of membership, that
+map, and its support function.
+"""
+
+import math
+from collections.abc import Collection
+from copy import copy
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from certify.kernel.arrays import Arrays
 from certify.kernel.errors import InputError
-from certify.kernel.floats import (
-    Floats,
-    canonical_bytes,
-    frozen_vector,
-    ordinals,
-    positive_number,
-)
+from certify.kernel.floats import RANGE_64, Floats, Mask, frozen_vector, ordinals, positive_number
+from certify.kernel.integers import Ceiling, Integers, Ratios, fraction, integers
+from certify.kernel.values import Value
 
 
-class _Domain:
-    """Domains are equal when their kinds and exact values are."""
+class Domain(Value):
+    """By default the points are the features themselves."""
 
-    kind: ClassVar[str]
+    point_name: ClassVar[str] = "z"
+    # Whether a point's mean is subtracted before anything else.
+    centred: ClassVar[bool] = False
 
-    def arrays(self) -> dict[str, Floats]:
-        """The numbers that define the domain, under its constructor's names."""
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
         raise NotImplementedError
 
-    def _key(self) -> tuple[object, ...]:
-        return (self.kind, *map(canonical_bytes, self.arrays().values()))
+    @property
+    def version(self) -> int:
+        """The first format that can hold it."""
+        return 1
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Domain) and self._key() == other._key()
+    @property
+    def radius_squared(self) -> Fraction | None:
+        """The bound on a point's squared norm, if that is what defines the domain."""
+        return None
 
-    def __hash__(self) -> int:
-        return hash(self._key())
+    def ends(self, features: int) -> tuple[Floats, Floats]:
+        """The bounds on a point's entries, if those are what define the domain."""
+        return np.full(features, -np.inf), np.full(features, np.inf)
 
+    def with_radius(self, radius: float) -> "Domain":
+        """The same domain with another bound on the norm of its points."""
+        raise InputError(f"the {self} has no radius")
 
-@dataclass(frozen=True, eq=False)
-class Ball(_Domain):
-    """Every z with ‖z‖₂ ≤ radius."""
-
-    kind = "ball"
-    radius: float
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radius", positive_number(self.radius, "the radius"))
-
-    def arrays(self) -> dict[str, Floats]:
-        return {"radius": np.array([self.radius])}
-
-    def sized(self, features: int) -> "Ball":
+    def sized(self, features: int) -> "Domain":
+        """The same domain, written out for a head of this width."""
         return self
 
-    def __str__(self) -> str:
-        return f"ball of radius {_short(self.radius)}"
+    def vouched_for(self, known: Collection["Domain | None"]) -> bool:
+        """Whether whatever it claims about the model agrees with one of the `known` domains."""
+        return True
+
+    def contains(self, point: Ratios) -> bool:
+        raise NotImplementedError
+
+    def surely_contains(self, points: Floats, errors: Floats) -> Mask:
+        """The float filter, for centred points whose entries are within a fifth of `errors`."""
+        raise NotImplementedError
+
+    def features(self, point: Ratios) -> Ratios:
+        """The z that a point stands for."""
+        return point
+
+    def gain_and_shift(self, features: int) -> tuple[Floats, Floats]:
+        """The same map in floats: z is `gain * centre(point) + shift`."""
+        return np.ones(features), np.zeros(features)
+
+    def centre(self, vectors: Floats) -> Floats:
+        return vectors - vectors.mean(axis=-1, keepdims=True) if self.centred else vectors
+
+    def pull_back(self, rows: Ratios) -> Ratios:
+        """Affine functions `(a, β)` of z, as functions of the point."""
+        return rows
+
+    def support(self, direction: Integers) -> Ceiling | None:
+        """The supremum over points of the product with a pulled-back a; None if infinite."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Box(_Domain):
+class Box(Domain):
     """Every z with lower ≤ z ≤ upper. An end is a number or d numbers. `Box()` is unbounded."""
 
     kind = "box"
@@ -78,17 +108,38 @@ class Box(_Domain):
                 f"the box is empty{where}: no number is at least the lower bound "
                 f"{_short(low[j])} and at most the upper bound {_short(high[j])}"
             )
-        object.__setattr__(self, "lower", low)
-        object.__setattr__(self, "upper", high)
+        vars(self).update(lower=low, upper=high)
+
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
+        return cls(*(arrays.take(f"domain.{end}", "F64", features) for end in ("lower", "upper")))
 
     def arrays(self) -> dict[str, Floats]:
         return {"lower": self.lower, "upper": self.upper}
 
+    def ends(self, features: int) -> tuple[Floats, Floats]:
+        return np.broadcast_to(self.lower, features), np.broadcast_to(self.upper, features)
+
     def sized(self, features: int) -> "Box":
-        """The same box with both ends written out for every feature."""
         if len(self.lower) not in (1, features):
             raise InputError(f"there are {len(self.lower)} bounds for {features} features")
-        return Box(np.broadcast_to(self.lower, features), np.broadcast_to(self.upper, features))
+        return Box(*self.ends(features))
+
+    def contains(self, point: Ratios) -> bool:
+        numerators, q = point
+        return _at_most(numerators, q, self.upper) and _at_most(-numerators, q, -self.lower)
+
+    def surely_contains(self, points: Floats, errors: Floats) -> Mask:
+        error = errors[:, None]
+        return np.all((points - error > self.lower) & (points + error < self.upper), axis=1)
+
+    def support(self, direction: Integers) -> Ceiling | None:
+        moving = direction != 0
+        ends = np.where(direction > 0, self.upper, self.lower)[moving]
+        if not np.isfinite(ends).all():
+            return None
+        corner, q = integers(ends)
+        return Ceiling(Fraction(sum(direction[moving] * corner), q), Fraction(0))
 
     def __str__(self) -> str:
         if np.isinf(self.lower).all() and np.isinf(self.upper).all():
@@ -96,42 +147,131 @@ class Box(_Domain):
         return f"box from {_span(self.lower)} to {_span(self.upper)}"
 
 
+class _Round(Domain):
+    """The points whose norm, after centring, is at most a radius."""
+
+    @property
+    def radius_squared(self) -> Fraction:
+        raise NotImplementedError
+
+    def with_radius(self, radius: float) -> Self:
+        other = copy(self)
+        vars(other).update(radius=positive_number(radius, "the radius"))
+        return other
+
+    def contains(self, point: Ratios) -> bool:
+        (centred, q), limit = self._centred(*point), self.radius_squared
+        return bool(centred @ centred * limit.denominator <= limit.numerator * q * q)
+
+    def surely_contains(self, points: Floats, errors: Floats) -> Mask:
+        limit = float(min(self.radius_squared, Fraction(RANGE_64) ** 4))
+        norms = np.sqrt(np.einsum("ij,ij->i", points, points))
+        return (norms + math.sqrt(points.shape[1]) * errors) ** 2 < limit
+
+    def support(self, direction: Integers) -> Ceiling:
+        return Ceiling(Fraction(0), self.radius_squared * (direction @ direction))
+
+    def _centred(self, vectors: Integers, q: int) -> Ratios:
+        if not self.centred:
+            return vectors, q
+        d = vectors.shape[-1]
+        return d * vectors - vectors.sum(axis=-1, keepdims=True), d * q
+
+
+@dataclass(frozen=True, eq=False)
+class Ball(_Round):
+    """Every z with ‖z‖₂ ≤ radius."""
+
+    kind = "ball"
+    radius: float
+
+    def __post_init__(self) -> None:
+        vars(self).update(radius=positive_number(self.radius, "the radius"))
+
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
+        return cls(arrays.take("domain.radius", "F64", 1))
+
+    def arrays(self) -> dict[str, Floats]:
+        return {"radius": np.array([self.radius])}
+
+    @property
+    def radius_squared(self) -> Fraction:
+        return fraction(self.radius) ** 2
+
+    def __str__(self) -> str:
+        return f"ball of radius {_short(self.radius)}"
+
+
 @dataclass(frozen=True, eq=False, init=False)
-class NormRange(_Domain):
+class NormRange(_Round):
     """Every z = gain ⊙ u + shift that a normalising layer can put out."""
 
-    centred: ClassVar[bool]
+    point_name = "u"
     gain: Floats
     shift: Floats
-    # Replaces √d as the bound on ‖u‖ while the critical radius is sought. Never certified.
-    trial_radius: float | None = field(default=None, repr=False)
+    # A bound on ‖u‖ in place of the layer's own, which is √d.
+    radius: float | None
 
     def __init__(self, gain: ArrayLike, shift: ArrayLike | None = None) -> None:
         gains = frozen_vector(gain, "the norm's gain")
         shifts = frozen_vector(np.zeros(len(gains)) if shift is None else shift, "the norm's shift")
         if len(shifts) != len(gains):
             raise InputError(f"the norm has {len(gains)} gains but {len(shifts)} shifts")
-        object.__setattr__(self, "gain", gains)
-        object.__setattr__(self, "shift", shifts)
+        vars(self).update(gain=gains, shift=shifts, radius=None)
+
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
+        own = cls(*(arrays.take(f"domain.{name}", "F64", features) for name in ("gain", "shift")))
+        if "domain.radius" not in arrays.left:
+            return own
+        return own.with_radius(arrays.take("domain.radius", "F64", 1))
 
     def arrays(self) -> dict[str, Floats]:
-        return {"gain": self.gain, "shift": self.shift}
+        bound = {} if self.radius is None else {"radius": np.array([self.radius])}
+        return {"gain": self.gain, "shift": self.shift, **bound}
+
+    @property
+    def version(self) -> int:
+        return 1 if self.radius is None else 2
+
+    @property
+    def radius_squared(self) -> Fraction:
+        return Fraction(len(self.gain)) if self.radius is None else fraction(self.radius) ** 2
 
     def sized(self, features: int) -> "NormRange":
         if len(self.gain) != features:
             raise InputError(f"the norm has {len(self.gain)} gains for {features} features")
         return self
 
+    def vouched_for(self, known: Collection[Domain | None]) -> bool:
+        return self in known or type(self)(self.gain, self.shift) in known
+
+    def features(self, point: Ratios) -> Ratios:
+        u, q = self._centred(*point)
+        (gain, shift), denominator = integers([self.gain, self.shift])
+        return gain * u + shift * q, denominator * q
+
+    def gain_and_shift(self, features: int) -> tuple[Floats, Floats]:
+        return self.gain, self.shift
+
+    def pull_back(self, rows: Ratios) -> Ratios:
+        table, denominator = rows
+        (gain, shift), q = integers([self.gain, self.shift])
+        a, beta = table[:, :-1], table[:, -1]
+        slopes, factor = self._centred(a * gain, 1)
+        return np.column_stack([slopes, (a @ shift + beta * q) * factor]), denominator * q * factor
+
     def __str__(self) -> str:
-        name = "LayerNorm" if self.centred else "RMSNorm"
-        return f"{name} range, ‖u‖ ≤ √{len(self.gain)} ≈ {len(self.gain) ** 0.5:.4g}"
+        name, d = "LayerNorm" if self.centred else "RMSNorm", len(self.gain)
+        bound = f"√{d} ≈ {d**0.5:.4g}" if self.radius is None else _short(self.radius)
+        return f"{name} range, ‖u‖ ≤ {bound}"
 
 
 class RMSNormRange(NormRange):
     """Every z = gain ⊙ u + shift with ‖u‖² ≤ d."""
 
     kind = "rmsnorm"
-    centred = False
 
 
 class LayerNormRange(NormRange):
@@ -141,16 +281,10 @@ class LayerNormRange(NormRange):
     centred = True
 
 
-Domain = Ball | Box | NormRange
-
-
-def with_radius(domain: Ball | NormRange, radius: float) -> Ball | NormRange:
-    """The same domain with another bound on the norm of its points."""
-    if isinstance(domain, Ball):
-        return Ball(radius)
-    trial = type(domain)(domain.gain, domain.shift)
-    object.__setattr__(trial, "trial_radius", positive_number(radius, "the radius"))
-    return trial
+def _at_most(numerators: Integers, q: int, ends: Floats) -> bool:
+    finite = np.isfinite(ends)
+    limits, denominator = integers(ends[finite])
+    return bool((numerators[finite] * denominator <= limits * q).all())
 
 
 def _short(value: float) -> str:

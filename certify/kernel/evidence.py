@@ -1,77 +1,52 @@
-"""Witnesses and refutations. They are claims until the checker accepts them."""
+"""The closed set of rules, and a collection of evidence for them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.floats import Indices
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.item import Item
+from certify.kernel.rules.point import Witness, WitnessBlock
 
+RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation)
 
-@dataclass(frozen=True)
-class Witness:
-    """Class `index` wins at the point `numerators / denominator`."""
-
-    index: int
-    numerators: tuple[int, ...]
-    denominator: int
-
-
-@dataclass(frozen=True, eq=False)
-class WitnessBlock:
-    """`classes[i]` wins at the exact product `coordinates[i] @ basis`, or at `coordinates[i]`."""
-
-    classes: Indices
-    coordinates: Floats
-    basis: Floats | None = None
-
-    def select(self, rows: Mask | Indices | slice) -> "WitnessBlock":
-        return WitnessBlock(self.classes[rows], self.coordinates[rows], self.basis)
-
-
-@dataclass(frozen=True)
-class Refutation:
-    """Class `index` never beats this weighted mean of its rivals."""
-
-    index: int
-    rivals: tuple[int, ...]
-    weights: tuple[int, ...]
+_Kind = TypeVar("_Kind", bound=Item)
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
-    blocks: tuple[WitnessBlock, ...] = ()
-    witnesses: tuple[Witness, ...] = ()
-    refutations: tuple[Refutation, ...] = ()
+    items: tuple[Item, ...] = ()
+
+    def __post_init__(self) -> None:
+        for item in self.items:
+            if type(item) not in RULES:
+                raise TypeError(f"no rule takes evidence of the type {type(item).__name__}")
 
     @staticmethod
-    def of(items: Iterable[WitnessBlock | Witness | Refutation]) -> "Evidence":
-        items = list(items)
-        return Evidence(
-            tuple(x for x in items if isinstance(x, WitnessBlock) and len(x.classes)),
-            tuple(x for x in items if isinstance(x, Witness)),
-            tuple(x for x in items if isinstance(x, Refutation)),
-        )
+    def of(items: Iterable[Item | None]) -> "Evidence":
+        """Without what is about no claim."""
+        given = Evidence(tuple(item for item in items if item is not None))
+        return Evidence(tuple(item for item in given.items if len(item.covered)))
 
     @staticmethod
     def join(parts: Iterable["Evidence"]) -> "Evidence":
-        return Evidence.of(item for part in parts for item in part.items)
+        return Evidence(tuple(item for part in parts for item in part.items))
+
+    def of_kind(self, kind: type[_Kind]) -> list[_Kind]:
+        return [item for item in self.items if isinstance(item, kind)]
 
     @property
-    def items(self) -> tuple[WitnessBlock | Witness | Refutation, ...]:
-        return (*self.blocks, *self.witnesses, *self.refutations)
+    def claims(self) -> Indices:
+        """Every claim that has evidence, as often as it has some."""
+        return np.concatenate([np.zeros(0, np.int64), *(item.covered for item in self.items)])
 
-    @property
-    def classes(self) -> Indices:
-        """Every class that has evidence, as often as it has some."""
-        single = [x.index for x in self.witnesses] + [x.index for x in self.refutations]
-        return np.concatenate([*(b.classes for b in self.blocks), np.array(single, np.int64)])
+    def showing(self, *, holds: bool) -> "Evidence":
+        return Evidence(tuple(item for item in self.items if item.holds == holds))
 
-    def about(self, classes: Indices) -> "Evidence":
-        """The part that concerns `classes`."""
-        wanted = set(classes.tolist())
-        return Evidence.of(
-            x.select(np.isin(x.classes, classes)) if isinstance(x, WitnessBlock) else x
-            for x in self.items
-            if isinstance(x, WitnessBlock) or x.index in wanted
-        )
+    def about(self, claims: Indices) -> "Evidence":
+        """The part that concerns `claims`."""
+        wanted = set(claims.tolist())
+        return Evidence.of(item.about(wanted) for item in self.items)

@@ -6,21 +6,28 @@ infinite slack makes it unclear.
 
 import math
 import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.kernel import exact
-from certify.kernel.domains import Box, NormRange
-from certify.kernel.evidence import WitnessBlock
-from certify.kernel.floats import Floats, Indices, Mask, row_slices, widen
-from certify.kernel.model import Model
-from certify.kernel.statement import Statement
+from certify.kernel.floats import (
+    EPSILON_32,
+    EPSILON_64,
+    RANGE_32,
+    RANGE_64,
+    Floats,
+    Indices,
+    Mask,
+    row_slices,
+    widen,
+)
+from certify.kernel.integers import integers
+from certify.kernel.problem import Problem
 
-EPSILON_64, RANGE_64 = 2.0**-52, 2.0**150
-EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
 # One tile of float32 logits stays in a core's cache.
 TILE_POINTS, TILE_RIVALS = 256, 2048
 
@@ -35,67 +42,85 @@ def rounded(value: Fraction) -> float:
     return float(value) if abs(value) <= RANGE_64 else math.inf
 
 
-class Filter:
-    """Shows, for most witnesses, that they lie in the domain and beat their rivals."""
+@dataclass(frozen=True, eq=False)
+class Points:
+    """For `claims[i]`, the exact product `coordinates[i] @ basis`, or else `coordinates[i]`."""
 
-    def __init__(self, head: Model, statement: Statement) -> None:
-        self.head, self.statement = head, statement
-        domain, d = statement.domain, head.shape[1]
-        self.centred = isinstance(domain, NormRange) and domain.centred
-        self.gain = domain.gain if isinstance(domain, NormRange) else np.ones(d)
-        self.shift = domain.shift if isinstance(domain, NormRange) else np.zeros(d)
-        self.need = rounded(exact.required_gap(statement))
-        self.tolerance = 4 * (3 * d + 16) * EPSILON_64
+    claims: Indices
+    coordinates: Floats
+    basis: Floats | None = None
+
+    def select(self, rows: Mask | Indices | slice) -> Self:
+        return type(self)(self.claims[rows], self.coordinates[rows], self.basis)
+
+
+class Filter:
+    """Shows, for most points, that they lie in the domain and that their claim's rows hold."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.head, self.domain = problem, problem.head, problem.domain
+        head, self.features = problem.head, problem.head.shape[1]
+        self.gain, self.shift = self.domain.gain_and_shift(self.features)
+        self.need = rounded(problem.need)
+        thresholds = problem.question.thresholds
+        numerators, q = integers([] if thresholds is None else thresholds)
+        self.thresholds = np.array([rounded(Fraction(p, q) / problem.scale) for p in numerators])
+        self.tolerance = 4 * (3 * self.features + 16) * EPSILON_64
         # A maximum may flush a subnormal, so the smallest normal number is added.
         largest = np.maximum(head.weights.max(axis=0), -head.weights.min(axis=0))
         columns = size(largest) + float(np.finfo(largest.dtype).tiny)
         self.size_per_unit = 2 * size(self.gain) @ columns
         self.size_at_zero = size(self.shift) @ columns + size(head.bias).max() + size(self.need)
+        self.size_at_zero += size(self.thresholds).max(initial=0)
         self._projection: tuple[bytes, Floats, Floats] | None = None
         self._lock = threading.Lock()
 
-    def inside(self, block: WitnessBlock) -> Mask:
+    def inside(self, block: Points) -> Mask:
         """Which points certainly lie in the domain."""
-        domain, d = self.statement.domain, self.head.shape[1]
-        points = self._centre(self._points(block))
-        error = self.tolerance * 2 * self._point_sizes(block)
-        if isinstance(domain, Box):
-            error = error[:, None]
-            return np.all((points - error > domain.lower) & (points + error < domain.upper), axis=1)
-        limit = float(min(exact.radius_squared(domain), Fraction(RANGE_64) ** 4))
-        norms = np.sqrt(np.einsum("ij,ij->i", points, points))
-        return (norms + math.sqrt(d) * error) ** 2 < limit
+        errors = self.tolerance * 2 * self._point_sizes(block)
+        return self.domain.surely_contains(self.domain.centre(self._points(block)), errors)
 
-    def threats(self, block: WitnessBlock) -> list[Indices]:
-        """For each point, the rivals that float64 cannot show to be beaten, worst first."""
-        z = self._centre(self._points(block)) * self.gain + self.shift
-        logits = np.empty((len(z), self.head.shape[0]))
-        for rows in row_slices(*self.head.shape, cells=2**17):
-            logits[:, rows] = z @ widen(self.head.weights[rows]).T + self.head.bias[rows]
-        threats = []
-        for k, row, slack in zip(block.classes, logits, self._slack(block), strict=True):
-            lead = row[k] - row - self.need
-            unclear = self.statement.competing & ~(lead > slack)
-            unclear[k] = False
-            rivals = np.flatnonzero(unclear)
-            threats.append(rivals[np.argsort(lead[rivals])])
-        return threats
+    def doubtful_rows(self, block: Points) -> list[Indices]:
+        """For each point, the rows that float64 cannot show to hold, worst first."""
+        doubtful = []
+        for (rows, leads), slack in zip(self.leads(block), self._slack(block), strict=True):
+            unclear = ~(leads > slack)
+            doubtful.append(rows[unclear][np.argsort(leads[unclear])])
+        return doubtful
 
-    def wins(self, block: WitnessBlock) -> Mask:
+    def leads(self, block: Points) -> Iterator[tuple[Indices, Floats]]:
+        """For each point, its claim's rows and by how much each exceeds the margin in float64."""
+        n, d = self.head.shape
+        z = self.domain.centre(self._points(block)) * self.gain + self.shift
+        scores = np.empty((len(z), n + len(self.thresholds)))
+        scores[:, n:] = self.thresholds
+        for part in row_slices(n, d, cells=2**17):
+            scores[:, part] = z @ widen(self.head.weights[part]).T + self.head.bias[part]
+        for claim, score in zip(block.claims.tolist(), scores, strict=True):
+            rows = self.problem.rows(claim)
+            above, below = self.problem.question.sides(claim, rows)
+            yield rows, score[above] - score[below] - self.need
+
+    def sweeps(self, block: Points) -> bool:
+        """Whether the float32 sweep applies, and has enough points to repay its projection."""
+        many = block.basis is not None or len(block.claims) > self.features
+        return many and self.problem.question.about_classes
+
+    def wins(self, block: Points) -> Mask:
         """Which points certainly beat every rival, by one sweep in float32."""
         gap, slack = self.sweep(block)
         return gap - self.need > slack
 
-    def sweep(self, block: WitnessBlock) -> tuple[Floats, Floats]:
-        """Each point's least gap in float32, and how far from the truth that may be."""
+    def sweep(self, block: Points) -> tuple[Floats, Floats]:
+        """Each class's least gap in float32, and how far from the truth that may be."""
         rows, columns = self._projected(block.basis)
         count, m = block.coordinates.shape
         y = np.column_stack([widen(block.coordinates), np.ones(count)])
         slack = self._slack(block) + 4 * (m + 8) * EPSILON_32 * (size(y, RANGE_32) @ columns)
         y = y.astype(np.float32)
-        own = np.einsum("ij,ij->i", y, rows[block.classes])
+        own = np.einsum("ij,ij->i", y, rows[block.claims])
         best = [
-            self._best_rival(y[part], block.classes[part], rows)
+            self._best_rival(y[part], block.claims[part], rows)
             for part in row_slices(count, 1, cells=TILE_POINTS)
         ]
         return widen(own) - widen(np.concatenate(best)), slack
@@ -105,7 +130,7 @@ class Filter:
         buffer = np.empty((len(y), TILE_RIVALS), np.float32)
         for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
             logits = np.matmul(y, rows[part].T, out=buffer[:, : part.stop - part.start])
-            logits[:, ~self.statement.competing[part]] = -np.inf
+            logits[:, ~self.problem.contenders[part]] = -np.inf
             here = np.flatnonzero((part.start <= classes) & (classes < part.stop))
             logits[here, classes[here] - part.start] = -np.inf
             best = np.maximum(best, logits.max(axis=1))
@@ -122,7 +147,7 @@ class Filter:
 
     def _project(self, basis: Floats | None) -> tuple[Floats, Floats]:
         n, d = self.head.shape
-        directions = self._centre(np.eye(d) if basis is None else widen(basis)) * self.gain
+        directions = self.domain.centre(np.eye(d) if basis is None else widen(basis)) * self.gain
         directions = np.vstack([directions, self.shift])
 
         def project(part: slice) -> Any:
@@ -137,19 +162,16 @@ class Filter:
             rows[part] = project(part) - shared
         return rows, size(np.maximum(rows.max(axis=0), -rows.min(axis=0)), RANGE_32)
 
-    def _centre(self, vectors: Floats) -> Floats:
-        return vectors - vectors.mean(axis=1, keepdims=True) if self.centred else vectors
-
-    def _slack(self, block: WitnessBlock) -> Floats:
+    def _slack(self, block: Points) -> Floats:
         return self.tolerance * (self._point_sizes(block) * self.size_per_unit + self.size_at_zero)
 
     @staticmethod
-    def _points(block: WitnessBlock) -> Floats:
+    def _points(block: Points) -> Floats:
         coordinates = widen(block.coordinates)
         return coordinates if block.basis is None else coordinates @ widen(block.basis)
 
     @staticmethod
-    def _point_sizes(block: WitnessBlock) -> Floats:
+    def _point_sizes(block: Points) -> Floats:
         """For each point, a bound on every entry and on every partial sum that forms one."""
         sizes = size(block.coordinates)
         return sizes.max(axis=1) if block.basis is None else sizes @ size(block.basis).max(axis=1)

@@ -15,6 +15,10 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
+# For the float filters: each type's precision, and the largest size that cannot lead to overflow.
+EPSILON_64, RANGE_64 = 2.0**-52, 2.0**150
+EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
+
 _SIGN = np.int64(-(2**63))
 
 
@@ -76,6 +80,10 @@ def canonical_bytes(values: Floats) -> bytes:
     bits = widen(values).view(np.int64)
     bits[bits == _SIGN] = 0
     return bits.astype("<i8", copy=False).tobytes()
+
+
+def same_number(a: float, b: float) -> bool:
+    return canonical_bytes(np.array([a])) == canonical_bytes(np.array([b]))
 
 
 def frozen_vector(values: object, name: str, *, infinite: bool = False) -> Floats:

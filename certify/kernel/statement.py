@@ -1,83 +1,96 @@
 """The exact question that a certificate answers."""
 
-import operator
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from certify.kernel.domains import Box, Domain, NormRange
-from certify.kernel.errors import InputError
-from certify.kernel.floats import Indices, Mask, finite_number, ordinals
+from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError, require
+from certify.kernel.floats import Indices, Mask, same_number
+from certify.kernel.integers import fraction
 from certify.kernel.model import Model
+from certify.kernel.questions import Argmax, EachLabel, Question
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Statement:
-    """Can each of `classes` beat every class not `excluded` by over `margin`, in `domain`?"""
+    """For each of `claims`: does some point of `domain` make all its rows exceed `margin`?"""
 
     sha256: str
     shape: tuple[int, int]
-    domain: Domain
     scale: float
+    domain: Domain
+    question: Question
     margin: float
-    classes: Indices
+    claims: Indices
+    # Classes that nothing has to beat, and labels that need not be off.
     excluded: Indices
+    # The logits are negated.
+    argmin: bool = False
+    # A class need not beat later ones with the same row and bias.
+    first_duplicate_wins: bool = False
 
     @cached_property
     def competing(self) -> Mask:
-        """Which classes count as rivals of the others."""
         competing = np.ones(self.shape[0], dtype=bool)
         competing[self.excluded] = False
         return competing
 
+    @property
+    def version(self) -> int:
+        """The first format that can hold it."""
+        plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
+        return self.domain.version if plain and not self.argmin | self.first_duplicate_wins else 2
+
     def validated(self) -> "Statement":
-        if ordinals(np.array([self.margin]))[0] < 0:
-            raise InputError(f"the margin must be at least 0, not {self.margin:g}")
-        if not len(self.classes):
-            raise InputError("no class is asked about")
-        rivals = self.competing.sum() - self.competing[self.classes]
-        if not rivals.all():
-            raise InputError(f"every rival of class {self.classes[rivals.argmin()]} is excluded")
+        question = self.question
+        require(len(self.claims), f"no {question.noun} is asked about")
+        if question.thresholds is None:
+            require(self.shape[0] >= 2, "a head needs at least two classes, and this one has 1")
+        else:
+            require(len(question.thresholds) == self.shape[0], "each label needs one threshold")
+            require(not self.argmin, "argmin does not apply to labels that are on or off")
+        if question.kind == EachLabel.kind:
+            require(not len(self.excluded), "a label on its own has no rivals to exclude")
+        if self.first_duplicate_wins:
+            require(question.kind == Argmax.kind, "duplicates go first only in an argmax")
+        if question.about_classes:
+            rivals = self.competing.sum() - self.competing[self.claims]
+            if not rivals.all():
+                raise InputError(f"every rival of class {self.claims[rivals.argmin()]} is excluded")
         return self
 
+    def mismatch(self, model: Model) -> str | None:
+        """Why this is not a statement about `model`."""
+        if self.shape != model.shape:
+            sizes = (*self.shape, *model.shape)
+            return "its head is {} by {}, and the source's is {} by {}".format(*sizes)
+        if self.sha256 != model.sha256:
+            return f"its hash is {self.sha256[:16]}…, and the source's is {model.sha256[:16]}…"
+        if not same_number(self.scale, model.scale):
+            return f"its logit scale is {self.scale!r}, and the source's is {model.scale!r}"
+        return None
 
-def state(
-    head: Model,
-    domain: Domain | None = None,
-    *,
-    classes: Iterable[int] | None = None,
-    margin: float = 0.0,
-    exclude: Iterable[int] = (),
-) -> Statement:
-    """The statement about `head`. By default: all classes, in its own range or else unbounded."""
-    n, d = head.shape
-    if not isinstance(domain, Domain | None):
-        raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
-    if any(isinstance(x, NormRange) and x.trial_radius for x in (domain, head.own_range)):
-        raise InputError("a norm's range with a trial radius cannot be certified")
-    return Statement(
-        sha256=head.sha256,
-        shape=(n, d),
-        domain=(domain or head.own_range or Box()).sized(d),
-        scale=head.scale,
-        margin=finite_number(margin, "the margin"),
-        classes=class_indices(range(n) if classes is None else classes, n),
-        excluded=class_indices(exclude, n),
-    ).validated()
-
-
-def class_indices(classes: Iterable[int], count: int) -> Indices:
-    """Sorted, distinct and within a head of `count` classes."""
-    distinct = set()
-    try:
-        for k in map(operator.index, classes):
-            if not 0 <= k < count:
-                raise InputError(f"class {k} is out of range: the classes are 0 to {count - 1}")
-            distinct.add(k)
-    except TypeError as error:
-        raise InputError(f"classes must be a list of whole numbers: {error}") from error
-    indices = np.array(sorted(distinct), dtype=np.int64)
-    indices.flags.writeable = False
-    return indices
+    def differences(self, wanted: "Statement") -> list[str]:
+        """How this differs from `wanted` in all but the model and the claims covered."""
+        notes = []
+        if self.question != wanted.question:
+            other = "one with other lists or thresholds"
+            other = other if self.question.kind == wanted.question.kind else wanted.question.kind
+            notes.append(f"its question is {self.question.kind}, not {other}")
+        if self.domain != wanted.domain:
+            same_words = str(self.domain) == str(wanted.domain)
+            other = "one with other numbers" if same_words else str(wanted.domain)
+            notes.append(f"its domain is {self.domain}, not {other}")
+        if not same_number(self.margin, wanted.margin):
+            notes.append(f"its margin is {self.margin!r}, not {wanted.margin!r}")
+        if self.argmin != wanted.argmin:
+            notes.append(f"in it the {'lowest' if self.argmin else 'highest'} logit wins")
+        if self.first_duplicate_wins != wanted.first_duplicate_wins:
+            habit = "the first duplicate wins" if self.first_duplicate_wins else "duplicates tie"
+            notes.append(f"in it {habit}")
+        if len(odd := np.setxor1d(self.excluded, wanted.excluded)):
+            verb = "excludes" if odd[0] in self.excluded else "does not exclude"
+            notes.append(f"it {verb} rival {odd[0]}")
+        return notes

@@ -99,8 +99,8 @@ def _outcome(future: Any, task: Task) -> Outcome:
     try:
         return future.result()
     except distributed.KilledWorker as error:
-        problem = f"a block of the stage {task.method.__name__} kept killing its workers"
-        if task.method is Worker.judge:
+        problem = f"a block of the stage {task.function.__name__} kept killing its workers"
+        if task.essential:
             raise InputError(problem) from error
         return Outcome(warnings=[problem])
 

@@ -1,29 +1,32 @@
 """Keeps track of one run of `prove`: what is decided, by which stage, and what is left."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.kernel.certificate import Certificate
+from certify.kernel.certificate import Certificate, Verdicts, tally
 from certify.kernel.checker import Judgement
-from certify.kernel.evidence import Evidence, WitnessBlock
+from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
+from certify.kernel.rules.item import Item
+from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
-from certify.pipeline.result import Result, tally
 from certify.pipeline.saved_work import SavedWork
-from certify.pipeline.worker import Candidate, Outcome
+from certify.pipeline.worker import Outcome
 
-STAGES = ("resumed", "duplicates", "starts", "frank_wolfe", "highs", "ecos", "scs", "rationals")
+# The stage that judges saved work.
+RESUMED = "resumed"
 
 
 class Ledger:
-    def __init__(self, statement: Statement, saved: SavedWork | None) -> None:
+    def __init__(
+        self, statement: Statement, saved: SavedWork | None, stages: Iterable[str]
+    ) -> None:
         self.statement, self.saved = statement, saved
-        self.open = np.zeros(statement.shape[0], bool)
-        self.open[statement.classes] = True
+        self.open = np.zeros(statement.question.count, bool)
+        self.open[statement.claims] = True
         self.judgements: list[Judgement] = []
-        self.decided_by = dict.fromkeys(STAGES, 0)
+        self.decided_by = dict.fromkeys([RESUMED, *stages], 0)
         self.leads: dict[int, Indices] = {}
         self.reasons: dict[int, str] = {}
         self.warnings: list[str] = []
@@ -35,11 +38,11 @@ class Ledger:
     def record(self, outcome: Outcome) -> None:
         fresh = []
         for stage, judgement in outcome.judgements:
-            evidence = Evidence.of(filter(None, map(self._claim, judgement.accepted.items)))
-            classes = evidence.classes.tolist()
-            self.judgements.append(Judgement(evidence, judgement.strict.intersection(classes)))
-            self.decided_by[stage] += len(classes)
-            if classes and stage != "resumed":
+            evidence = Evidence.of(map(self._close, judgement.accepted.items))
+            claims = evidence.claims.tolist()
+            self.judgements.append(Judgement(evidence, judgement.strict.intersection(claims)))
+            self.decided_by[stage] += len(claims)
+            if claims and stage != RESUMED:
                 fresh.append(evidence)
         self.leads.update(outcome.leads)
         self.reasons.update(outcome.reasons)
@@ -47,21 +50,16 @@ class Ledger:
         if self.saved and fresh:
             self.saved.save(Evidence.join(fresh))
 
-    def _claim(self, item: Candidate) -> Candidate | None:
-        """The part of `item` that is about open classes, which it closes: a class counts once."""
+    def _close(self, item: Item) -> Item | None:
+        """The part of `item` that is about open claims, which it closes: a claim counts once."""
+        claims, first = np.unique(item.covered, return_index=True)
+        was_open, self.open[claims] = self.open[claims], False
         if isinstance(item, WitnessBlock):
-            classes, first = np.unique(item.classes, return_index=True)
-            block = item.select(first[self.open[classes]])
-            self.open[classes] = False
-            return block
-        was_open, self.open[item.index] = self.open[item.index], False
-        return item if was_open else None
+            return item.select(first[was_open])
+        return item.about(set(claims[was_open].tolist()))
 
-    def result(self, head: Head, hints: Mapping[str, str], default_reason: str) -> Result:
+    def verdicts(self, hints: Mapping[str, str], default_reason: str) -> Verdicts:
         evidence = Evidence.join(judgement.accepted for judgement in self.judgements)
         undecided = {k: self.reasons.get(k, default_reason)[:200] for k in self.pending.tolist()}
         certificate = Certificate(self.statement, evidence, undecided, hints)
-        warnings = [*(self.saved.warnings if self.saved else ()), *self.warnings]
-        return tally(
-            head, certificate, self.statement.classes, self.judgements, self.decided_by, warnings
-        )
+        return tally(certificate, self.statement.claims, self.judgements)

@@ -1,30 +1,33 @@
-"""Decides every class that is asked about."""
+"""Decides every claim that is asked about."""
 
 import math
 import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from certify.base.budget import Budget
 from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
-from certify.kernel.domains import Box, Domain
+from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import positive_number
-from certify.kernel.statement import state
-from certify.pipeline.checking import Progress
-from certify.pipeline.ledger import Ledger
-from certify.pipeline.result import Result
-from certify.pipeline.runners import open_runner
+from certify.kernel.problem import Problem
+from certify.kernel.statement import Statement
+from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
+from certify.pipeline.campaign import Campaign
+from certify.pipeline.checking import load_for
+from certify.pipeline.ledger import RESUMED, Ledger
+from certify.pipeline.result import Result, result_of
+from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork
-from certify.pipeline.stages import Stages
-from certify.pipeline.worker import Settings, Task, Worker
+from certify.pipeline.strategies import STRATEGIES
+from certify.pipeline.strategies.frank_wolfe import require_device
+from certify.pipeline.worker import Settings, Task
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
-from certify.sources import load
 
 if TYPE_CHECKING:
     import cvxpy
@@ -47,21 +50,52 @@ def prove(
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
+    **question: Unpack[QuestionOptions],
 ) -> Result:
     """Decide which classes can win in `domain`: by default the own range, or else unbounded.
 
     `source` is anything that `load` takes. With `output`, the certificate is written there and an
-    interrupted run is resumed. `client` is a Dask client or a scheduler's address.
+    interrupted run is resumed. `client` is a Dask client or a scheduler's address. Further
+    keywords, such as `argmin` or `label_sets`, ask another question.
     """
-    seconds = math.inf if time_limit is None else positive_number(time_limit, "the time limit")
-    budget = Budget(time.time() + seconds)
-    _require_choice("solver", solver, ("auto", *SOLVERS))
-    _require_choice("device", device, DEVICES)
+    settings = settings_for(solver, device, time_limit)
     if output is not None:
         require_writable(output)
-    head = load(source)
-    statement = state(head, domain, classes=classes, margin=margin, exclude=exclude)
-    if solver == "highs" and not isinstance(statement.domain, Box):
+    head = load_for(source, multi_label=asks_about_labels(question))
+    statement = state(head, domain, classes=classes, margin=margin, exclude=exclude, **question)
+    return decide(
+        head,
+        statement,
+        settings,
+        output=output,
+        screen=screen,
+        jobs=jobs,
+        client=client,
+        progress=progress,
+    )
+
+
+def settings_for(solver: str, device: str, time_limit: float | None) -> Settings:
+    """The time limit counts from now."""
+    seconds = math.inf if time_limit is None else positive_number(time_limit, "the time limit")
+    _require_choice("solver", solver, ("auto", *SOLVERS))
+    _require_choice("device", device, DEVICES)
+    return Settings(device=device, solver=solver, budget=Budget(time.time() + seconds))
+
+
+def decide(
+    head: Head,
+    statement: Statement,
+    settings: Settings,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    screen: bool = True,
+    jobs: int | None = None,
+    client: Any = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Try each strategy in turn on the claims that are still open."""
+    if settings.solver == "highs" and statement.domain.radius_squared is not None:
         raise InputError(
             f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos or scs"
         )
@@ -71,19 +105,20 @@ def prove(
         saved = SavedWork(Path(output), statement)
     earlier = saved.load() if saved else Evidence()
 
-    ledger = Ledger(statement, saved)
-    settings = Settings(device=device, solver=solver, budget=budget)
+    problem, budget = Problem(head, statement), settings.budget
+    ledger = Ledger(statement, saved, [stage for x in STRATEGIES for stage in x.stages])
     with open_runner(head, statement, settings, jobs, client) as runner:
-        if device in ("cuda", "mps"):
-            list(runner.run([Task(Worker.require_device, (), 0)]))
-        stages = Stages(head, ledger, runner, budget, progress)
-        stages.judge("resumed", earlier)
-        screens = [stages.duplicates, stages.starts, stages.frank_wolfe] if screen else []
-        for stage in (*screens, stages.solvers):
-            if ledger.open.any() and not budget.spent:
-                stage()
+        if settings.device in ("cuda", "mps"):
+            list(runner.run([Task(require_device, (), 0)]))
+        campaign = Campaign(problem, ledger, runner, budget, progress)
+        campaign.judge(RESUMED, earlier)
+        for strategy in STRATEGIES:
+            wanted = strategy.accepts(problem) and (screen or not strategy.screens)
+            if wanted and ledger.open.any() and not budget.spent:
+                strategy.run(campaign)
         reason = "the time limit was reached" if budget.spent else "the search failed"
-    result = ledger.result(head, _hints(head), reason)
+    warnings = [*cautions(head, statement), *(saved.warnings if saved else ()), *ledger.warnings]
+    result = result_of(head, ledger.verdicts(_hints(head), reason), ledger.decided_by, warnings)
     if output is not None and saved:
         result.save(output)
         if not result.undecided:
@@ -92,14 +127,20 @@ def prove(
 
 
 def as_cvxpy(
-    source: object, index: int, domain: Domain | None = None, *, exclude: Iterable[int] = ()
+    source: object,
+    index: int,
+    domain: Domain | None = None,
+    *,
+    exclude: Iterable[int] = (),
+    **question: Unpack[QuestionOptions],
 ) -> "cvxpy.Problem":
-    """Maximise one class's margin over all its rivals. The variables are "point" and "margin".
+    """Maximise one claim's margin over all its rows. The variables are "point" and "margin".
 
     A solver's answer to it is a float estimate and proves nothing.
     """
-    head = load(source)
-    return margin_problem(head, state(head, domain, classes=[index], exclude=exclude), index)
+    head = load_for(source, multi_label=asks_about_labels(question))
+    statement = state(head, domain, classes=[index], exclude=exclude, **question)
+    return margin_problem(Problem(head, statement), index)
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

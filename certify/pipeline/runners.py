@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -14,6 +14,9 @@ from certify.base.head import Head
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
+
+# Called with a stage's name, the claims that it has been through, and how many it has in all.
+Progress = Callable[[str, int, int], None]
 
 
 class Runner(Protocol):
@@ -28,15 +31,13 @@ def open_runner(
     head: Head, statement: Statement, settings: Settings, jobs: int | None, client: Any
 ) -> Iterator[Runner]:
     """Threads here, or the workers of a Dask client or scheduler address."""
-    if jobs is not None and jobs < 1:
-        raise InputError(f"the number of jobs must be at least 1, not {jobs}")
+    jobs = job_count(jobs)
     if client is not None:
         from certify.pipeline.cluster import open_cluster
 
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
-    jobs = jobs or usable_cores()
     with thread_pool(jobs, settings.budget) as pool, threadpool_limits(jobs, user_api="blas"):
         yield Threads(Worker(head, statement, settings), pool, jobs)
 
@@ -52,8 +53,13 @@ def thread_pool(jobs: int, budget: Budget) -> Iterator[ThreadPoolExecutor]:
         pool.shutdown(cancel_futures=True)
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+def job_count(jobs: int | None = None) -> int:
+    """By default, every core that this process may use."""
+    if jobs is None:
+        return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if jobs < 1:
+        raise InputError(f"the number of jobs must be at least 1, not {jobs}")
+    return jobs
 
 
 class Threads:
@@ -66,7 +72,7 @@ class Threads:
         if not tasks:
             return
         threads = max(1, self.jobs // len(tasks))
-        uses_torch = tasks[0].method is Worker.frank_wolfe
+        uses_torch = tasks[0].uses_torch
         with threadpool_limits(threads, user_api="blas"), _torch_threads(threads, uses_torch):
             futures = {self.pool.submit(task.run, self.worker): task for task in tasks}
             for future in as_completed(futures):

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from certify.base.writer import merged_blocks, write_certificate
-from certify.kernel.certificate import Certificate, same_number
+from certify.base.certificates import merged_blocks, read_certificate, write_certificate
+from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError
 from certify.kernel.evidence import Evidence
-from certify.kernel.reader import read_certificate
+from certify.kernel.floats import same_number
+from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
-from certify.pipeline.checking import differences
 
 
 class SavedWork:
@@ -48,15 +48,15 @@ class SavedWork:
             except CertifyError as error:
                 self.warnings.append(f"redoing a saved block: {error}")
         evidence = Evidence.join(parts)
-        return replace(evidence, blocks=tuple(merged_blocks(evidence.blocks)))
+        others = [item for item in evidence.items if not isinstance(item, WitnessBlock)]
+        return Evidence.of([*merged_blocks(evidence.of_kind(WitnessBlock)), *others])
 
     def _differences(self, saved: Statement) -> list[str]:
         wanted = self.statement
         if saved.sha256 != wanted.sha256 or not same_number(saved.scale, wanted.scale):
             return ["it is about another head"]
-        if not np.array_equal(saved.classes, wanted.classes):
-            return ["it covers other classes"]
-        return differences(saved, wanted)
+        same_claims = np.array_equal(saved.claims, wanted.claims)
+        return saved.differences(wanted) + ([] if same_claims else ["it covers other classes"])
 
     def save(self, evidence: Evidence) -> None:
         if not self.marker.exists():
@@ -65,7 +65,7 @@ class SavedWork:
             except OSError as error:
                 raise InputError(f"cannot save work in {self.folder}: {error.strerror}") from error
             write_certificate(Certificate(self.statement, Evidence()), self.marker)
-        part = Certificate(replace(self.statement, classes=np.sort(evidence.classes)), evidence)
+        part = Certificate(replace(self.statement, claims=np.sort(evidence.claims)), evidence)
         write_certificate(part, self.folder / f"block-{secrets.token_hex(8)}.cert")
 
     def discard(self) -> None:

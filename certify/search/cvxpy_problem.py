@@ -1,38 +1,35 @@
-"""One class's whole problem, for users who want to solve or extend it themselves."""
+"""One claim's whole problem, for users who want to solve or extend it themselves."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.kernel.domains import Ball, Box, NormRange
-from certify.kernel.exact import radius_squared
+from certify.base.rounding import root_above
 from certify.kernel.floats import widen
-from certify.kernel.statement import Statement
+from certify.kernel.problem import Problem
 
 if TYPE_CHECKING:
     import cvxpy
 
 
-def margin_problem(head: Head, statement: Statement, k: int) -> "cvxpy.Problem":
+def margin_problem(problem: Problem, claim: int) -> "cvxpy.Problem":
     import cvxpy as cp
 
-    domain = statement.domain
-    point, margin = cp.Variable(head.shape[1], name="point"), cp.Variable(name="margin")
-    z: cp.Expression = point
-    constraints: list[cp.Constraint]
-    if isinstance(domain, Box):
-        low, high = np.isfinite(domain.lower), np.isfinite(domain.upper)
-        constraints = [point[low] >= domain.lower[low]] if low.any() else []
-        constraints += [point[high] <= domain.upper[high]] if high.any() else []
-    elif isinstance(domain, Ball):
-        constraints = [cp.norm(point) <= domain.radius]
-    if isinstance(domain, NormRange):
-        constraints = [cp.norm(point) <= float(radius_squared(domain)) ** 0.5]
-        # A constraint keeps the program sparse where subtracting the mean would not.
-        constraints += [cp.sum(point) == 0] if domain.centred else []
-        z = cp.multiply(domain.gain, point) + domain.shift
-    rivals = statement.competing & (np.arange(head.shape[0]) != k)
-    differences = widen(head.weights[k]) - head.weights[rivals]
-    gaps = differences @ z + (head.bias[k] - head.bias[rivals])
-    return cp.Problem(cp.Maximize(margin), [statement.scale * gaps >= margin, *constraints])
+    head, domain, (n, d) = problem.head, problem.domain, problem.statement.shape
+    point, margin = cp.Variable(d, name="point"), cp.Variable(name="margin")
+    (lower, upper), (gain, shift) = domain.ends(d), domain.gain_and_shift(d)
+    low, high = np.isfinite(lower), np.isfinite(upper)
+    constraints: list[cp.Constraint] = [point[low] >= lower[low]] if low.any() else []
+    constraints += [point[high] <= upper[high]] if high.any() else []
+    if domain.radius_squared is not None:
+        constraints.append(cp.norm(point) <= float(root_above(domain.radius_squared)))
+    # A constraint keeps the program sparse where subtracting the mean would not.
+    constraints += [cp.sum(point) == 0] if domain.centred else []
+    weights, bias = head.weights, head.bias
+    if (thresholds := problem.question.thresholds) is not None:
+        weights = np.vstack([weights, np.zeros((n, d))])
+        bias = np.append(bias, thresholds / head.scale)
+    above, below = problem.question.sides(claim, problem.rows(claim))
+    z = cp.multiply(gain, point) + shift
+    gaps = (widen(weights[above]) - weights[below]) @ z + (bias[above] - bias[below])
+    return cp.Problem(cp.Maximize(margin), [head.scale * gaps >= margin, *constraints])

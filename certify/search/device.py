@@ -1,6 +1,7 @@
-"""The geometry as torch tensors, kept on the device, and the pricing of rivals there."""
+"""The geometry as torch tensors, kept on the device."""
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -9,9 +10,6 @@ from torch import Tensor
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, row_slices
 from certify.search.geometry import Geometry
-
-# Rivals are ranked in groups of this many first: a maximum is far cheaper than a top-k.
-GROUP = 32
 
 
 def choose_device(name: str) -> torch.device:
@@ -33,15 +31,14 @@ class DeviceGeometry:
         self.round, self.centred, self.need = geometry.round, geometry.centred, float(geometry.need)
         with warnings.catch_warnings(action="ignore"):
             # On a CPU this shares the read-only head, which is never written to.
-            rows = torch.from_numpy(geometry.rows)
-        self.rows = rows.to(device, torch.float32 if self.dtype == torch.float32 else rows.dtype)
-        self.mean = self.tensor(geometry.rows[:: 1 + len(rows) // 4096].mean(axis=0, dtype=float))
+            weights = torch.from_numpy(geometry.weights)
+        stored = torch.float32 if self.dtype == torch.float32 else weights.dtype
+        self.weights = weights.to(device, stored)
+        sample = geometry.weights[:: 1 + len(weights) // 4096]
+        self.mean = self.tensor(sample.mean(axis=0, dtype=float))
         self.gain, self.shift = self.tensor(geometry.gain), self.tensor(geometry.shift)
         self.lower, self.upper = self.tensor(geometry.lower), self.tensor(geometry.upper)
-        self.bias = self.tensor(geometry.bias)
-        competing = geometry.statement.competing
-        self.offsets = self.tensor(np.where(competing, geometry.offsets, -np.inf))
-        self.least_rivals = max(1, int(competing.sum()) - 1)
+        self.bias, self.offsets = self.tensor(geometry.bias), self.tensor(geometry.offsets)
         self.has_faces = bool(np.isfinite([geometry.lower, geometry.upper]).any())
         self.on_host = device.type == "cpu"
 
@@ -51,39 +48,31 @@ class DeviceGeometry:
     def centre(self, vectors: Tensor) -> Tensor:
         return vectors - vectors.mean(dim=-1, keepdim=True) if self.centred else vectors
 
-    def own_rows(self, classes: Tensor) -> Tensor:
-        return self.centre((self.rows[classes].to(self.dtype) - self.mean) * self.gain)
-
-    def atoms(self, classes: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
-        """As `Geometry.atoms`, for a batch of classes."""
-        differences = self.rows[classes].to(self.dtype)[:, None] - self.rows[rivals]
-        beta = differences @ self.shift + (self.bias[classes, None] - self.bias[rivals]) - self.need
+    def atoms(self, above: Tensor, below: Tensor) -> Tensor:
+        """As `Geometry.atoms`, for a batch of claims with the same number of rows each."""
+        differences = self.weights[above].to(self.dtype) - self.weights[below]
+        beta = differences @ self.shift + (self.bias[above] - self.bias[below]) - self.need
         atoms = torch.cat([self.centre(differences * self.gain), beta[:, :, None]], dim=2)
         lengths = atoms.norm(dim=2)
         lengths = lengths.masked_fill(lengths == 0, 1)
-        return atoms / lengths[:, :, None], lengths
+        return atoms / lengths[:, :, None]
 
-    def worst_rivals(self, classes: Tensor, x: Tensor, count: int, *, precise: bool) -> Tensor:
-        """For each class, `count` rivals with the largest logits at its point."""
-        n, count = len(self.rows), min(count, self.least_rivals)
-        dtype = self.dtype if precise else torch.float32
-        z, offsets = (self.gain * self.centre(x)).to(dtype), self.offsets.to(dtype)
-        groups = -(-n // GROUP)
-        members = torch.arange(GROUP, device=self.device) * groups
+    def logits(
+        self, x: Tensor, offsets: Tensor, width: int, *, precise: bool
+    ) -> Iterator[tuple[slice, Tensor]]:
+        """The logits at some of the points at a time, padded to `width` with minus infinity."""
+        n, dtype = len(self.weights), self.dtype if precise else torch.float32
+        z, offsets = (self.gain * self.centre(x)).to(dtype), offsets.to(dtype)
         # Small enough for the cache where the product is cheap, large enough to pay for reading W.
         points = min(512, max(64, 2 * z.shape[1])) if self.on_host else max(1, 2**28 // n)
-        logits = z.new_full((min(points, len(z)), groups * GROUP), -torch.inf)
-        tiles = [slice(0, n)] if dtype == self.rows.dtype else row_slices(*self.rows.shape)
-        worst = []
+        buffer = z.new_full((min(points, len(z)), width), -torch.inf)
+        tiles = [slice(0, n)] if dtype == self.weights.dtype else row_slices(*self.weights.shape)
         for part in row_slices(len(z), 1, cells=points):
-            these = logits[: part.stop - part.start]
+            logits = buffer[: part.stop - part.start]
             for tile in tiles:
-                torch.addmm(offsets[tile], z[part], self.rows[tile].to(dtype).T, out=these[:, tile])
-            these.scatter_(1, classes[part, None], -torch.inf)
-            top = these.view(-1, GROUP, groups).amax(dim=1).topk(min(count, groups), sorted=False)
-            candidates = (top.indices[:, :, None] + members).flatten(1)
-            worst.append(candidates.gather(1, these.gather(1, candidates).topk(count).indices))
-        return torch.cat(worst).clamp(max=n - 1)
+                weights = self.weights[tile].to(dtype)
+                torch.addmm(offsets[tile], z[part], weights.T, out=logits[:, tile])
+            yield part, logits
 
     def worst_faces(self, v: Tensor, weight: Tensor, count: int) -> Tensor:
         """Atoms for the faces of the box that the points `v / weight` are furthest beyond."""

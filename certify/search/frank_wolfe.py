@@ -1,6 +1,6 @@
 """The batched corrective Frank–Wolfe pre-screen.
 
-Each round prices all rivals with one matrix product, adds the worst few to each class's working
+Each round prices all rows with one matrix product, adds the worst few to each claim's working
 set and re-optimises over that set. The host is consulted once a round, for the whole batch.
 """
 
@@ -15,48 +15,49 @@ from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices, Mask
 from certify.search.corral import least_push, reoptimise
 from certify.search.device import DeviceGeometry
+from certify.search.pricing import Pricing
 
 # Marks a slot that holds a face of the box, or nothing.
-NO_RIVAL = -1
+NO_ROW = -1
 # How many numbers a batch's atoms and Gram matrices may hold.
 HOST_CELLS, GPU_CELLS = 2**21, 2**28
 
 
 @dataclass(frozen=True, eq=False)
 class Screened:
-    """Where the screen left some classes. A class neither won nor refuted is ambiguous."""
+    """Where the screen left some claims. A claim neither won nor refuted is ambiguous."""
 
-    classes: Indices
+    claims: Indices
     won: Mask
     refuted: Mask
     x: Floats
     # The last working set, with dual weights on its atoms of length 1.
-    rivals: Indices
+    rows: Indices
     alpha: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class _State:
-    classes: Tensor
+    claims: Tensor
     # The point is v / weight.
     v: Tensor
     weight: Tensor
-    rivals: Tensor
+    rows: Tensor
     atoms: Tensor
     strict: Tensor
     alpha: Tensor
 
-    def select(self, rows: Tensor | slice) -> "_State":
-        return _State(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def select(self, chosen: Tensor | slice) -> "_State":
+        return _State(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
 def screen(
-    space: DeviceGeometry, classes: Indices, budget: Budget, *, precise: bool
+    pricing: Pricing, claims: Indices, budget: Budget, *, precise: bool
 ) -> Iterator[Screened]:
-    """Run until every class is won, refuted or stuck. `precise` prices in float64 if it can."""
-    d = space.rows.shape[1]
+    """Run until every claim is won, refuted or stuck. `precise` prices in float64 if it can."""
+    space, d = pricing.space, pricing.space.weights.shape[1]
     cells = HOST_CELLS if space.on_host else GPU_CELLS
-    waiting = [(_start(space, torch.tensor(classes).to(space.device)), 0)]
+    waiting = [(_start(pricing, torch.tensor(claims).to(space.device)), 0)]
     while waiting:
         budget.check()
         state, rounds = waiting.pop()
@@ -68,7 +69,7 @@ def screen(
             waiting += [(state.select(half), rounds) for half in halves]
             continue
         try:
-            finished, going = _round(space, state, few, precise, last=rounds >= 40 + d // 4)
+            finished, going = _round(pricing, state, few, precise, last=rounds >= 40 + d // 4)
         except RuntimeError as error:
             if batch == 1 or not _out_of_memory(error):
                 raise
@@ -76,7 +77,7 @@ def screen(
             waiting.append((state, rounds))
             continue
         yield from finished
-        if len(going.classes):
+        if len(going.claims):
             waiting.append((going, rounds + 1))
 
 
@@ -85,27 +86,28 @@ def _out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or "memory" in str(error)
 
 
-def _start(space: DeviceGeometry, classes: Tensor) -> _State:
-    v = space.own_rows(classes)
+def _start(pricing: Pricing, claims: Tensor) -> _State:
+    v = pricing.first_guesses(claims)
     empty = v.new_zeros(len(v), 0)
     atoms = v.new_zeros(len(v), 0, v.shape[1] + 1)
     weight = v.norm(dim=1, keepdim=True).clamp(min=1e-30)
-    return _State(classes, v, weight, empty.long(), atoms, empty, empty)
+    return _State(claims, v, weight, empty.long(), atoms, empty, empty)
 
 
 def _round(
-    space: DeviceGeometry, state: _State, few: int, precise: bool, *, last: bool
+    pricing: Pricing, state: _State, few: int, precise: bool, *, last: bool
 ) -> tuple[list[Screened], _State]:
+    space = pricing.space
     tolerance = torch.finfo(space.dtype).eps ** 0.5
     x = _point(space, state)
-    rivals = space.worst_rivals(state.classes, x, few, precise=precise)
-    atoms, _ = space.atoms(state.classes, rivals)
+    rows, above, below = pricing.worst_rows(state.claims, x, few, precise=precise)
+    atoms = space.atoms(above, below)
     gaps = torch.bmm(atoms[:, :, :-1], x[:, :, None])[:, :, 0] + atoms[:, :, -1]
     won = gaps.amin(dim=1) > tolerance / 8 * (1 + x.norm(dim=1))
     winners = _leave(space, state.select(won), won=True)
     width = state.alpha.shape[1]
-    state = _extend(space, state, rivals, atoms).select(~won)
-    if not len(state.classes):
+    state = _extend(space, state, rows, atoms).select(~won)
+    if not len(state.claims):
         return [winners], state
 
     # Pricing again repays more than finishing the optimisation would.
@@ -115,7 +117,7 @@ def _round(
     v, weight = total[:, :-1], total[:, -1:] + least_push(space.dtype)
     if space.round:
         weight = torch.maximum(weight, v.norm(dim=1, keepdim=True))
-    dual = torch.bmm((alpha * (state.rivals != NO_RIVAL))[:, None, :], state.atoms)[:, 0]
+    dual = torch.bmm((alpha * (state.rows != NO_ROW))[:, None, :], state.atoms)[:, 0]
     refuted = space.support(dual[:, :-1]) + dual[:, -1] < -tolerance
     refuted |= (v.norm(dim=1) < tolerance) & (total[:, -1] < tolerance)
     moved = (v - state.v).norm(dim=1) + (weight - state.weight).abs()[:, 0] > tolerance**1.5
@@ -130,23 +132,23 @@ def _point(space: DeviceGeometry, state: _State) -> Tensor:
     return x.clamp(space.lower, space.upper)
 
 
-def _extend(space: DeviceGeometry, state: _State, rivals: Tensor, atoms: Tensor) -> _State:
-    """Add the new rivals' atoms and, in a box, its worst faces and the atom for λ > 0."""
+def _extend(space: DeviceGeometry, state: _State, rows: Tensor, atoms: Tensor) -> _State:
+    """Add the new rows' atoms and, in a box, its worst faces and the atom for λ > 0."""
     strict = torch.ones_like(atoms[:, :, 0])
     if not space.round:
         positive = torch.zeros_like(atoms[:, :1])
         positive[:, :, -1] = 1
         atoms, strict = torch.cat([atoms, positive], 1), torch.cat([strict, strict[:, :1]], 1)
     if space.has_faces:
-        faces = space.worst_faces(state.v, state.weight, rivals.shape[1])
+        faces = space.worst_faces(state.v, state.weight, rows.shape[1])
         atoms, strict = torch.cat([atoms, faces], 1), torch.cat([strict, 0 * faces[:, :, 0]], 1)
-    rivals = torch.nn.functional.pad(rivals, (0, atoms.shape[1] - rivals.shape[1]), value=NO_RIVAL)
+    rows = torch.nn.functional.pad(rows, (0, atoms.shape[1] - rows.shape[1]), value=NO_ROW)
     alpha = torch.zeros_like(strict)
     if not state.alpha.shape[1]:
         alpha[:, 0] = 1
     return replace(
         state,
-        rivals=torch.cat([state.rivals, rivals], 1),
+        rows=torch.cat([state.rows, rows], 1),
         atoms=torch.cat([state.atoms, atoms], 1),
         strict=torch.cat([state.strict, strict], 1),
         alpha=torch.cat([state.alpha, alpha], 1),
@@ -154,13 +156,13 @@ def _extend(space: DeviceGeometry, state: _State, rivals: Tensor, atoms: Tensor)
 
 
 def _drop_inactive(state: _State) -> _State:
-    if not len(state.classes):
+    if not len(state.claims):
         return state
     width = max(1, int((state.alpha > 0).sum(dim=1).max()))
     alpha, kept = state.alpha.topk(width)
     return replace(
         state,
-        rivals=state.rivals.gather(1, kept),
+        rows=state.rows.gather(1, kept),
         atoms=state.atoms.gather(1, kept[:, :, None].expand(-1, -1, state.atoms.shape[2])),
         strict=state.strict.gather(1, kept),
         alpha=alpha,
@@ -170,12 +172,12 @@ def _drop_inactive(state: _State) -> _State:
 def _leave(
     space: DeviceGeometry, state: _State, *, won: bool = False, refuted: Tensor | None = None
 ) -> Screened:
-    count = len(state.classes)
+    count = len(state.claims)
     return Screened(
-        classes=state.classes.cpu().numpy(),
+        claims=state.claims.cpu().numpy(),
         won=np.full(count, won),
         refuted=np.zeros(count, bool) if refuted is None else refuted.cpu().numpy(),
         x=_point(space, state).cpu().numpy(),
-        rivals=state.rivals.cpu().numpy(),
+        rows=state.rows.cpu().numpy(),
         alpha=state.alpha.cpu().numpy(),
     )

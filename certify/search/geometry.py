@@ -1,19 +1,20 @@
-"""The statement in well-scaled float coordinates, for the search alone.
+"""The problem in well-scaled float coordinates, for the search alone.
 
 A search point x stands for the domain's point `origin + stretch ⊙ x`. Balls and norm ranges
-become the unit ball ("round"), and boxes stay boxes. Against rival i, class k has the *atom*
-`(a, β)` of length 1 for which `a·x + β > 0` means that k wins by the margin.
+become the unit ball ("round"), and boxes stay boxes. Each row of a claim has the *atom* `(a, β)` of
+length 1 for which `a·x + β > 0` means that the row exceeds the margin.
+
+Where labels are compared with thresholds, those are taken off the biases, and one more class, with
+no weights and no bias, stands for them all.
 """
 
 import math
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.kernel import exact
-from certify.kernel.domains import Box, NormRange
+from certify.base.rounding import float_below, root_above
 from certify.kernel.floats import Floats, Indices, row_slices
-from certify.kernel.statement import Statement
+from certify.kernel.problem import Problem
 
 # Keeps a point on the sphere inside it after rounding.
 INSIDE = 1 - 2.0**-32
@@ -21,73 +22,82 @@ INSIDE = 1 - 2.0**-32
 
 class Geometry:
     @np.errstate(all="ignore")
-    def __init__(self, head: Head, statement: Statement) -> None:
-        self.head, self.statement = head, statement
-        domain, d = statement.domain, head.shape[1]
-        self.round = not isinstance(domain, Box)
-        self.centred = isinstance(domain, NormRange) and domain.centred
+    def __init__(self, problem: Problem) -> None:
+        self.problem, statement, domain = problem, problem.statement, problem.domain
+        weights, bias, d = problem.head.weights, problem.head.bias, statement.shape[1]
+        if (thresholds := problem.question.thresholds) is not None:
+            weights = np.vstack([weights, np.zeros(d, weights.dtype)])
+            bias = np.append(bias - thresholds / statement.scale, 0)
+        self.round, self.centred = domain.radius_squared is not None, domain.centred
+        self.centre, self.ends = domain.centre, domain.ends(d)
 
-        high, low = head.weights.max(axis=0), head.weights.min(axis=0)
+        high, low = weights.max(axis=0), weights.min(axis=0)
         exponent = math.frexp(max(high.max(), -low.min()))[1]
         exponent = exponent if abs(exponent) > 30 else 0
-        self.rows = np.ldexp(head.weights, -exponent) if exponent else head.weights
+        self.weights = np.ldexp(weights, -exponent) if exponent else weights
         spread = np.ldexp(high, -exponent, dtype=float) - np.ldexp(low, -exponent, dtype=float)
-        bias = np.ldexp(head.bias, -exponent)
+        bias = np.ldexp(bias, -exponent)
         need = np.ldexp(np.float64(statement.margin) / statement.scale, -exponent)
 
-        if isinstance(domain, Box):
-            self.origin = shift = np.clip(0.0, domain.lower, domain.upper)
-        else:
-            self.origin = np.zeros(d)
-            shift = domain.shift if isinstance(domain, NormRange) else self.origin
+        (lower, upper), (gain, shift) = self.ends, domain.gain_and_shift(d)
+        self.origin = np.clip(0.0, lower, upper)
+        shift = shift + self.origin
         offsets = bias + self.times(shift) if shift.any() else bias
         offset_spread = np.ptp(offsets) + abs(need)
 
-        if isinstance(domain, Box):
+        if domain.radius_squared is None:
             # One unit of x moves the logits about as much as the offsets differ.
             natural = (offset_spread or 1.0) / np.where(spread > 0, spread, spread.max() or 1.0)
-            stretch = np.minimum(natural, domain.upper - domain.lower)
+            stretch = np.minimum(natural, upper - lower)
             self.stretch = np.where(np.isfinite(stretch) & (stretch > 0), stretch, 1.0)
-            self.lower = (domain.lower - self.origin) / self.stretch
-            self.upper = (domain.upper - self.origin) / self.stretch
         else:
-            square = exact.radius_squared(domain)
-            radius = math.sqrt(square) if isinstance(domain, NormRange) else domain.radius
-            self.stretch = np.full(d, radius)
-            self.lower, self.upper = np.full(d, -np.inf), np.full(d, np.inf)
-        gain = self.stretch * domain.gain if isinstance(domain, NormRange) else self.stretch
+            self.stretch = np.full(d, float_below(root_above(domain.radius_squared)))
+        self.lower = (lower - self.origin) / self.stretch
+        self.upper = (upper - self.origin) / self.stretch
+        gain = self.stretch * gain
 
-        # Up to a constant, the logits are `rows @ (gain * centre(x)) + offsets`, in this unit.
+        # Up to a constant, the logits are `weights @ (gain * centre(x)) + offsets`, in this unit.
         self.unit = max(np.abs(gain * spread).max(), offset_spread) or 1.0
         self.gain, self.shift = gain / self.unit, shift / self.unit
         self.bias, self.need = bias / self.unit, need / self.unit
         self.offsets = (offsets - np.median(offsets)) / self.unit
 
     def times(self, z: Floats) -> Floats:
-        """`rows @ z` in float64, without a float64 copy of the head."""
-        parts = row_slices(len(self.rows), len(z), cells=2**16)
-        return np.concatenate([self.rows[part].astype(float, copy=False) @ z for part in parts])
+        """`weights @ z` in float64, without a float64 copy of the head."""
+        parts = row_slices(len(self.weights), len(z), cells=2**16)
+        return np.concatenate([self.weights[part].astype(float, copy=False) @ z for part in parts])
 
-    def centre(self, vectors: Floats) -> Floats:
-        return vectors - vectors.mean(axis=-1, keepdims=True) if self.centred else vectors
+    def sides(self, claim: int, rows: Indices) -> tuple[Indices, Indices]:
+        above, below = self.problem.question.sides(claim, rows)
+        threshold = self.problem.statement.shape[0]
+        return above.clip(max=threshold), below.clip(max=threshold)
 
-    def atoms(self, k: int, rivals: Indices) -> tuple[Floats, Floats]:
-        """The rivals' atoms, and the lengths that they were divided by."""
-        # Subtracting first keeps apart rows that differ only in their last bits.
-        differences = self.rows[k].astype(float) - self.rows[rivals]
-        beta = differences @ self.shift + (self.bias[k] - self.bias[rivals]) - self.need
+    def atoms(self, claim: int, rows: Indices) -> tuple[Floats, Floats]:
+        """The rows' atoms, and the lengths that they were divided by."""
+        above, below = self.sides(claim, rows)
+        # Subtracting first keeps apart classes that differ only in their last bits.
+        differences = self.weights[above].astype(float) - self.weights[below]
+        beta = differences @ self.shift + (self.bias[above] - self.bias[below]) - self.need
         atoms = np.column_stack([self.centre(differences * self.gain), beta])
         lengths = np.linalg.norm(atoms, axis=1)
         lengths[lengths == 0] = 1
         return atoms / lengths[:, None], lengths
 
-    def worst_rivals(self, k: int, x: Floats, count: int) -> Indices:
-        """Up to `count` rivals of k with the largest logits at x."""
+    def worst_rows(self, claim: int, x: Floats, count: int) -> Indices:
+        """Up to `count` rows of a claim, those that are least at x."""
+        rows = self.problem.rows(claim)
+        if len(rows) <= count:
+            return rows
         logits = self.times(self.gain * self.centre(x)) + self.offsets
-        rivals = np.flatnonzero(self.statement.competing)
-        rivals = rivals[rivals != k]
-        count = min(count, len(rivals))
-        return rivals[np.argpartition(-logits[rivals], count - 1)[:count]]
+        above, below = self.sides(claim, rows)
+        return rows[np.argpartition(logits[above] - logits[below], count - 1)[:count]]
+
+    def first_guess(self, claim: int) -> Floats:
+        """A class aims at its own weights. Other claims begin at the origin."""
+        if not self.problem.question.about_classes:
+            return np.zeros(len(self.gain))
+        own = self.centre(self.weights[claim] * self.gain)
+        return np.nan_to_num(own / np.linalg.norm(own))
 
     def support(self, v: Floats) -> float:
         """The supremum of v·x."""
@@ -98,10 +108,7 @@ class Geometry:
     def points(self, x: Floats) -> Floats:
         """The domain's points for search points, moved inside if they are not."""
         x = np.nan_to_num(x.astype(float))
-        domain = self.statement.domain
-        if isinstance(domain, Box):
-            return np.clip(
-                np.nan_to_num(self.origin + self.stretch * x), domain.lower, domain.upper
-            )
+        if not self.round:
+            return np.clip(np.nan_to_num(self.origin + self.stretch * x), *self.ends)
         lengths = np.linalg.norm(x, axis=-1, keepdims=True)
         return self.stretch * (x / np.maximum(1, lengths / INSIDE))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.kernel.evidence import WitnessBlock
 from certify.kernel.floats import Floats, Indices, row_slices
+from certify.kernel.rules.point import WitnessBlock
 from certify.search.geometry import Geometry
 
 # With the column for the offsets, these fill whole SIMD registers.
@@ -32,8 +32,8 @@ class Whitening:
 
 
 def whiten(geometry: Geometry) -> Whitening:
-    n, d = geometry.rows.shape
-    sample = geometry.rows[:: max(1, n // max(4 * d, 2**24 // d))]
+    n, d = geometry.weights.shape
+    sample = geometry.weights[:: max(1, n // max(4 * d, 2**24 // d))]
     mean = sample.mean(axis=0, dtype=float)
     if len(sample) < d:
         _, singular, directions = np.linalg.svd(_folded(geometry, sample, mean), False)
@@ -62,7 +62,7 @@ def propose_starts(
     directions = whitening.directions
     aims = np.concatenate(
         [
-            _folded(geometry, geometry.rows[classes[part]], whitening.mean) @ directions.T
+            _folded(geometry, geometry.weights[classes[part]], whitening.mean) @ directions.T
             for part in row_slices(len(classes), directions.shape[1])
         ]
     )

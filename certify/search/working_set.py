@@ -1,12 +1,13 @@
-"""One class's problem on a few rivals, which grows by the violated ones until none is left."""
+"""One claim on a few of its rows, a set which grows by the violated ones until none is left."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from certify.base.budget import Budget
-from certify.kernel.evidence import Refutation, WitnessBlock
 from certify.kernel.floats import Floats, Indices
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import WitnessBlock
 from certify.search import solvers
 from certify.search.children import SolveFailed, isolated
 from certify.search.geometry import Geometry
@@ -19,39 +20,39 @@ NOISE = 1e-9
 
 
 class WorkingSet:
-    def __init__(self, geometry: Geometry, k: int, rivals: Indices, budget: Budget) -> None:
-        self.geometry, self.k, self.budget = geometry, k, budget
-        d = geometry.rows.shape[1]
-        self.few = min(max(16, 2 * d), 128)
-        competing = geometry.statement.competing
-        self.rivals = np.unique(rivals[competing[rivals] & (rivals != k)])
-        # The rivals that mattered in the last answer, the heaviest first.
-        self.support = self.rivals
-        if len(self.rivals) < self.few:
-            own = geometry.centre(geometry.rows[k] * geometry.gain)
-            self.add(geometry.worst_rivals(k, np.nan_to_num(own / np.linalg.norm(own)), self.few))
+    def __init__(self, geometry: Geometry, claim: int, rows: Indices, budget: Budget) -> None:
+        self.geometry, self.claim, self.budget = geometry, claim, budget
+        self.few = min(max(16, 2 * len(geometry.gain)), 128)
+        self.rows = np.unique(rows[geometry.problem.has_rows(claim, rows)])
+        # The rows that mattered in the last answer, the heaviest first.
+        self.support = self.rows
+        if len(self.rows) < self.few:
+            self.add(geometry.worst_rows(claim, geometry.first_guess(claim), self.few))
 
-    def add(self, rivals: Indices) -> bool:
+    def add(self, rows: Indices) -> bool:
         """Whether any was new."""
-        before = len(self.rivals)
-        self.rivals = np.union1d(self.rivals, rivals)
-        return len(self.rivals) > before
+        before = len(self.rows)
+        self.rows = np.union1d(self.rows, rows)
+        return len(self.rows) > before
 
     def propose(self, solver: str) -> Iterator[WitnessBlock | Refutation]:
         """Candidates of either kind. Raises SolveFailed if the solver gives nothing usable."""
-        while True:
-            atoms, _ = self.geometry.atoms(self.k, self.rivals)
+        x: Floats = np.zeros(len(self.geometry.gain))
+        # With no row to satisfy, any point will do.
+        while len(self.rows):
+            atoms, _ = self.geometry.atoms(self.claim, self.rows)
             answer = self._solve(solver, atoms)
-            if _gaps(atoms, answer.x).min() <= NOISE:
+            x = answer.x
+            if _gaps(atoms, x).min() <= NOISE:
                 yield from propose_refutations(
-                    self.geometry, self.k, self.rivals, answer.alpha, self.budget
+                    self.geometry, self.claim, self.rows, answer.alpha, self.budget
                 )
                 break
-            worst = self.geometry.worst_rivals(self.k, answer.x, self.few)
-            violated = _gaps(self.geometry.atoms(self.k, worst)[0], answer.x) <= NOISE
+            worst = self.geometry.worst_rows(self.claim, x, self.few)
+            violated = _gaps(self.geometry.atoms(self.claim, worst)[0], x) <= NOISE
             if not self.add(worst[violated]):
                 break
-        yield WitnessBlock(np.array([self.k]), self.geometry.points(answer.x[None]))
+        yield WitnessBlock(np.array([self.claim]), self.geometry.points(x[None]))
 
     def _solve(self, solver: str, atoms: Floats) -> solvers.Answer:
         geometry = self.geometry
@@ -70,7 +71,7 @@ class WorkingSet:
         if not (shaped and np.isfinite(answer.x).all() and np.isfinite(answer.alpha).all()):
             raise SolveFailed("its answer is not finite numbers")
         heavy = np.count_nonzero(answer.alpha > 1e-7 * answer.alpha.max())
-        self.support = self.rivals[np.argsort(-answer.alpha)[:heavy]]
+        self.support = self.rows[np.argsort(-answer.alpha)[:heavy]]
         return answer if span is None else solvers.Answer(span @ answer.x, answer.alpha)
 
 

@@ -59,6 +59,7 @@ def test_in_the_table_no_label_is_a_formula_a_number_or_a_date(report):
     assert [row["verdict"] for row in rows] == ["unargmaxable"] * 2 + ["argmaxable"] * 4
     assert float(rows[2]["margin_lower"]) <= 2 <= float(rows[2]["margin_upper"])
     assert found["duplicates"] == [[0, 1]]
+    assert sorted(entry["class"] for entry in found["weakest"]) == [2, 3, 4, 5]
     assert all(entry["margin"]["lower_evidence"] for entry in found["weakest"])
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from certify.base.writer import write_certificate
-from certify.kernel.evidence import Refutation
+from certify.base.certificates import read_certificate, write_certificate
+from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter
-from certify.kernel.reader import read_certificate
+from certify.kernel.rules.combination import Refutation
 from tests.cases import FIVE
 from tests.sources.folders import HEAD, llama
 
@@ -66,8 +66,8 @@ def test_exact_uses_no_float_filter_and_reports_on_the_chosen_classes(certify, h
 
 def test_a_rejection_names_the_class_and_the_rule(certify, here):
     certify("prove", "five.npz", "-o", "c")
-    evidence = read_certificate("c").evidence
-    edit("c", evidence=replace(evidence, refutations=(Refutation(4, (0, 2), (1, -1)),)))
+    evidence = read_certificate("c").evidence.showing(holds=True)
+    edit("c", evidence=Evidence.of([*evidence.items, Refutation(4, (0, 2), (1, -1))]))
     assert "class 4: the refutation has a negative weight" in certify(
         "check", "c", "five.npz", code=1
     )

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 
 from certify import Head, prove
-from certify.pipeline.stages import Stages
+from certify.pipeline.campaign import Campaign
 from tests.cases import FIVE
 
 PROBLEMS = Path(__file__).parents[2] / "problems"
@@ -92,7 +92,7 @@ def test_classes_margin_and_exclusions(certify, here):
         ("five.npz --classes 0-99999999999", "out of range"),
         ("five.npz --classes=-1", "out of range"),
         ("five.npz --classes 3-1", "backwards"),
-        ("five.npz --margin=-1", "margin must be at least 0"),
+        ("five.npz --margin=-1 --duplicates first", "a negative margin counts them"),
         ("five.npz --exclude 0-4", "every rival"),
         ("five.npz --exclude suppressed", "no suppressed tokens"),
         ("five.npz --radius 1 --solver highs", "cannot pose"),
@@ -106,7 +106,7 @@ def test_classes_margin_and_exclusions(certify, here):
     ],
 )
 def test_bad_input_is_one_line_before_any_work(certify, here, monkeypatch, arguments, cause):
-    monkeypatch.setattr(Stages, "judge", lambda *_: pytest.fail("work began"))
+    monkeypatch.setattr(Campaign, "judge", lambda *_: pytest.fail("work began"))
     np.savez("nan.npz", W=[[1], [np.nan]])
     np.savez("inf.npz", W=[[1], [2]], b=[0, np.inf])
     np.savez("bias.npz", W=FIVE, b=[1, 2, 3])
@@ -122,7 +122,7 @@ def test_an_error_is_one_json_document_too(certify, here):
 
 
 def test_a_crash_is_exit_2(certify, here, monkeypatch):
-    monkeypatch.setattr(Stages, "judge", lambda *_: 1 / 0)
+    monkeypatch.setattr(Campaign, "judge", lambda *_: 1 / 0)
     assert "bug in certify" in certify("prove", "five.npz", code=2)
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import certify
 from certify import second_checker
-from certify.base.writer import serialise
+from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.domains import NormRange
 from certify.kernel.evidence import Evidence
-from certify.kernel.statement import state
+from certify.pipeline.asking import state
 from certify.sources import export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
@@ -78,7 +78,7 @@ def agreed(certificate_path, head_path):
 def judged(head, domain, *items, margin=0.0, exclude=()):
     """The agreed answer on a certificate that holds just this evidence."""
     evidence = Evidence.of(items)
-    statement = state(head, domain, classes=evidence.classes, margin=margin, exclude=exclude)
+    statement = state(head, domain, classes=evidence.claims, margin=margin, exclude=exclude)
     return agreed_on(Certificate(statement, evidence), head)
 
 

@@ -6,8 +6,10 @@ import pytest
 from certify.base.head import Head
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Box
-from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.kernel.statement import state
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.pipeline.asking import state
 
 HEAD = Head([[-1, 0], [0, 0], [1, 0]])
 
@@ -19,7 +21,9 @@ def block(classes, coordinates, basis=None):
 
 def judge(*items, use_floats=True, quick=False):
     checker = Checker(HEAD, state(HEAD, Box(-2, 2)), use_floats=use_floats)
-    return checker.judge(Evidence.of(items), quick=quick)
+    if quick and isinstance(items[0], WitnessBlock):
+        return checker.glance(*items)
+    return checker.judge(Evidence.of(items))
 
 
 @pytest.mark.parametrize(
@@ -61,7 +65,7 @@ def test_malformed_evidence_is_a_fault(item, words, options):
     assert judgement.accepted.items == ()
     assert judgement.strict == frozenset()
     [(k, fault)] = judgement.faults.items()
-    assert (k, words in fault) == (Evidence.of([item]).classes[0], True)
+    assert (k, words in fault) == (Evidence.of([item]).claims[0], True)
 
 
 @pytest.mark.parametrize("use_floats", [True, False])
@@ -69,8 +73,8 @@ def test_malformed_evidence_is_a_fault(item, words, options):
 def test_only_the_good_rows_of_a_block_are_accepted(use_floats, basis):
     mixed = block([1, 0, 2], [[0, 0], [-1, 0], [3, 0]], basis)
     judgement = judge(mixed, use_floats=use_floats)
-    [kept] = judgement.accepted.blocks
-    assert (kept.classes.tolist(), kept.coordinates.tolist()) == ([0], [[-1, 0]])
+    [kept] = judgement.accepted.of_kind(WitnessBlock)
+    assert (kept.claims.tolist(), kept.coordinates.tolist()) == ([0], [[-1, 0]])
     assert kept.basis is mixed.basis
     assert sorted(judgement.faults) == [1, 2]
 
@@ -78,25 +82,25 @@ def test_only_the_good_rows_of_a_block_are_accepted(use_floats, basis):
 def test_a_quick_judgement_passes_over_what_is_unclear():
     points = block([0, 1, 2, 2], [[-1, 0], [0, 0], [1e-300, 0], [3, 0]])
     judgement = judge(points, quick=True)
-    assert (judgement.accepted.classes.tolist(), judgement.faults) == ([0], {})
-    assert judge(points).accepted.classes.tolist() == [0, 2]
+    assert (judgement.accepted.claims.tolist(), judgement.faults) == ([0], {})
+    assert judge(points).accepted.claims.tolist() == [0, 2]
     assert judge(points, quick=True, use_floats=False).accepted.items == ()
 
 
 def test_exact_mode_uses_no_float_filter(monkeypatch):
     monkeypatch.delattr("certify.kernel.checker.Filter")
     judgement = judge(block([0], [[-1, 0]]), Witness(2, (1, 0), 1), use_floats=False)
-    assert judgement.accepted.classes.tolist() == [0, 2]
+    assert judgement.accepted.claims.tolist() == [0, 2]
 
 
 def test_evidence_is_narrowed_to_the_classes_asked_about():
     items = [block([5, 1], [[5], [1]]), block([9], [[9]])]
     items += [Witness(k, (k,), 1) for k in (2, 6)] + [Refutation(k, (0,), (1,)) for k in (3, 7)]
     whole = Evidence.join([Evidence.of(items[:3]), Evidence.of(items[3:])])
-    assert whole.classes.tolist() == [5, 1, 9, 2, 6, 3, 7]
+    assert whole.claims.tolist() == [5, 1, 9, 2, 6, 3, 7]
     part = whole.about(np.array([1, 2, 3]))
-    assert part.classes.tolist() == [1, 2, 3]
-    assert [b.coordinates.tolist() for b in part.blocks] == [[[1]]]
+    assert part.claims.tolist() == [1, 2, 3]
+    assert [b.coordinates.tolist() for b in part.of_kind(WitnessBlock)] == [[[1]]]
 
 
 @pytest.mark.parametrize("domain", [Box(), Box(-2, 2)], ids=str)
@@ -108,4 +112,4 @@ def test_a_failed_refutation_is_not_strict(domain):
 def test_only_the_row_with_a_nan_is_blamed():
     judgement = judge(block([0, 2], [[-1, 0], [np.nan, 0]]))
     assert list(judgement.faults) == [2]
-    assert 2 not in judgement.accepted.classes
+    assert 2 not in judgement.accepted.claims

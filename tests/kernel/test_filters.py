@@ -11,9 +11,11 @@ from certify.base.head import Head
 from certify.kernel import filters
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.kernel.evidence import Evidence, WitnessBlock
+from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter
-from certify.kernel.statement import state
+from certify.kernel.problem import Problem
+from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import exactly, random_domain, true_logits
 
@@ -54,7 +56,7 @@ def true_point(block):
 
 
 def filter_of(head, domain, **options):
-    return Filter(head, state(head, domain, **options))
+    return Filter(Problem(head, state(head, domain, **options)))
 
 
 # Between them, these let each term of a bound be the largest.
@@ -87,7 +89,7 @@ class TestGaps:
         slack = t(d) * gap_size(Head(weights, tie), domain, block, need)
         for factor, certain in SIDES:
             head = Head(weights, tie - [factor * slack, 0, 0], scale=4)
-            [threats] = filter_of(head, domain, margin=4 * need, exclude=[2]).threats(block)
+            [threats] = filter_of(head, domain, margin=4 * need, exclude=[2]).doubtful_rows(block)
             assert threats.tolist() == ([] if certain else [0])
 
     def test_float32(self, setting, d, m, bias, need):
@@ -144,7 +146,7 @@ def test_nothing_is_certain_of_numbers_that_could_overflow(factor, certain):
         block = WitnessBlock(np.array([1]), np.array([[coordinate]]))
         screen = filter_of(Head([[0.0], [weight]]), Box())
         with np.errstate(all="ignore"):
-            return screen.wins(block)[0], len(screen.threats(block)[0]) == 0
+            return screen.wins(block)[0], len(screen.doubtful_rows(block)[0]) == 0
 
     for limit, stage in ((2.0**40, 0), (2.0**150, 1)):
         assert outcomes(factor * limit, 1.0)[stage] == certain
@@ -162,7 +164,7 @@ def test_every_rival_is_seen_across_tiles(basis, monkeypatch):
         # The bias lets one class beat its two neighbours at their own points.
         head = Head(rows, 0.5 * (np.arange(10) == rival))
         wins = filter_of(head, Box()).wins(block)
-        assert set(block.classes[~wins]) == {(rival - 1) % 10, (rival + 1) % 10}
+        assert set(block.claims[~wins]) == {(rival - 1) % 10, (rival + 1) % 10}
         assert filter_of(head, Box(), exclude=[rival]).wins(block).all()
 
 
@@ -179,7 +181,7 @@ def test_a_large_head_is_judged_in_parts_without_losing_a_row():
     for head in (Head(rows), Head(rows * 2.0**50)):
         judgement = Checker(head, state(head, Ball(2))).judge(Evidence.of([block]))
         assert set(judgement.faults) == losers
-        assert set(judgement.accepted.classes) == set(range(n)) - losers
+        assert set(judgement.accepted.claims) == set(range(n)) - losers
 
 
 def test_one_basis_is_never_taken_for_another():

@@ -5,9 +5,8 @@ import hashlib
 import numpy as np
 import pytest
 
-from certify.base.writer import merged_blocks, write_certificate
-from certify.kernel.evidence import WitnessBlock
-from certify.kernel.reader import read_certificate
+from certify.base.certificates import merged_blocks, read_certificate, write_certificate
+from certify.kernel.rules.point import WitnessBlock
 from tests.kernel.checkers import FIXTURES, KINDS, UNDECIDED, Answer, agreed
 
 
@@ -36,4 +35,4 @@ def test_reading_and_writing_loses_nothing(kind, tmp_path):
 def test_blocks_are_merged_only_when_they_share_a_basis():
     bases = enumerate([np.ones((1, 1)), -np.ones((1, 1)), None, np.ones((1, 1))])
     merged = merged_blocks(WitnessBlock(np.array([k]), np.ones((1, 1)), x) for k, x in bases)
-    assert [block.classes.tolist() for block in merged] == [[0, 3], [1], [2]]
+    assert [block.claims.tolist() for block in merged] == [[0, 3], [1], [2]]

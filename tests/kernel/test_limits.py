@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
+from certify.base.certificates import read_certificate
 from certify.kernel.errors import InputError
-from certify.kernel.reader import parse_certificate, read_certificate
+from certify.kernel.reader import parse_certificate
 from tests.kernel.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, agreed
 from tests.kernel.editing import Draft, with_header
 

@@ -10,8 +10,10 @@ import pytest
 from certify.base.head import Head
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Ball, Box, NormRange, RMSNormRange
-from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.kernel.statement import state
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS, REJECTED, VALID, judged
 from tests.kernel.oracle import exactly, random_domain, true_logits
 
@@ -78,8 +80,9 @@ def accepts(head, domain, item, margin=0.0):
     evidence = Evidence.of([item])
     checker = Checker(head, state(head, domain, margin=margin))
     judgement = checker.judge(evidence)
-    assert len(judgement.accepted.classes) == (0 if judgement.faults else len(evidence.classes))
-    assert not (judgement.faults and checker.judge(evidence, quick=True).accepted.items)
+    assert len(judgement.accepted.claims) == (0 if judgement.faults else len(evidence.claims))
+    if judgement.faults and isinstance(item, WitnessBlock):
+        assert not checker.glance(item).accepted.items
     return not judgement.faults
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from certify.base.head import Head
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
-from certify.kernel.evidence import Refutation, Witness, WitnessBlock
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
 from tests.kernel.checkers import REJECTED, VALID, judged
 
 TINY = Fraction(1, 10**400)

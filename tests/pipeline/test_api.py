@@ -6,7 +6,6 @@ import torch
 
 import certify
 from certify import Ball, Box, Head, InputError, LayerNormRange, Rejected, RMSNormRange
-from certify.kernel.domains import with_radius
 from tests.cases import FIVE, gaussian_head
 
 
@@ -88,7 +87,6 @@ def test_the_cvxpy_problem_has_the_certified_sign(domain):
         (lambda: Box(np.inf), "empty"),
         (lambda: certify.prove(FIVE, Box([0, 0, 0])), "3 bounds for 2"),
         (lambda: certify.prove(FIVE, RMSNormRange([1])), "1 gains for 2"),
-        (lambda: certify.prove(FIVE, with_radius(RMSNormRange([1, 1]), 9)), "trial radius"),
         (lambda: certify.check(Head(FIVE), "five.cert"), "must be a path or a Result"),
         (lambda: certify.export(Head(FIVE), "five.csv"), "must end in .npz"),
         (lambda: certify.prove(FIVE, client="nowhere"), "cannot use the scheduler"),

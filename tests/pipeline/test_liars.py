@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, check, prove
-from certify.kernel.evidence import Evidence, Refutation, Witness, WitnessBlock
-from certify.pipeline import stages, worker
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.pipeline.strategies import FrankWolfe, duplicates, starts
+from certify.pipeline.strategies import solvers as solving
 from certify.search import frank_wolfe, rationals, solvers, working_set
 from tests.cases import FIVE, gaussian_head
 from tests.pipeline import liars
@@ -46,7 +49,7 @@ def test_scs_is_the_fallback(first, domain, monkeypatch):
 
 
 def lying_screen(value):
-    def screen(space, classes, budget, *, precise):
+    def screen(pricing, classes, budget, *, precise):
         random, count = np.random.default_rng(0), len(classes)
         won = np.full(count, precise) ^ (classes % 2 == 0)
         rivals = random.integers(0, 12, (count, 3))
@@ -61,15 +64,15 @@ def lying_screen(value):
 def test_solvers_make_up_for_a_lying_screen(screen, domain, monkeypatch):
     truth = prove(HEAD, domain)
 
-    def starts(geometry, whitening, classes, with_basis):
+    def false_starts(geometry, whitening, classes, with_basis):
         return WitnessBlock(classes, np.full((len(classes), 2), 1e3))
 
-    def duplicates(head, statement):
+    def false_duplicates(problem):
         return Evidence.of(Refutation(k, ((k + 1) % 12,), (1,)) for k in range(12))
 
     monkeypatch.setattr(frank_wolfe, "screen", screen)
-    monkeypatch.setattr(worker, "propose_starts", starts)
-    monkeypatch.setattr(stages, "propose_duplicates", duplicates)
+    monkeypatch.setattr(starts, "propose_starts", false_starts)
+    monkeypatch.setattr(duplicates, "propose_duplicates", false_duplicates)
     result = prove(HEAD, domain)
     assert_right(result, truth)
     assert not result.undecided
@@ -89,7 +92,7 @@ def test_solvers_make_up_for_a_lying_screen(screen, domain, monkeypatch):
 def test_when_everything_lies_classes_are_undecided_with_a_reason(lie, monkeypatch):
     truth = prove(HEAD, Ball(2))
     break_solvers(monkeypatch, liars.raises)
-    monkeypatch.setattr(worker, "propose_exactly", lambda _, working: lie(working.k))
+    monkeypatch.setattr(solving, "propose_exactly", lambda _, working: lie(working.claim))
     result = prove(HEAD, Ball(2), screen=False)
     assert_right(result, truth)
     assert len(result.undecided) >= 11
@@ -117,7 +120,7 @@ def test_the_time_limit_ends_a_hung_solve_with_a_valid_partial_certificate(
 ):
     with monkeypatch.context() as patch:
         break_solvers(patch, liars.hangs)
-        patch.setattr(stages.Stages, "frank_wolfe", lambda _: None)
+        patch.setattr(FrankWolfe, "run", lambda *_: None)
         found = certify("prove", "five.npz", "-o", "c", "--time-limit", 2, "--json", code=3)
     assert (found["argmaxable"], found["undecided"]) == (4, [4])
     assert "the time limit was reached" in certify("check", "c", "five.npz", code=3)

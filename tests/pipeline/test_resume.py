@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 from certify import Ball, InputError, check, prove
-from certify.base.writer import write_certificate
-from certify.kernel.evidence import Evidence, Refutation
-from certify.kernel.reader import read_certificate
+from certify.base.certificates import read_certificate, write_certificate
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import WitnessBlock
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)
@@ -45,8 +46,8 @@ def test_an_interrupted_run_goes_on_and_cleans_up(tmp_path, plain):
 def test_saved_work_is_checked_again(tmp_path, plain):
     first, second, *_ = interrupted(tmp_path / "c")
     saved = read_certificate(first)
-    [block] = saved.evidence.blocks
-    forged = [replace(block, classes=np.array(plain.unargmaxable[: len(block.classes)]))]
+    [block] = saved.evidence.of_kind(WitnessBlock)
+    forged = [replace(block, claims=np.array(plain.unargmaxable[: len(block.claims)]))]
     forged += [Refutation(k, (k - 1,), (1,)) for k in plain.argmaxable[1:]]
     write_certificate(replace(saved, evidence=Evidence.of(forged)), first)
     second.write_bytes(second.read_bytes()[:-9])

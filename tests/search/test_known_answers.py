@@ -5,8 +5,10 @@ import pytest
 from scipy.spatial import ConvexHull
 
 from certify import Ball, Box, Head, LayerNormRange, check, prove
-from certify.kernel.evidence import Evidence, Refutation
-from certify.kernel.statement import state
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.combination import Refutation
+from certify.pipeline.asking import state
+from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker
 from certify.search.rationals import propose_exactly
 from certify.search.working_set import WorkingSet
@@ -33,9 +35,9 @@ def test_rationals_alone_decide_every_case(name):
     worker = Worker(head, state(head, domain), Settings())
     with np.errstate(all="ignore"):
         for k in range(len(weights)):
-            working = WorkingSet(worker.geometry, k, np.zeros(0, int), worker.budget)
+            working = WorkingSet(geometry_of(worker), k, np.zeros(0, int), worker.budget)
             # One rival, so that the working set has to grow.
-            working.rivals = working.rivals[:1]
+            working.rows = working.rows[:1]
             found = propose_exactly(worker.checker, working)
             assert isinstance(found, Refutation) == (k in expected)
             assert not worker.checker.judge(Evidence.of([found])).faults
@@ -90,5 +92,5 @@ def test_a_row_at_the_mean_of_many_is_refuted_in_integers():
     head = Head(np.vstack([rows, rows.mean(axis=0)]))
     result = prove(head, Ball(8))
     assert (result.unargmaxable, result.undecided) == ((3000,), ())
-    [refutation] = result.certificate.evidence.refutations
-    assert len(refutation.rivals) == 65
+    [refutation] = result.certificate.evidence.of_kind(Refutation)
+    assert len(refutation.rows) == 65

@@ -3,7 +3,11 @@ import pytest
 import torch
 
 from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, check, prove
-from certify.kernel.statement import state
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline.asking import state
+from certify.pipeline.strategies import solvers
+from certify.pipeline.strategies.frank_wolfe import frank_wolfe as screen_block
 from certify.pipeline.worker import Settings, Worker
 from certify.search import device, frank_wolfe
 from tests.cases import CASES, FIVE, gaussian_head
@@ -17,21 +21,23 @@ GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
 def test_frank_wolfe_alone_yields_both_kinds_of_evidence(domain, precise):
     head = gaussian_head(500, 6)
     worker = Worker(head, state(head, domain), Settings(device="cpu"))
-    outcome = worker.frank_wolfe(np.arange(500), precise)
+    outcome = screen_block(worker, np.arange(500), precise)
     accepted = [judgement.accepted for _, judgement in outcome.judgements]
-    won = sum(len(block.classes) for evidence in accepted for block in evidence.blocks)
-    refuted = sum(len(evidence.refutations) for evidence in accepted)
+    won = sum(
+        len(block.claims) for evidence in accepted for block in evidence.of_kind(WitnessBlock)
+    )
+    refuted = sum(len(evidence.of_kind(Refutation)) for evidence in accepted)
     assert won > 40 and refuted > 40 and won + refuted >= 495
 
 
 def test_solvers_receive_only_the_remainder(monkeypatch):
-    received, solve_class = [], Worker.solve_class
+    received, solve_claim = [], solvers.solve_claim
 
     def spy(worker, working, outcome):
-        received.append(working.k)
-        solve_class(worker, working, outcome)
+        received.append(working.claim)
+        solve_claim(worker, working, outcome)
 
-    monkeypatch.setattr(Worker, "solve_class", spy)
+    monkeypatch.setattr(solvers, "solve_claim", spy)
     # Class 4 is one ulp outside the hull, which no float method can see.
     weights, _, domain, _ = CASES["ulp-outside-an-edge"]
     inner = np.random.default_rng(0).uniform(0.5, 3.5, (50, 2))
@@ -46,7 +52,7 @@ def test_starts_are_stored_in_a_subspace(domain):
     head = gaussian_head(3000, 96, bias=False)
     result = prove(head, domain)
     assert result.decided_by["starts"] == 3000
-    assert result.certificate.evidence.blocks[0].basis.shape == (31, 96)
+    assert result.certificate.evidence.of_kind(WitnessBlock)[0].basis.shape == (31, 96)
     assert len(check(result, head, domain=domain).argmaxable) == 3000
 
 

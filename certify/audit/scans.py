@@ -8,11 +8,12 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-from certify.audit.class_lists import ClassNames
 from certify.base.head import Head
 from certify.base.text import shown_label
 from certify.kernel.errors import InputError
-from certify.kernel.evidence import Witness
+from certify.kernel.questions import Question
+from certify.kernel.rules.point import Witness
+from certify.sources.class_lists import ClassNames
 from certify.sources.numerals import is_word, parse_numbers
 from certify.sources.text import Row, read_json, read_text, split_rows
 
@@ -29,26 +30,26 @@ _VERDICT_COLUMNS = {
 
 
 @dataclass
-class Claims:
+class Scan:
     flagged: set[int] = field(default_factory=set)
     witnesses: dict[int, Witness] = field(default_factory=dict)
 
 
-def read_claims(path: Path, head: Head) -> Claims:
-    reader, text = _Reader(head), read_text(path, warn=lambda _: None)
+def read_scan(path: Path, head: Head, question: Question | None = None) -> Scan:
+    reader, text = _Reader(head, question), read_text(path, warn=lambda _: None)
     is_json = text.lstrip().startswith(("[", "{"))
     content = read_json(path) if is_json else split_rows(text, str(path), ragged=True)
     try:
         (reader.document if is_json else reader.table)(content)
     except InputError as error:
         raise InputError(f"{path}, {reader.where}: {error}") from error
-    return reader.claims
+    return reader.scan
 
 
 class _Reader:
-    def __init__(self, head: Head) -> None:
-        self.names, self.d = ClassNames(head), head.shape[1]
-        self.claims, self.where = Claims(), "at the top"
+    def __init__(self, head: Head, question: Question | None) -> None:
+        self.names, self.d = ClassNames(head, question), head.shape[1]
+        self.scan, self.where = Scan(), "at the top"
 
     def document(self, document: Any) -> None:
         entries, witnesses = document, {}
@@ -62,7 +63,7 @@ class _Reader:
         for number, entry in enumerate(entries, 1):
             self.where = f"entry {number}"
             if not isinstance(entry, dict):
-                self.claims.flagged.add(self._index(entry))
+                self.scan.flagged.add(self._index(entry))
                 continue
             k = self._index(entry.get("class"))
             if "point" in entry:
@@ -99,7 +100,7 @@ class _Reader:
                 word = "".join(row.cells[verdict : verdict + 1])
                 self._verdict(k, word, _VERDICT_COLUMNS[header[verdict]])
             elif not point:
-                self.claims.flagged.add(k)
+                self.scan.flagged.add(k)
 
     def _one_line(self, row: Row) -> None:
         if len(row.filled) == self.d + 1:
@@ -107,7 +108,7 @@ class _Reader:
                 f"this could be {self.d + 1} flagged classes, or one class and its point: "
                 'write one index a line, or add a header that begins with "class"'
             )
-        self.claims.flagged.update(map(self._index, row.filled))
+        self.scan.flagged.update(map(self._index, row.filled))
 
     def _index(self, value: object) -> int:
         if not re.fullmatch(r"-?[0-9]+(\.0+)?", text := str(value).strip()):
@@ -118,18 +119,18 @@ class _Reader:
         if (word := word.strip().casefold()) not in meanings:
             raise InputError(f"the verdict {shown_label(word)} is not one of {', '.join(meanings)}")
         if meanings[word]:
-            self.claims.flagged.add(k)
+            self.scan.flagged.add(k)
 
     def _witness(self, k: int, point: object) -> None:
         if not isinstance(point, list) or len(point) != self.d:
             found = len(point) if isinstance(point, list) else "no list of"
             raise InputError(f"class {k} has {found} numbers, and a point has {self.d}")
-        if k in self.claims.witnesses:
+        if k in self.scan.witnesses:
             raise InputError(f"class {k} has a second point")
         values = [_number(value) for value in point]
         q = math.lcm(*(value.denominator for value in values))
         numerators = tuple(value.numerator * (q // value.denominator) for value in values)
-        self.claims.witnesses[k] = Witness(k, numerators, q)
+        self.scan.witnesses[k] = Witness(k, numerators, q)
 
 
 def _number(value: object) -> Fraction:

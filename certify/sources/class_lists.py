@@ -1,16 +1,20 @@
 """Classes as people name them: by index, range or label, in a flag or a file."""
 
 import json
+import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from certify.base.head import Head
-from certify.base.text import shown_label
+from certify.base.text import plural, shown_label
 from certify.kernel.errors import InputError
-from certify.kernel.statement import class_indices
+from certify.kernel.floats import Indices
+from certify.kernel.questions import Argmax, Listed, Question
 from certify.sources.text import read_text
 
 LARGEST_LABEL_SET = 10_000
@@ -22,8 +26,12 @@ _HEADINGS = frozenset({"class", "classes", "index", "id", "label", "labels", "na
 class ClassNames:
     """Resolves one name. A bare number is an index, and anything else is a label."""
 
-    def __init__(self, head: Head) -> None:
-        self.count, self.labels = head.shape[0], head.labels or ()
+    def __init__(self, head: Head, question: Question | None = None) -> None:
+        """With a question, it names that question's claims. Lists have numbers and no labels."""
+        question = question or Argmax(head.shape[0])
+        self.count, self.noun = question.count, question.noun
+        self.listed = isinstance(question, Listed)
+        self.labels = () if self.listed else head.labels or ()
 
     @cached_property
     def by_label(self) -> dict[str, list[int]]:
@@ -45,13 +53,15 @@ class ClassNames:
         first, last = int(found[1]), int(found[2] or found[1])
         if first > last:
             raise InputError(f"the range {text.strip()} runs backwards")
-        class_indices([first, last], self.count)
+        class_indices([first, last], self.count, self.noun)
         return list(range(first, last + 1))
 
     def labelled(self, label: str) -> list[int]:
         """Every class with exactly this label."""
         if label in self.by_label:
             return self.by_label[label]
+        if self.listed:
+            raise InputError(f"name a {self.noun} by its position from 0, not {shown_label(label)}")
         near = [x for x in self.by_label if x.strip().casefold() == label.strip().casefold()]
         hint = f"; did you mean {json.dumps(near[0], ensure_ascii=False)}?" if near else ""
         cause = "" if self.labels else ": this head has no labels"
@@ -89,18 +99,33 @@ class ClassNames:
         return elsewhere or self.numbered_otherwise
 
 
-def parse_classes(text: str, head: Head, flag: str) -> list[int]:
+def class_indices(classes: Iterable[int], count: int, noun: str = "class") -> Indices:
+    """Sorted, distinct and below `count`."""
+    distinct, nouns = set(), plural(noun)
+    try:
+        for k in map(operator.index, classes):
+            if not 0 <= k < count:
+                raise InputError(f"{noun} {k} is out of range: the {nouns} are 0 to {count - 1}")
+            distinct.add(k)
+    except TypeError as error:
+        raise InputError(f"{nouns} must be a list of whole numbers: {error}") from error
+    indices = np.array(sorted(distinct), dtype=np.int64)
+    indices.flags.writeable = False
+    return indices
+
+
+def parse_classes(text: str, head: Head, flag: str, question: Question | None = None) -> list[int]:
     """A flag's value, such as `0-99,512`."""
-    names = ClassNames(head)
+    names = ClassNames(head, question)
     try:
         return sorted({k for part in text.split(",") for k in names.indices(part)})
     except InputError as error:
         raise InputError(f"{flag}: {error}") from error
 
 
-def read_classes(path: Path, head: Head) -> list[int]:
+def read_classes(path: Path, head: Head, question: Question | None = None) -> list[int]:
     """One entry a line, or a JSON list of indices and labels."""
-    names, text = ClassNames(head), read_text(path)
+    names, text = ClassNames(head, question), read_text(path)
     entries: Iterable[tuple[str, str]]
     try:
         listed = json.loads(text) if text.lstrip().startswith("[") else None

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from certify import Head, InputError
-from certify.audit.class_lists import read_classes
+from certify.sources.class_lists import read_classes
 
 HEAD = Head(np.eye(6), labels=["cat", " cat", "7", "a, b", "café", "name"])
 

@@ -1,0 +1,152 @@
+"""Certificate files. Writing needs no trust, since the kernel checks the bytes that result."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from certify.base.files import atomic_write
+from certify.kernel.arrays import MAX_FILE_BYTES
+from certify.kernel.certificate import Certificate
+from certify.kernel.errors import InputError, require
+from certify.kernel.evidence import RULES
+from certify.kernel.floats import Indices
+from certify.kernel.questions import Argmax
+from certify.kernel.reader import FORMAT, parse_certificate
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.item import Item
+from certify.kernel.rules.point import Witness, WitnessBlock
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    with naming(path):
+        try:
+            require(Path(path).is_file() or not Path(path).exists(), "it is not a file")
+            require(Path(path).stat().st_size <= MAX_FILE_BYTES, "it is over the limit of 8 GiB")
+            return Path(path).read_bytes()
+        except OSError as error:
+            raise InputError(error.strerror) from error
+
+
+def read_certificate(path: str | os.PathLike[str]) -> Certificate:
+    """Parse a certificate. This checks its form only, and none of its claims."""
+    data = read_bytes(path)
+    with naming(path):
+        return parse_certificate(data)
+
+
+@contextmanager
+def naming(path: str | os.PathLike[str], kind: type[InputError] = InputError) -> Iterator[None]:
+    """Say which certificate could not be read."""
+    try:
+        yield
+    except kind as error:
+        raise InputError(f"cannot read the certificate {path}: {error}") from error
+
+
+def write_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> None:
+    with atomic_write(path) as file:
+        file.write(serialise(certificate))
+
+
+def serialise(certificate: Certificate) -> bytes:
+    statement, undecided = certificate.statement, certificate.undecided
+    reasons = {reason: i for i, reason in enumerate(dict.fromkeys(undecided.values()))}
+    optional = {
+        "question": statement.question.kind != Argmax.kind and statement.question.kind,
+        "argmin": statement.argmin,
+        "duplicates": statement.first_duplicate_wins and "first",
+    }
+    manifest = {
+        "format": FORMAT,
+        "version": certificate.version,
+        "sha256": statement.sha256,
+        "rows": statement.shape[0],
+        "features": statement.shape[1],
+        "domain": statement.domain.kind,
+        **{name: value for name, value in optional.items() if value},
+        "reasons": list(reasons),
+        "hints": dict(certificate.hints),
+    }
+    arrays = {
+        "manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8),
+        "scale": np.array([statement.scale], np.float64),
+        "margin": np.array([statement.margin], np.float64),
+        "classes": statement.claims,
+        "excluded": statement.excluded,
+        **{f"domain.{name}": array for name, array in statement.domain.arrays().items()},
+        **{f"question.{name}": array for name, array in statement.question.arrays().items()},
+        "undecided.classes": _indices(undecided),
+        "undecided.reasons": _indices(reasons[reason] for reason in undecided.values()),
+    }
+    for rule in RULES:
+        arrays |= _WRITERS[rule](certificate.evidence.of_kind(rule))
+    return safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
+
+
+def _block_arrays(blocks: list[WitnessBlock]) -> dict[str, Any]:
+    arrays: dict[str, Any] = {}
+    for number, block in enumerate(merged_blocks(blocks)):
+        arrays[f"block.{number}.classes"] = _indices(block.claims)
+        arrays[f"block.{number}.coordinates"] = block.coordinates
+        if block.basis is not None:
+            arrays[f"block.{number}.basis"] = block.basis
+    return arrays
+
+
+def _witness_arrays(witnesses: list[Witness]) -> dict[str, Any]:
+    return {
+        "witness.classes": _indices(w.claim for w in witnesses),
+        **_integers("witness.numerators", (p for w in witnesses for p in w.numerators)),
+        **_integers("witness.denominators", (w.denominator for w in witnesses)),
+    }
+
+
+def _refutation_arrays(refutations: list[Refutation]) -> dict[str, Any]:
+    return {
+        "refutation.classes": _indices(r.claim for r in refutations),
+        "refutation.sizes": _indices(len(r.rows) for r in refutations),
+        "refutation.rivals": _indices(i for r in refutations for i in r.rows),
+        **_integers("refutation.weights", (a for r in refutations for a in r.weights)),
+    }
+
+
+_WRITERS: dict[type[Item], Callable[[Any], dict[str, Any]]] = {
+    WitnessBlock: _block_arrays,
+    Witness: _witness_arrays,
+    Refutation: _refutation_arrays,
+}
+
+
+def merged_blocks(blocks: Iterable[WitnessBlock]) -> list[WitnessBlock]:
+    """One block for each basis and dtype, so that a basis is stored and projected once."""
+    groups = defaultdict(list)
+    for block in blocks:
+        basis = None if block.basis is None else (block.basis.dtype, block.basis.tobytes())
+        groups[basis, block.coordinates.dtype, block.coordinates.shape[1:]].append(block)
+    return [
+        WitnessBlock(
+            np.concatenate([block.claims for block in group]),
+            np.concatenate([block.coordinates for block in group]),
+            group[0].basis,
+        )
+        for group in groups.values()
+    ]
+
+
+def _indices(values: Iterable[int]) -> Indices:
+    return np.fromiter(values, np.int64)
+
+
+def _integers(name: str, values: Iterable[int]) -> dict[str, Any]:
+    parts = [x.to_bytes(x.bit_length() // 8 + 1, "little", signed=True) for x in values]
+    return {
+        f"{name}.lengths": _indices(map(len, parts)),
+        f"{name}.bytes": np.frombuffer(b"".join(parts), np.uint8),
+    }

@@ -1,0 +1,46 @@
+"""The flags that choose a question other than the argmax."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, cast
+
+from certify.cli.command import number_or_file, option
+from certify.pipeline.asking import QuestionOptions
+
+_option = partial(option, panel="Question")
+
+
+@dataclass(frozen=True)
+class QuestionFlags:
+    argmin: Annotated[bool, _option("--argmin", "The lowest logit wins.")] = False
+    argmax: Annotated[
+        bool, _option("--argmax", "The highest logit wins, even in a multi-label head.")
+    ] = False
+    duplicates: Annotated[
+        Literal["tie", "first"] | None,
+        _option("--duplicates", "Equal classes tie (the default), or the first wins.", "tie|first"),
+    ] = None
+    label_sets: Annotated[
+        str | None, _option("--label-sets", "Can exactly each line's labels be on?", "FILE")
+    ] = None
+    logit_threshold: Annotated[
+        str | None,
+        _option("--logit-threshold", "A label is on above T: a number, or a file of n.", "T"),
+    ] = None
+    top_sets: Annotated[
+        str | None, _option("--top-sets", "Can each line's classes be the top ones?", "FILE")
+    ] = None
+    rankings: Annotated[
+        str | None, _option("--rankings", "The same, in the line's order.", "FILE")
+    ] = None
+
+    def options(self) -> QuestionOptions:
+        """The keywords for the flags that were given."""
+        given: dict[str, Any] = {
+            name: value
+            for name, value in asdict(self).items()
+            if value is not None and value is not False
+        }
+        if self.logit_threshold is not None:
+            given["logit_threshold"] = number_or_file(self.logit_threshold, "--logit-threshold")
+        return cast(QuestionOptions, given)

@@ -1,0 +1,96 @@
+"""The container of a certificate, which may come from anyone: named arrays, and its limits."""
+
+import itertools
+import json
+import re
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from certify.kernel.errors import InputError, require
+from certify.kernel.floats import Indices
+
+MAX_FILE_BYTES = 2**33
+MAX_JSON_BYTES = 2**24
+MAX_NESTING = 8
+MAX_CLASSES = 2**24
+MAX_FEATURES = 2**20
+MAX_INTEGER_BYTES = 2**17
+MAX_INTEGERS = 2**26
+
+_DTYPES = {"U8": "u1", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+FLOAT_TYPES = "F16 F32 F64"
+_ARRAY_FIELDS = {"dtype": str, "shape": list, "data_offsets": list}
+
+
+class Arrays:
+    """The file's arrays. Each is taken once, so that none can be overlooked."""
+
+    def __init__(self, data: bytes) -> None:
+        require(len(data) <= MAX_FILE_BYTES, "it is over the limit of 8 GiB")
+        length = int.from_bytes(data[:8], "little")
+        require(data[8:9] == b"{", "it is not a certificate")
+        require(length <= MAX_JSON_BYTES, "its header is over the limit of 16 MiB")
+        require(8 + length <= len(data), "it is cut off")
+        # The library lets repeated names and unknown fields pass, which two readers might take
+        # differently.
+        header = parse_json(data[8 : 8 + length])
+        require("__metadata__" not in header, "it is not a certificate")
+        described = all(field_types(entry) == _ARRAY_FIELDS for entry in header.values())
+        require(described, "an array's entry has a missing, unknown or mistyped field")
+        try:
+            self.left = dict(safetensors.deserialize(data))
+        except safetensors.SafetensorError as error:
+            raise InputError(f"it is cut off or damaged ({str(error)[:200]!r})") from error
+
+    def take(self, name: str, dtypes: str, *shape: int | None) -> Any:
+        require(name in self.left, f"it has no array {name!r}, so it is not a whole certificate")
+        array = self.left.pop(name)
+        require(array["dtype"] in dtypes.split(), f"its array {name!r} has the wrong type")
+        found = array["shape"]
+        fits = len(found) == len(shape) and all(
+            actual <= MAX_FILE_BYTES and wanted in (None, actual)
+            for actual, wanted in zip(found, shape, strict=True)
+        )
+        require(fits, f"its array {name!r} has the wrong shape")
+        return np.frombuffer(array["data"], _DTYPES[array["dtype"]]).reshape(found)
+
+    def take_integers(self, name: str, count: int) -> list[int]:
+        require(count <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
+        lengths = self.take(f"{name}.lengths", "I64", count)
+        require((lengths >= 1).all(), f"{name!r} has an integer without bytes")
+        require((lengths <= MAX_INTEGER_BYTES).all(), "an integer is over the limit of 128 KiB")
+        data = self.take(f"{name}.bytes", "U8", int(lengths.sum())).tobytes()
+        return [int.from_bytes(data[part], "little", signed=True) for part in runs(lengths)]
+
+
+def runs(lengths: Indices) -> list[slice]:
+    return list(itertools.starmap(slice, itertools.pairwise([0, *lengths.cumsum().tolist()])))
+
+
+def parse_json(data: bytes) -> dict[str, Any]:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        require(len(dict(pairs)) == len(pairs), "a name is repeated")
+        return dict(pairs)
+
+    # With escapes gone, the text between every second pair of quotes is outside strings.
+    outside = b"".join(re.sub(rb"(?s)\\.", b"", data).split(b'"')[::2])
+    marks = np.frombuffer(outside, np.uint8)
+    depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int32) - np.isin(marks, list(b"]}")))
+    require(depth.max(initial=0) <= MAX_NESTING, "its JSON is nested over the limit of 8 levels")
+    try:
+        value = json.loads(data.decode(), object_pairs_hook=unique, parse_int=_short_integer)
+    except ValueError as error:
+        raise InputError(f"its JSON is damaged ({error})") from error
+    require(isinstance(value, dict), "its JSON is not an object")
+    return value
+
+
+def _short_integer(text: str) -> int:
+    require(len(text) <= 20, "a number is over the limit of 20 digits")
+    return int(text)
+
+
+def field_types(value: object) -> dict[str, type] | None:
+    return {name: type(x) for name, x in value.items()} if isinstance(value, dict) else None

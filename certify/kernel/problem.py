@@ -1,0 +1,95 @@
+"""A statement bound to its model: the rows of each claim, in integers."""
+
+from functools import cached_property
+
+import numpy as np
+
+from certify.kernel.duplicates import twin_groups
+from certify.kernel.errors import Rejected
+from certify.kernel.floats import Indices, Mask, row_slices, widen
+from certify.kernel.integers import Ratios, fraction, integers
+from certify.kernel.model import Model
+from certify.kernel.statement import Statement
+
+
+class Problem:
+    """A claim holds at features z when `a·z + β > need` for each of its rows `(a, β)`."""
+
+    def __init__(self, model: Model, statement: Statement) -> None:
+        if mismatch := statement.mismatch(model):
+            raise Rejected(f"the statement is about another head: {mismatch}")
+        self.model, self.statement = model, statement
+        self.domain, self.question = statement.domain, statement.question
+        self.scale = fraction(statement.scale)
+        self.need = fraction(statement.margin) / self.scale
+
+    @cached_property
+    def head(self) -> Model:
+        """The head whose highest logit wins."""
+        model = self.model
+        if not self.statement.argmin:
+            return model
+        return Model(-model.weights, -model.bias, model.own_range, model.scale, model.soft_cap)
+
+    @cached_property
+    def _later_twins(self) -> dict[int, Indices]:
+        groups = twin_groups(self.model) if self.statement.first_duplicate_wins else []
+        return {int(k): group[i + 1 :] for group in groups for i, k in enumerate(group)}
+
+    @cached_property
+    def contenders(self) -> Mask:
+        """The competing classes, less those that always lose a tie to an earlier one."""
+        contenders = self.statement.competing.copy()
+        for k, later in self._later_twins.items():
+            if contenders[k]:
+                contenders[later] = False
+        return contenders
+
+    def rows(self, claim: int) -> Indices:
+        return self.question.rows(claim, self._competing_with(claim))
+
+    def has_rows(self, claim: int, rows: Indices) -> Mask:
+        return self.question.has_rows(claim, rows, self._competing_with(claim))
+
+    def _competing_with(self, claim: int) -> Mask:
+        competing = self.statement.competing
+        if claim in self._later_twins:
+            competing = competing.copy()
+            competing[self._later_twins[claim]] = False
+        return competing
+
+    def exact_rows(self, claim: int, rows: Indices) -> Ratios:
+        """`(a, β)` for each of these rows of a claim."""
+        sides = np.concatenate(self.question.sides(claim, rows))
+        scores, positions = np.unique(sides, return_inverse=True)
+        table, denominator = self._scores(scores)
+        return table[positions[: len(rows)]] - table[positions[len(rows) :]], denominator
+
+    def _scores(self, scores: Indices) -> Ratios:
+        """`(w, b)` for a logit, and `(0, t / τ)` for a threshold."""
+        (n, d), thresholds = self.head.shape, self.question.thresholds
+        is_logit, classes = scores < n, scores[scores < n]
+        table = np.zeros((len(scores), d + 1))
+        table[is_logit, :d] = widen(self.head.weights[classes])
+        table[is_logit, d] = self.head.bias[classes]
+        if thresholds is None:
+            return integers(table)
+        table[~is_logit, d] = thresholds[scores[~is_logit] - n]
+        numerators, denominator = integers(table)
+        numerators[is_logit] *= self.scale.numerator
+        numerators[~is_logit] *= self.scale.denominator
+        return numerators, denominator * self.scale.numerator
+
+    def gaps(self, claim: int, features: Ratios, rows: Indices) -> Ratios:
+        """`a·z + β` for each of these rows."""
+        (z, q), (table, denominator) = features, self.exact_rows(claim, rows)
+        return table @ np.append(z, np.array(q, object)), denominator * q
+
+    def failing(self, claim: int, features: Ratios, rows: Indices) -> Indices:
+        """Some of the rows that fail at these features; none only if they all hold."""
+        for part in row_slices(len(rows), self.head.shape[1], cells=2**15):
+            gaps, denominator = self.gaps(claim, features, rows[part])
+            holds = gaps * self.need.denominator > self.need.numerator * denominator
+            if not holds.all():
+                return rows[part][~holds]
+        return rows[:0]

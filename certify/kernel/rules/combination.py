@@ -1,0 +1,80 @@
+"""The combination rule: a claim fails if a weighted mean of its rows never exceeds the margin."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Self
+
+import numpy as np
+
+from certify.kernel.arrays import MAX_CLASSES, Arrays, runs
+from certify.kernel.errors import require
+from certify.kernel.filters import Filter
+from certify.kernel.integers import Ceiling, whole
+from certify.kernel.problem import Problem
+from certify.kernel.rules.item import Ruling, SingleItem
+from certify.kernel.statement import Statement
+
+
+@dataclass(frozen=True)
+class Refutation(SingleItem):
+    """Weights on some rows of the claim."""
+
+    holds = False
+    rows: tuple[int, ...]
+    weights: tuple[int, ...]
+
+    @classmethod
+    def read(cls, arrays: Arrays, statement: Statement) -> list[Self]:
+        claims = arrays.take("refutation.classes", "I64", None).tolist()
+        sizes = arrays.take("refutation.sizes", "I64", len(claims))
+        in_range = (sizes >= 0) & (sizes <= MAX_CLASSES)
+        require(in_range.all(), "a refutation's size is out of range")
+        rows = arrays.take("refutation.rivals", "I64", int(sizes.sum()))
+        weights = arrays.take_integers("refutation.weights", len(rows))
+        return [
+            cls(claim, tuple(rows[part].tolist()), tuple(weights[part]))
+            for claim, part in zip(claims, runs(sizes), strict=True)
+        ]
+
+    def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
+        if fault := self.malformed(problem):
+            return self.ruling(fault)
+        ceiling = self.ceiling(problem)
+        if ceiling is None:
+            gains = f"the {problem.question.noun} gains"
+            return self.ruling(f"the refutation leaves an unbounded direction in which {gains}")
+        if not ceiling.at_most(problem.need):
+            return self.ruling("the refutation's inequality does not hold")
+        return self.ruling(None, strict=ceiling.below(problem.need))
+
+    def ceiling(self, problem: Problem) -> Ceiling | None:
+        """`(s(v) + β) / Σα`, which the least row never exceeds; None where s(v) is infinite."""
+        table, denominator = problem.exact_rows(self.claim, np.array(self.rows, np.int64))
+        mean = np.array([self.weights], object) @ table, denominator * sum(self.weights)
+        (combined,), total = problem.domain.pull_back(mean)
+        support = problem.domain.support(combined[:-1])
+        if support is None:
+            return None
+        return Ceiling(Fraction(support.linear + combined[-1], total), support.square / total**2)
+
+    def malformed(self, problem: Problem) -> str | None:
+        question, rows, weights = problem.question, self.rows, self.weights
+        row = "rival" if question.about_classes else "row"
+        if not whole(self.claim, *rows, *weights):
+            return "the refutation holds something other than integers"
+        if not 0 <= self.claim < question.count:
+            return f"no such {question.noun}"
+        if len(rows) != len(weights) or len(set(rows)) != len(rows):
+            return f"the refutation does not give each of its {row}s one weight"
+        # No claim has the row -1.
+        numbers = np.array([i if 0 <= i < 2**63 else -1 for i in rows], np.int64)
+        if not (known := problem.has_rows(self.claim, numbers)).all():
+            stranger = rows[known.argmin()]
+            return (
+                f"the refutation uses {stranger}, which is not one of the {question.noun}'s {row}s"
+            )
+        if any(weight < 0 for weight in weights):
+            return "the refutation has a negative weight"
+        if not any(weights):
+            return "the refutation has no positive weight"
+        return None

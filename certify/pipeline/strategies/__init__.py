@@ -1,0 +1,9 @@
+"""The strategies, in the order in which they are tried. Each gets the claims left by the others."""
+
+from certify.pipeline.strategies.duplicates import Duplicates
+from certify.pipeline.strategies.frank_wolfe import FrankWolfe
+from certify.pipeline.strategies.solvers import Solvers
+from certify.pipeline.strategies.starts import Starts
+from certify.pipeline.strategies.strategy import Strategy
+
+STRATEGIES: list[Strategy] = [Duplicates(), Starts(), FrankWolfe(), Solvers()]

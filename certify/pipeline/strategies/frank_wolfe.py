@@ -1,0 +1,75 @@
+"""Runs the batched screen. torch is imported only when a claim gets this far."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from certify.base.budget import OutOfTime
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import Indices
+from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.worker import Outcome, Task, Worker
+from certify.search.refutations import propose_refutations
+
+if TYPE_CHECKING:
+    from certify.search.frank_wolfe import Screened
+    from certify.search.pricing import Pricing
+
+# So few are the hard ones, for which pricing is a small part of the cost.
+FEW_CLAIMS = 1024
+
+
+class FrankWolfe(Strategy):
+    stages = ("frank_wolfe",)
+
+    def run(self, campaign: Campaign) -> None:
+        # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
+        for precise in (False, True) if len(campaign.ledger.pending) > FEW_CLAIMS else (True,):
+            blocks = campaign.blocks(campaign.problem.model.weights.size)
+            tasks = [Task(frank_wolfe, (b, precise), len(b), uses_torch=True) for b in blocks]
+            campaign.run("frank_wolfe", tasks)
+
+
+def frank_wolfe(worker: Worker, claims: Indices, precise: bool) -> Outcome:
+    from certify.search.frank_wolfe import screen
+
+    outcome, screened = Outcome(), []
+    try:
+        for part in screen(worker.shared(_pricing), claims, worker.budget, precise=precise):
+            screened.append(part)
+    except OutOfTime:
+        pass
+    if screened:
+        winners = np.concatenate([part.claims[part.won] for part in screened])
+        x = np.concatenate([part.x[part.won] for part in screened])
+        evidence = Evidence.of([WitnessBlock(winners, geometry_of(worker).points(x))])
+        outcome.judgements.append(("frank_wolfe", worker.checker.judge(evidence)))
+    for part in screened:
+        _refute(worker, part, outcome)
+    return outcome
+
+
+def _refute(worker: Worker, part: "Screened", outcome: Outcome) -> None:
+    for i in np.flatnonzero(~part.won):
+        claim, used = int(part.claims[i]), part.rows[i] >= 0
+        rows, alpha = part.rows[i][used], part.alpha[i][used]
+        candidates = propose_refutations(geometry_of(worker), claim, rows, alpha, worker.budget)
+        if not (part.refuted[i] and settle(worker, "frank_wolfe", claim, candidates, outcome)):
+            outcome.leads[claim] = rows
+
+
+def _pricing(worker: Worker) -> "Pricing":
+    from certify.search.device import DeviceGeometry, choose_device
+    from certify.search.pricing import PRICINGS
+
+    space = DeviceGeometry(geometry_of(worker), choose_device(worker.settings.device))
+    return PRICINGS[worker.problem.question.kind](space, worker.problem)
+
+
+def require_device(worker: Worker) -> Outcome:
+    from certify.search.device import choose_device
+
+    choose_device(worker.settings.device)
+    return Outcome()

@@ -1,0 +1,53 @@
+"""Takes claims one at a time: a float solver, then SCS if it gave no answer, then rationals."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from certify.kernel.floats import Indices, row_slices
+from certify.kernel.rules.item import Item
+from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.worker import Outcome, Task, Worker
+from certify.search.rationals import propose_exactly
+from certify.search.solvers import SOLVERS
+from certify.search.working_set import WorkingSet
+
+
+class Solvers(Strategy):
+    stages, screens = (*SOLVERS, "rationals"), False
+
+    def run(self, campaign: Campaign) -> None:
+        ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
+        pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
+        size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
+        blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
+        leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
+        campaign.run("solvers", [Task(solve, (block,), len(block)) for block in leads])
+
+
+def solve(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+    outcome = Outcome()
+    for claim, rows in leads.items():
+        if not worker.budget.spent:
+            working = WorkingSet(geometry_of(worker), claim, rows, worker.budget)
+            solve_claim(worker, working, outcome)
+    return outcome
+
+
+def solve_claim(worker: Worker, working: WorkingSet, outcome: Outcome) -> None:
+    claim, first = working.claim, worker.settings.solver
+    if first == "auto":
+        first = "ecos" if working.geometry.round else "highs"
+    for solver in dict.fromkeys([first, "scs"]):
+        outcome.reasons.pop(claim, None)
+        if settle(worker, solver, claim, working.propose(solver), outcome):
+            return
+        if claim not in outcome.reasons:
+            break
+
+    def exactly() -> Iterator[Item]:
+        yield propose_exactly(worker.checker, working)
+
+    outcome.reasons[claim] = "the checker rejected every candidate"
+    settle(worker, "rationals", claim, exactly(), outcome)

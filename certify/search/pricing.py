@@ -1,0 +1,135 @@
+"""Finds each claim's worst rows on the device, from one product of the head with all the points."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax, EachLabel, LabelSets, Rankings, TopSets
+from certify.search.device import DeviceGeometry
+
+# Rivals are ranked in groups of this many first: a maximum is far cheaper than a top-k.
+GROUP = 32
+
+# For each claim of a batch: some rows, and the classes above and below in each.
+Priced = tuple[Tensor, Tensor, Tensor]
+
+
+class Pricing:
+    def __init__(self, space: DeviceGeometry, problem: Problem) -> None:
+        self.space, self.n = space, problem.statement.shape[0]
+        self.contenders = torch.tensor(problem.contenders, device=space.device)
+
+    def first_guesses(self, claims: Tensor) -> Tensor:
+        return self.space.gain.new_zeros(len(claims), len(self.space.gain))
+
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        """For each claim, up to `count` rows that are least at its point. Some may be repeated."""
+        raise NotImplementedError
+
+
+class ArgmaxPricing(Pricing):
+    def __init__(self, space: DeviceGeometry, problem: Problem) -> None:
+        super().__init__(space, problem)
+        self.offsets = space.offsets.masked_fill(~self.contenders, -torch.inf)
+        self.least_rivals = max(1, int(problem.contenders.sum()) - 1)
+
+    def first_guesses(self, claims: Tensor) -> Tensor:
+        space = self.space
+        return space.centre((space.weights[claims].to(space.dtype) - space.mean) * space.gain)
+
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        count, groups = min(count, self.least_rivals), -(-self.n // GROUP)
+        members = torch.arange(GROUP, device=x.device) * groups
+        worst = []
+        for part, logits in self.space.logits(x, self.offsets, groups * GROUP, precise=precise):
+            logits.scatter_(1, claims[part, None], -torch.inf)
+            top = logits.view(-1, GROUP, groups).amax(dim=1).topk(min(count, groups), sorted=False)
+            candidates = (top.indices[:, :, None] + members).flatten(1)
+            worst.append(candidates.gather(1, logits.gather(1, candidates).topk(count).indices))
+        rivals = torch.cat(worst).clamp(max=self.n - 1)
+        return rivals, claims[:, None], rivals
+
+
+class EachLabelPricing(Pricing):
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        return _against_thresholds(claims[:, None] % self.n, claims[:, None] < self.n, self.n)
+
+
+class _ListPricing(Pricing):
+    """Gives every class the worst row that it takes part in, and picks the worst of those."""
+
+    def __init__(self, space: DeviceGeometry, problem: Problem) -> None:
+        super().__init__(space, problem)
+        arrays: dict[str, Any] = problem.question.arrays()
+        self.sizes = torch.tensor(arrays["sizes"], device=space.device)
+        self.starts = self.sizes.cumsum(0) - self.sizes
+        # The last entry is the padding.
+        self.members = torch.tensor([*arrays["members"].tolist(), self.n], device=space.device)
+        self.places = torch.arange(max(1, arrays["sizes"].max()), device=space.device)
+
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        parts = []
+        for part, logits in self.space.logits(x, self.space.offsets, self.n + 1, precise=precise):
+            these = claims[part, None]
+            filled = self.places < self.sizes[these]
+            lists = self.members[torch.where(filled, self.starts[these] + self.places, -1)]
+            inside = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, lists, True)
+            parts.append(self._worst(lists, inside[:, :-1], logits, min(count, self.n)))
+        rows, above, below = (torch.cat(column) for column in zip(*parts, strict=True))
+        return rows, above, below
+
+    def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
+        """`lists` is padded with n, and `logits` has a column n for it."""
+        raise NotImplementedError
+
+    def _least(self, gaps: Tensor, inside: Tensor, count: int) -> Tensor:
+        """The classes with the least gaps. Where too few have a row, the first is repeated."""
+        gaps = gaps.masked_fill_(~(inside | self.contenders), torch.inf)
+        least, classes = gaps.topk(count, largest=False)
+        return torch.where(least < torch.inf, classes, classes[:, :1])
+
+
+class LabelSetPricing(_ListPricing):
+    def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
+        room = logits[:, -1:] - logits[:, :-1]
+        labels = self._least(torch.where(inside, -room, room), inside, count)
+        return _against_thresholds(labels, inside.gather(1, labels), self.n)
+
+
+class TopSetPricing(_ListPricing):
+    def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
+        logits = logits[:, :-1]
+        low, weakest = logits.masked_fill(~inside, torch.inf).min(dim=1, keepdim=True)
+        outside = logits.masked_fill(inside | ~self.contenders, -torch.inf)
+        high, strongest = outside.max(dim=1, keepdim=True)
+        classes = self._least(torch.where(inside, logits - high, low - logits), inside, count)
+        listed = inside.gather(1, classes)
+        above, below = (
+            torch.where(listed, classes, weakest),
+            torch.where(listed, strongest, classes),
+        )
+        return above * self.n + below, above, below
+
+
+class RankingPricing(_ListPricing):
+    def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
+        last = lists.gather(1, (lists < self.n).sum(dim=1, keepdim=True) - 1)
+        before = last.repeat(1, self.n + 1).scatter_(1, lists[:, 1:], lists[:, :-1])[:, :-1]
+        gaps = (logits.gather(1, before) - logits[:, :-1]).scatter_(1, lists[:, :1], torch.inf)
+        classes = self._least(gaps, inside, count)
+        return classes, before.gather(1, classes), classes
+
+
+def _against_thresholds(labels: Tensor, on: Tensor, threshold: int) -> Priced:
+    return labels, torch.where(on, labels, threshold), torch.where(on, threshold, labels)
+
+
+PRICINGS: dict[str, type[Pricing]] = {
+    Argmax.kind: ArgmaxPricing,
+    EachLabel.kind: EachLabelPricing,
+    LabelSets.kind: LabelSetPricing,
+    TopSets.kind: TopSetPricing,
+    Rankings.kind: RankingPricing,
+}
