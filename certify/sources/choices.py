@@ -1,6 +1,7 @@
 """What the user says about a source."""
 # ruff: noqa: RUF009  (`_option` gives a field, not a default that instances would share)
 
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
@@ -39,6 +40,9 @@ class Choices:
     reference_class: str | None = _option(
         "Add the class that R and statsmodels leave out: first, last or none.", "WHERE"
     )
+    input_shape: str | Iterable[int] | None = _option(
+        "One input's shape, where the model leaves it open: 32,32,3.", "SIZES"
+    )
     header: bool | None = _option("Whether a table's first row is a header.")
     label_column: bool | None = _option("Whether a table's first column holds labels or an index.")
 
@@ -46,6 +50,8 @@ class Choices:
         for switch in fields(self):
             if switch.default is False:
                 vars(self)[switch.name] = bool(getattr(self, switch.name))
+        if self.input_shape is not None:
+            vars(self)["input_shape"] = _sizes_as_text(self.input_shape)
         if self.norm_kind not in (None, "layernorm", "rmsnorm"):
             raise InputError(f"--norm-kind is layernorm or rmsnorm, not {self.norm_kind!r}")
         if self.reference_class not in (None, "first", "last", "none"):
@@ -59,6 +65,10 @@ class Choices:
             raise InputError("labels must be a file's path, or one name for each class")
         if not isinstance(self.weight, str | None):
             raise InputError("weight is the name of a tensor; pass an array as the source itself")
+
+    def sample_shape(self) -> tuple[int, ...] | None:
+        text = self.input_shape
+        return None if text is None else tuple(map(int, str(text).split(",")))
 
     def given(self) -> dict[str, Any]:
         values = {one: getattr(self, one.name) for one in fields(self)}
@@ -87,6 +97,14 @@ class Choices:
                 f"the orientation of the head {weight} is known, so --transpose needs --weight"
             )
         return self.transpose or self.weight not in (None, weight)
+
+
+def _sizes_as_text(sizes: object) -> str:
+    parts = [sizes] if isinstance(sizes, str) or not isinstance(sizes, Iterable) else sizes
+    text = ",".join(map(str, parts)).replace(" ", "").replace("x", ",")
+    if not re.fullmatch(r"[1-9][0-9]{0,8}(,[1-9][0-9]{0,8})*", text):
+        raise InputError(f"--input-shape is sizes without the batch, such as 3,32,32, not {text!r}")
+    return text
 
 
 def flag(name: str) -> str:

@@ -24,6 +24,8 @@ from certify.sources.vectors import read_numbers
 
 def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     """`origin` says where the source is; the rest of it is filled in here."""
+    if reading.chain is None or reading.chain.input_shape != choices.sample_shape():
+        choices.forbid("input_shape", source=f"{origin.name}, as it is read")
     _choose_bias(reading, choices)
     _choose_norm(reading, choices)
     add_reference_class(reading, choices)

@@ -45,7 +45,7 @@ def load(source: object, **options: Any) -> Head:
     """The last layer of a model, with its own range and its labels where those are known.
 
     `source` is a file, a model folder, a Hugging Face name or URL, an array, a tensor, a torch
-    module or a fitted scikit-learn linear classifier. The options mirror the command line's flags.
+    module or a fitted scikit-learn classifier. The options mirror the command line's flags.
     `bias`, `norm_gain` and `norm_shift` take a tensor's name, a file's path or the numbers.
     Whatever is doubtful is in `origin.warnings`; whatever is ambiguous raises InputError.
     """

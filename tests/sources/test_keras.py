@@ -82,8 +82,24 @@ def test_two_plausible_outputs_are_asked_about(tmp_path):
             layer["config"]["activation"] = "linear"
 
     path = edited("two_outputs_3.keras", tmp_path, change)
-    assert "--weight kind.weight for kind" in refusal(path)
-    assert load(path, weight="kind.weight").shape == (3, 5)
+    assert "--weight can name kind (from kind.weight), boxes" in refusal(path)
+    assert load(path, weight="kind").shape == load(path, weight="kind.weight").shape == (3, 5)
+
+
+def test_an_input_shape_that_the_model_leaves_open(tmp_path):
+    def change(layers):
+        layers[0]["config"]["batch_shape"] = [None, None, None, 2]
+        for layer in layers:
+            layer.pop("build_config", None)
+
+    path, run = edited("mobile_3.keras", tmp_path, change), recorded("mobile_3.keras")
+    assert load(path).chain.input_shape is None
+    head = load(path, input_shape="5,5,2")
+    np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=1e-5)
+    assert head.sha256 == load(path).sha256
+    assert "takes (None, None, 2)" in refusal(path, input_shape=(5, 5, 3))
+    assert "such as 3,32,32" in refusal(path, input_shape="-1,5")
+    assert "does not apply" in refusal(FIXTURES / "mobile_float32.tflite", input_shape="6,6,2")
 
 
 def test_a_lambda_is_named_and_never_run(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,8 +20,11 @@ def read_outputs(
     outputs: Mapping[str, Chain], choices: Choices, source: str, tensors: Tensors | None = None
 ) -> Reading:
     """The head of the only output, of the one that picks a class, or of the one that is named."""
-    name = next(iter(outputs)) if len(outputs) == 1 else _choose(outputs, choices, source)
     tensors = _dense_tensors(outputs.values()) if tensors is None else tensors
+    if choices.weight and choices.weight in outputs and choices.weight not in tensors:
+        name, choices = choices.weight, replace(choices, weight=None)
+    else:
+        name = next(iter(outputs)) if len(outputs) == 1 else _choose(outputs, choices, source)
     reading = read_chain(outputs[name], choices, source, tensors=tensors)
     others = [other for other in outputs if other != name]
     if others and reading.chain is not None:
@@ -44,11 +48,9 @@ def _choose(outputs: Mapping[str, Chain], choices: Choices, source: str) -> str:
     first, *rest = (readings.get(name) for name in likely)
     if all(first and other and _same_question(first, other) for other in rest):
         return likely[0]
-    distinct = [name for name in heads if list(heads.values()).count(heads[name]) == 1]
-    offers = [f"--weight {heads[name]} for {name}" for name in distinct]
-    advice = f"pass {listed(offers)}" if offers else "save the model with only one"
     raise InputError(
-        f"several outputs of {source} could be its classes ({listed(likely)}): {advice}"
+        f"several outputs of {source} could be its classes ({listed(likely)}); --weight can name "
+        + listed([f"{name} (from {head})" for name, head in heads.items()])
     )
 
 

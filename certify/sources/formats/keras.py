@@ -24,7 +24,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
     with parsing(path, "Keras or HDF5"), open_model(path) as (model, tensors):
         if model is None or not model.layers:
             return _read_arrays(path, model, tensors, choices)
-        flows = outputs(model)
+        flows = outputs(model, choices.sample_shape())
     chains = {name: untested(flow.chain(), _NO_RUNTIME) for name, flow in flows.items()}
     reading = read_outputs(chains, choices, str(path))
     narrow = {policy(layer) for layer in model.descendants()} & {"mixed_float16", "mixed_bfloat16"}

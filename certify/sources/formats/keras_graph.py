@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from certify.base import layers
-from certify.base.layers import Layer, Opaque
+from certify.base.layers import Layer, Opaque, Shape
+from certify.kernel.errors import InputError
 from certify.sources.chains.flow import Arithmetic, Flow, NotUnderstood, require, with_constant
 from certify.sources.formats.keras_activations import activation
 from certify.sources.formats.keras_file import Saved
@@ -38,11 +39,18 @@ class Value:
     sizes: Sizes
 
 
-def outputs(model: Saved) -> dict[str, Flow]:
-    """By the name of the layer that gives each."""
+def outputs(model: Saved, stated: Shape | None) -> dict[str, Flow]:
+    """By the name of the layer that gives each. `stated` is the user's word on the input."""
     inputs = [_input_sizes(layer) for layer in model.layers if layer.kind == "InputLayer"]
     if not inputs:
         inputs = [_input_sizes(model) or _input_sizes(model.layers[0])]
+    if stated is not None and len(inputs) == 1:
+        sizes = inputs[0] or stated
+        if len(sizes) != len(stated) or any(
+            a not in (None, b) for a, b in zip(sizes, stated, strict=True)
+        ):
+            raise InputError(f"--input-shape does not fit the model, which takes {sizes}")
+        inputs = [stated]
     shape = known(inputs[0]) if len(inputs) == 1 else None
     values = [Value(Flow.start(shape), sizes) for sizes in inputs]
     return {name: value.flow for name, value in _through(model, values, "").items()}

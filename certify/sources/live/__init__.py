@@ -1,0 +1,1 @@
+"""Models that are already in memory. Reading one never changes it."""
