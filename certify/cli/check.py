@@ -1,6 +1,6 @@
 """`certify check`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from certify.cli.command import (
     AsJson,
@@ -19,6 +19,11 @@ from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import GateOptions, StatementOptions, asked_claims
 from certify.cli.summary import summarise
 
+Device = Annotated[
+    Literal["cpu", "cuda"],
+    option("--device", "With cuda, sweep on the GPU and trust it.", "cpu|cuda", "Running"),
+]
+
 
 @command
 def check(
@@ -34,6 +39,7 @@ def check(
     ] = False,
     exact: Annotated[bool, option("--exact", "Use integers only: slow on a large head.")] = False,
     as_json: AsJson = False,
+    device: Device = "cpu",
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> Exit:
@@ -51,11 +57,13 @@ def check(
         classes=asked,
         exact=exact,
         all_classes=all_classes,
+        device=device,
         jobs=jobs,
         client=scheduler,
     )
     scope = "" if asked is None else f" for these {findings.words.nouns}"
     method = ", checked in integers only" if exact else ""
+    method += ", trusting torch's float64 on CUDA" if device == "cuda" else ""
     fields = {"Certificate": f"{path} is valid{scope}{method}"}
-    extra = {"valid": True, "exact": exact}
+    extra = {"valid": True, "exact": exact, "device": device}
     return summarise(findings, gate, as_json=as_json, fields=fields, extra=extra)

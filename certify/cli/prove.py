@@ -26,7 +26,7 @@ NoScreen = Annotated[
 ]
 Device = Annotated[
     Literal["auto", "cpu", "cuda", "mps"],
-    option("--device", "For the Frank–Wolfe screen.", "auto|cpu|cuda|mps", "Running"),
+    option("--device", "For the sweep and the screen.", "auto|cpu|cuda|mps", "Running"),
 ]
 TimeLimit = Annotated[
     float | None, option("--time-limit", "Then stop, with a partial proof.", "SECONDS", "Running")

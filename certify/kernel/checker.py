@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from certify.kernel.evidence import Evidence
-from certify.kernel.filters import Filter
+from certify.kernel.filters import Filter, Sweep
 from certify.kernel.model import Model
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Ruling
@@ -36,9 +36,16 @@ class Judgement:
 class Checker:
     """Judges evidence for one statement about one model. Without floats, it uses integers only."""
 
-    def __init__(self, model: Model, statement: Statement, *, use_floats: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        statement: Statement,
+        *,
+        use_floats: bool = True,
+        sweep: Sweep | None = None,
+    ) -> None:
         self.problem = Problem(model, statement)
-        self.filter = Filter(self.problem) if use_floats else None
+        self.filter = Filter(self.problem, sweep) if use_floats else None
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):

@@ -10,6 +10,7 @@ from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError, Rejected, Unreadable, printable
 from certify.kernel.evidence import Evidence
+from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
 from certify.kernel.model import Model
 from certify.kernel.portions import judge_on_threads
@@ -38,11 +39,13 @@ def verify(
     exact: bool = False,
     jobs: int = 1,
     progress: Callable[[int, int], None] | None = None,
+    sweep: Sweep | None = None,
     elsewhere: Callable[[Statement, Evidence], Iterable[Judgement]] | None = None,
 ) -> Verdicts:
     """Raises Unreadable for a file of the wrong form, and Rejected for one that breaks a rule.
 
-    `exact` uses no floats. `elsewhere` has other machines run the Checker, and must be trusted.
+    `exact` uses no floats. `sweep` takes the place of NumPy's, and `elsewhere` has other machines
+    run the Checker: both must be trusted.
     """
     try:
         certificate = parse_certificate(data)
@@ -61,7 +64,8 @@ def verify(
     if elsewhere:
         judged = elsewhere(statement, evidence)
     else:
-        judged = judge_on_threads(Checker(model, statement, use_floats=not exact), evidence, jobs)
+        checker = Checker(model, statement, use_floats=not exact, sweep=sweep)
+        judged = judge_on_threads(checker, evidence, jobs)
     judgements, done, total = [], 0, len(evidence.claims)
     for judgement in judged:
         if judgement.faults:

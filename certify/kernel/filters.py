@@ -6,7 +6,7 @@ infinite slack makes it unclear.
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Self
@@ -30,6 +30,24 @@ from certify.kernel.problem import Problem
 
 # One tile of float32 logits stays in a core's cache.
 TILE_POINTS, TILE_RIVALS = 256, 2048
+
+# Does what `best_rivals` does, in float32 or float64. One from outside the kernel must be trusted.
+Sweep = Callable[[Floats, Indices, Floats, Mask], Floats]
+
+
+def best_rivals(y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
+    """For each `y[i]`, its largest product with the row of a contender other than `classes[i]`."""
+    best = np.full(len(y), -np.inf, np.float32)
+    buffer = np.empty((min(len(y), TILE_POINTS), TILE_RIVALS), np.float32)
+    for points in row_slices(len(y), 1, cells=TILE_POINTS):
+        some, own = y[points], classes[points]
+        for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
+            logits = np.matmul(some, rows[part].T, out=buffer[: len(own), : part.stop - part.start])
+            logits[:, ~contenders[part]] = -np.inf
+            here = np.flatnonzero((part.start <= own) & (own < part.stop))
+            logits[here, own[here] - part.start] = -np.inf
+            best[points] = np.maximum(best[points], logits.max(axis=1))
+    return best
 
 
 def size(values: ArrayLike, limit: float = RANGE_64) -> Floats:
@@ -57,7 +75,8 @@ class Points:
 class Filter:
     """Shows, for most points, that they lie in the domain and that their claim's rows hold."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, sweep: Sweep | None = None) -> None:
+        self.best_rivals = sweep or best_rivals
         self.problem, self.head, self.domain = problem, problem.head, problem.domain
         head, self.features = problem.head, problem.head.shape[1]
         self.gain, self.shift = self.domain.gain_and_shift(self.features)
@@ -119,22 +138,8 @@ class Filter:
         slack = self._slack(block) + 4 * (m + 8) * EPSILON_32 * (size(y, RANGE_32) @ columns)
         y = y.astype(np.float32)
         own = np.einsum("ij,ij->i", y, rows[block.claims])
-        best = [
-            self._best_rival(y[part], block.claims[part], rows)
-            for part in row_slices(count, 1, cells=TILE_POINTS)
-        ]
-        return widen(own) - widen(np.concatenate(best)), slack
-
-    def _best_rival(self, y: Floats, classes: Indices, rows: Floats) -> Floats:
-        best = np.full(len(y), -np.inf, np.float32)
-        buffer = np.empty((len(y), TILE_RIVALS), np.float32)
-        for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
-            logits = np.matmul(y, rows[part].T, out=buffer[:, : part.stop - part.start])
-            logits[:, ~self.problem.contenders[part]] = -np.inf
-            here = np.flatnonzero((part.start <= classes) & (classes < part.stop))
-            logits[here, classes[here] - part.start] = -np.inf
-            best = np.maximum(best, logits.max(axis=1))
-        return best
+        best = self.best_rivals(y, block.claims, rows, self.problem.contenders)
+        return widen(own) - widen(best), slack
 
     def _projected(self, basis: Floats | None) -> tuple[Floats, Floats]:
         """Logits per unit of each coordinate and at zero, less class 0's; and column sizes."""

@@ -29,7 +29,7 @@ from certify.pipeline.asking import (
 )
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
-from certify.pipeline.worker import Settings, judging
+from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
 
 CertificateLike = str | os.PathLike[str] | Result | Certificate
@@ -73,6 +73,7 @@ def check(
     margin: float | None = None,
     exclude: Iterable[int] | None = None,
     all_classes: bool = False,
+    device: str = "cpu",
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
@@ -82,8 +83,11 @@ def check(
 
     If any of `domain`, `margin`, `exclude` and the keywords of a question is given, the statement
     must be the one that `prove` would make from them. `classes` checks and reports on those alone.
-    `exact` uses no floats.
+    `exact` uses no floats. `device="cuda"` sweeps on the GPU, and so trusts it and torch.
     """
+    require(device in ("cpu", "cuda"), f"the device of a check must be cpu or cuda, not {device!r}")
+    require(device == "cpu" or not exact, "an exact check uses no floats, and so no GPU")
+    settings = Settings(device=device, use_floats=not exact)
     file = open_certificate(certificate)
     head = load_for(source, multi_label=file.one_output)
     found, wanted, claims = file.statement, None, None
@@ -109,7 +113,8 @@ def check(
             exact=exact,
             jobs=job_count(jobs),
             progress=partial(progress, "check") if progress else None,
-            elsewhere=None if client is None else partial(_on_cluster, client, head, exact),
+            sweep=sweep_for(device, found) if client is None else None,
+            elsewhere=None if client is None else partial(_on_cluster, client, head, settings),
         )
     return result_of(head, verdicts, warnings=cautions(head, verdicts.certificate.statement))
 
@@ -120,9 +125,9 @@ def load_for(source: object, *, multi_label: bool) -> Head:
 
 
 def _on_cluster(
-    client: Any, head: Head, exact: bool, statement: Statement, evidence: Evidence
+    client: Any, head: Head, settings: Settings, statement: Statement, evidence: Evidence
 ) -> Iterator[Judgement]:
-    with open_runner(head, statement, Settings(use_floats=not exact), None, client) as runner:
-        for group in portions(evidence, statement, runner.jobs, exact=exact):
+    with open_runner(head, statement, settings, None, client) as runner:
+        for group in portions(evidence, statement, runner.jobs, exact=not settings.use_floats):
             for _, outcome in runner.run(judging("check", group)):
                 yield from (judgement for _, judgement in outcome.judgements)

@@ -8,14 +8,19 @@ from typing import Any, TypeVar
 import numpy as np
 
 from certify.base.budget import Budget, OutOfTime
+from certify.base.devices import choose_device, has_cuda
 from certify.base.head import Head
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.errors import CertifyError
 from certify.kernel.evidence import Evidence
+from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
 from certify.kernel.statement import Statement
 
 _Shared = TypeVar("_Shared")
+
+# A sweep over fewer pairs of a claim and a class is over before CUDA has started.
+PAIRS_FOR_A_GPU = 2**28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +49,8 @@ class Worker:
 
     def __init__(self, head: Head, statement: Statement, settings: Settings) -> None:
         self.settings, self.budget = settings, settings.budget
-        self.checker = Checker(head, statement, use_floats=settings.use_floats)
+        sweep = sweep_for(settings.device, statement)
+        self.checker = Checker(head, statement, use_floats=settings.use_floats, sweep=sweep)
         self.problem = self.checker.problem
         self._shared: dict[object, Any] = {}
         self._lock = threading.RLock()
@@ -55,6 +61,16 @@ class Worker:
             if build not in self._shared:
                 self._shared[build] = build(self)
             return self._shared[build]
+
+
+def sweep_for(device: str, statement: Statement) -> Sweep | None:
+    """torch's sweep on CUDA. Anywhere else it is the kernel's own, as MPS has no float64."""
+    large = len(statement.claims) * statement.shape[0] >= PAIRS_FOR_A_GPU
+    if device == "cuda" or (device == "auto" and large and has_cuda()):
+        from certify.base.torch_sweep import TorchSweep
+
+        return TorchSweep(choose_device("cuda"))
+    return None
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, row_slices
 from certify.search.geometry import Geometry
-
-
-def choose_device(name: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, available in present.items() if available)
-    if not present[name]:
-        raise InputError(f"device {name} was asked for, but torch finds no such GPU here")
-    return torch.device(name)
 
 
 def working_dtype(device: torch.device) -> torch.dtype:

@@ -1,10 +1,12 @@
 """Runs the batched screen. torch is imported only when a claim gets this far."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from certify.base.budget import OutOfTime
+from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.rules.point import WitnessBlock
@@ -14,6 +16,8 @@ from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.refutations import propose_refutations
 
 if TYPE_CHECKING:
+    import torch
+
     from certify.search.frank_wolfe import Screened
     from certify.search.pricing import Pricing
 
@@ -33,14 +37,8 @@ class FrankWolfe(Strategy):
 
 
 def frank_wolfe(worker: Worker, claims: Indices, precise: bool) -> Outcome:
-    from certify.search.frank_wolfe import screen
-
-    outcome, screened = Outcome(), []
-    try:
-        for part in screen(worker.shared(_pricing), claims, worker.budget, precise=precise):
-            screened.append(part)
-    except OutOfTime:
-        pass
+    screened = on_device_thread(worker.shared(_device), _screen, worker, claims, precise)
+    outcome = Outcome()
     if screened:
         winners = np.concatenate([part.claims[part.won] for part in screened])
         x = np.concatenate([part.x[part.won] for part in screened])
@@ -49,6 +47,17 @@ def frank_wolfe(worker: Worker, claims: Indices, precise: bool) -> Outcome:
     for part in screened:
         _refute(worker, part, outcome)
     return outcome
+
+
+def _screen(worker: Worker, claims: Indices, precise: bool) -> list["Screened"]:
+    """All that touches the device."""
+    from certify.search.frank_wolfe import screen
+
+    screened = []
+    with suppress(OutOfTime):
+        for part in screen(worker.shared(_pricing), claims, worker.budget, precise=precise):
+            screened.append(part)
+    return screened
 
 
 def _refute(worker: Worker, part: "Screened", outcome: Outcome) -> None:
@@ -61,15 +70,17 @@ def _refute(worker: Worker, part: "Screened", outcome: Outcome) -> None:
 
 
 def _pricing(worker: Worker) -> "Pricing":
-    from certify.search.device import DeviceGeometry, choose_device
+    from certify.search.device import DeviceGeometry
     from certify.search.pricing import PRICINGS
 
-    space = DeviceGeometry(geometry_of(worker), choose_device(worker.settings.device))
+    space = DeviceGeometry(geometry_of(worker), worker.shared(_device))
     return PRICINGS[worker.problem.question.kind](space, worker.problem)
 
 
-def require_device(worker: Worker) -> Outcome:
-    from certify.search.device import choose_device
+def _device(worker: Worker) -> "torch.device":
+    return choose_device(worker.settings.device)
 
-    choose_device(worker.settings.device)
+
+def require_device(worker: Worker) -> Outcome:
+    worker.shared(_device)
     return Outcome()

@@ -1,0 +1,44 @@
+"""Chooses a torch device, and gives a GPU one thread. torch is imported only when it is needed."""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, TypeVar
+
+from certify.kernel.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+T = TypeVar("T")
+
+# Threads that drive one GPU at once gain nothing, and on MPS they can abort the process.
+DEVICE_THREADS = {kind: ThreadPoolExecutor(1, f"certify-{kind}") for kind in ("cuda", "mps")}
+
+
+def choose_device(name: str) -> "torch.device":
+    import torch
+
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, available in present.items() if available)
+    if not present[name]:
+        raise InputError(f"device {name} was asked for, but torch finds no such GPU here")
+    return torch.device(name)
+
+
+def has_cuda() -> bool:
+    """A machine without NVIDIA's driver is spared the second that importing torch takes."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return choose_device("auto").type == "cuda"
+
+
+def on_device_thread(device: "torch.device", function: Callable[..., T], *arguments: object) -> T:
+    """`function(*arguments)` on a GPU's own thread. Work for the CPU stays with the caller."""
+    if thread := DEVICE_THREADS.get(device.type):
+        return thread.submit(function, *arguments).result()
+    return function(*arguments)

@@ -1,0 +1,57 @@
+"""The checker's sweep on a torch device. Whoever hands it to the kernel trusts it.
+
+It works in float64, because a GPU may lower the precision of a float32 product (TF32), which the
+error bounds in docs/certificate.md do not allow.
+"""
+
+import torch
+from torch import Tensor
+
+from certify.base.devices import on_device_thread
+from certify.kernel import filters
+from certify.kernel.floats import Floats, Indices, Mask, row_slices
+
+# One tile of logits takes 512 MB.
+TILE_POINTS, TILE_RIVALS = 4096, 16384
+
+
+class TorchSweep:
+    """A `filters.Sweep`. The projected rows stay on the device until others are given."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._resident: tuple[Floats, Tensor] | None = None
+
+    def __call__(self, y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
+        try:
+            return on_device_thread(self.device, self._best_rivals, y, classes, rows, contenders)
+        except torch.OutOfMemoryError:
+            return filters.best_rivals(y, classes, rows, contenders)
+
+    def _best_rivals(self, y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
+        on_device = (torch.tensor(x, device=self.device) for x in (y, classes.copy(), ~contenders))
+        points, owners, left_out = on_device
+        rivals = self._upload(rows)
+        best = [
+            _best_rivals(points[part].double(), owners[part], rivals, left_out)
+            for part in row_slices(len(y), 1, cells=TILE_POINTS)
+        ]
+        return torch.cat(best).cpu().numpy()
+
+    def _upload(self, rows: Floats) -> Tensor:
+        resident = self._resident
+        if resident is None or resident[0] is not rows:
+            # The old rows make room first.
+            resident = self._resident = None
+            resident = self._resident = rows, torch.from_numpy(rows).to(self.device)
+        return resident[1]
+
+
+def _best_rivals(points: Tensor, classes: Tensor, rows: Tensor, left_out: Tensor) -> Tensor:
+    best = points.new_full((len(points),), -torch.inf)
+    for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
+        logits = points @ rows[part].double().T
+        is_own = classes[:, None] == torch.arange(part.start, part.stop, device=rows.device)
+        logits.masked_fill_(is_own | left_out[part], -torch.inf)
+        best = torch.maximum(best, logits.amax(dim=1))
+    return best

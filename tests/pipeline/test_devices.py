@@ -1,0 +1,130 @@
+"""The code for GPUs, on torch's CPU device and on CUDA where there is one."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from certify import Ball, Box, Head, InputError, Rejected, check, prove
+from certify.base import devices, torch_sweep
+from certify.base.torch_sweep import TorchSweep
+from certify.kernel import filters
+from certify.kernel.certificate import Certificate
+from certify.kernel.evidence import Evidence
+from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline import worker
+from certify.pipeline.asking import state
+from certify.pipeline.strategies import frank_wolfe
+from certify.search import frank_wolfe as screen
+from tests.cases import gaussian_head
+
+CPU = torch.device("cpu")
+NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
+
+
+@pytest.fixture
+def sweeps(monkeypatch):
+    """Makes the CPU pass for CUDA, and lists the thread of each of torch's sweeps."""
+    threads, sweep = [], torch_sweep._best_rivals
+
+    def spy(*arguments):
+        threads.append(threading.current_thread())
+        return sweep(*arguments)
+
+    monkeypatch.setattr(torch_sweep, "_best_rivals", spy)
+    monkeypatch.setattr(worker, "has_cuda", lambda: True)
+    for module in (worker, frank_wolfe):
+        monkeypatch.setattr(module, "choose_device", lambda _: CPU)
+    return threads
+
+
+def random_sweep(seed):
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(23, 5)).astype(np.float32)
+    classes = random.permutation(23)[:17]
+    return rows[classes] * 3, classes, rows, random.random(23) < 0.7
+
+
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA, id="gpu")])
+def test_the_sweep_finds_the_best_contender_in_float64(name, monkeypatch):
+    monkeypatch.setattr(torch_sweep, "TILE_POINTS", 3)
+    monkeypatch.setattr(torch_sweep, "TILE_RIVALS", 4)
+    sweep = TorchSweep(torch.device(name))
+    for seed in range(5):
+        y, classes, rows, contenders = random_sweep(seed)
+        logits = y.astype(float) @ rows.astype(float).T
+        logits[:, ~contenders] = logits[np.arange(len(y)), classes] = -np.inf
+        assert np.abs(sweep(y, classes, rows, contenders) - logits.max(axis=1)).max() < 1e-13
+    rows = np.where(np.arange(23)[:, None] == 9, np.nan, rows)
+    assert np.isnan(sweep(y, classes, rows, np.ones(23, bool))[classes != 9]).all()
+
+
+def test_the_sweep_returns_to_numpy_when_memory_runs_out(monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(torch_sweep, "_best_rivals", full)
+    assert (TorchSweep(CPU)(*random_sweep(0)) == filters.best_rivals(*random_sweep(0))).all()
+
+
+@pytest.mark.parametrize("lead", [0, -(2.0**-60), -1])
+def test_the_sweep_passes_no_tie_or_loss(sweeps, lead):
+    head = Head([[0.1, 0.7], [0.1, 0.7], [-1, 0]], [lead, 0, 0])
+    block = WitnessBlock(np.array([0]), np.ones((1, 2)), np.eye(2))
+    forged = Certificate(state(head, Box(), classes=[0]), Evidence.of([block]))
+    with pytest.raises(Rejected, match="does not beat rival 1"):
+        check(forged, head, device="cuda")
+    assert sweeps
+
+
+def test_prove_sweeps_on_cuda_when_told_to_or_when_it_pays(sweeps, monkeypatch):
+    head = gaussian_head(300, 40)
+    expected = prove(head).argmaxable
+    assert not sweeps
+    assert prove(head, device="cuda").argmaxable == expected and sweeps
+    sweeps.clear()
+    monkeypatch.setattr(worker, "PAIRS_FOR_A_GPU", 300**2)
+    assert prove(head, device="cpu").argmaxable == expected and not sweeps
+    assert prove(head).argmaxable == expected and sweeps
+
+
+def test_check_sweeps_on_cuda_only_when_told_to_and_says_so(sweeps, certify, here, monkeypatch):
+    monkeypatch.setattr(worker, "PAIRS_FOR_A_GPU", 0)
+    np.savez("head.npz", W=gaussian_head(300, 40).weights)
+    certify("prove", "head.npz", "-o", "c", "--device", "cpu")
+    assert "CUDA" not in certify("check", "c", "head.npz") and not sweeps
+    assert "on CUDA" in certify("check", "c", "head.npz", "--device", "cuda") and sweeps
+    assert certify("check", "c", "head.npz", "--device", "cuda", "--json")["device"] == "cuda"
+    assert "no GPU" in certify("check", "c", "head.npz", "--device", "cuda", "--exact", code=2)
+
+
+def test_check_does_not_pretend_to_have_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    head = gaussian_head(5, 9)
+    with pytest.raises(InputError, match="no such GPU"):
+        check(prove(head), head, device="cuda")
+
+
+def test_one_thread_drives_a_device(sweeps, monkeypatch):
+    rounds, one_round = [], screen._round
+
+    def spy(*arguments, **options):
+        rounds.append(threading.current_thread())
+        return one_round(*arguments, **options)
+
+    monkeypatch.setattr(screen, "_round", spy)
+    with ThreadPoolExecutor(1) as thread:
+        monkeypatch.setitem(devices.DEVICE_THREADS, "cpu", thread)
+        result = prove(gaussian_head(300, 4), Ball(3), device="cuda", jobs=4)
+        assert set(rounds) == set(sweeps) == {thread.submit(threading.current_thread).result()}
+    assert (result.undecided, result.warnings) == ((), ())
+
+
+@NEEDS_CUDA
+def test_a_gpu_checks_what_it_proved():
+    head = gaussian_head(20_000, 96)
+    result = prove(head, Ball(10), device="cuda")
+    assert not result.undecided
+    assert check(result, head, device="cuda").argmaxable == check(result, head).argmaxable
