@@ -309,6 +309,18 @@ def test_inputs_that_must_be_guessed():
     assert head.origin.weight == "fc.weight" and head.chain.self_test.ran
 
 
+def test_a_batch_is_not_taken_for_the_features():
+    module = Net(lambda net, x: net.fc(x.mean(1)))
+    module.fc = nn.Linear(8, 4)
+    assert load(module).chain.self_test.ran
+
+
+def test_one_output_and_a_sigmoid_is_one_label():
+    module = Net(lambda net, x: net.fc(x).squeeze(-1).sigmoid())
+    module.fc = nn.Linear(6, 1)
+    assert assert_computes_alike(module, (6,)).multi_label
+
+
 def test_a_residual_body_leaves_the_head_and_its_range():
     head = load(Net(lambda net, x: net.fc(torch.sigmoid(net.body(x) + x.repeat(1, 2)))))
     assert str(head.chain.layers[0]) == "add" and head.own_range.upper.max() == 1

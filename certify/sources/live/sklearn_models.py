@@ -53,7 +53,7 @@ def _unwrap(model: Any) -> tuple[list[_Step], Any]:
     kind = own_class(model)
     if kind == "FrozenEstimator":
         return _unwrap(model.estimator)
-    if hasattr(model, "steps"):
+    if isinstance(getattr(model, "steps", None), list):
         steps, final = _unwrap(model.steps[-1][1])
         return _flattened(model.steps[:-1]) + steps, final
     if hasattr(model, "best_estimator_"):

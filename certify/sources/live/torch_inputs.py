@@ -11,6 +11,7 @@ from torch import nn
 from certify.base.layers import Shape
 from certify.sources.chains.self_test import sample_inputs
 
+BATCH = len(sample_inputs(()))
 # Usual sizes first: at a tiny one, a map of scores could pass for one score a class.
 _LENGTHS = (32, 28, 64, 224, 96, 128, 256, 299, *range(63, 0, -1))
 _MOST_NUMBERS = 3 * 299 * 299

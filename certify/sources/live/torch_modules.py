@@ -19,7 +19,7 @@ from certify.sources.guards import first_line, listed
 from certify.sources.live.torch_calls import Call
 from certify.sources.live.torch_copies import applied_state, hooked_parts
 from certify.sources.live.torch_functions import translate
-from certify.sources.live.torch_inputs import Input, likely_inputs
+from certify.sources.live.torch_inputs import BATCH, Input, likely_inputs
 from certify.sources.live.torch_trace import Step, Trace, Tracer, isolated
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
@@ -94,6 +94,7 @@ def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer
     except Exception as error:
         raise _CannotRun(f"it cannot be copied and followed ({first_line(error)})") from error
     failures = []
+    unbatched: list[tuple[Tracer, Input, Trace]] = []
     for given in likely_inputs(module, choices.sample_shape()):
         try:
             trace = tracer.run(given.batch(tracer.module))
@@ -102,7 +103,12 @@ def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer
             continue
         if not trace.outputs:
             raise _CannotRun("no tensor that it returns could be followed from its input")
-        return tracer, given, trace
+        # With the wrong input, a module may take the batch for a sequence or for the features.
+        if any(step.shape and step.shape[0] % BATCH == 0 for step in trace.outputs.values()):
+            return tracer, given, trace
+        unbatched = unbatched or [(tracer, given, trace)]
+    if unbatched:
+        return unbatched[0]
     if choices.input_shape is not None:
         raise InputError(f"this {source} fails on an input of that shape: {failures[0]}")
     cause = f" ({failures[0]})" if failures else ""
@@ -134,7 +140,7 @@ class _Path:
         self._chain = flow.chain()
         self._span = runnable_span(self._chain)
         self._ends = [after[self._span.start], after[self._span.stop]] if self._span else []
-        self._dtypes = {step.dtype for step in after.values()}
+        self._dtypes = {step.dtype for step in (first, *steps)}
 
     @property
     def ends(self) -> list[int]:

@@ -4,8 +4,9 @@ What is recorded is what ran, so hooks, subclasses and computed weights need no 
 """
 
 import random
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,12 +86,15 @@ class Tracer:
 def isolated() -> Iterator[None]:
     """Plain inference, whatever the caller has switched on, that uses up no random numbers."""
     states = random.getstate(), np.random.get_state()
+    compiling = "torch._dynamo" in sys.modules
     try:
         with (
             torch.random.fork_rng(devices=[]),
             torch.inference_mode(False),
             torch.no_grad(),
             torch.autocast("cpu", enabled=False),
+            # Nothing is compiled unless the compiler is loaded, which takes seconds.
+            torch.compiler.set_stance("force_eager") if compiling else nullcontext(),
         ):
             yield
     finally:
