@@ -67,5 +67,5 @@ def test_timm_resnet():
 
 
 def test_onnx_encoder_without_a_head_is_refused():
-    with pytest.raises(InputError, match=r"has no head.*word_embeddings.weight \[30522, 384\]"):
+    with pytest.raises(InputError, match=r"has no head.*last_hidden_state holds features"):
         load_or_skip("Xenova/all-MiniLM-L6-v2")

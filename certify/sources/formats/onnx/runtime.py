@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from certify.base.chain import SelfTest
-from certify.base.layers import Convolution, Dense, Opaque, Quantise
+from certify.base.layers import Activation, Clip, Convolution, Dense, Norm, Opaque, Relu
 from certify.sources.chains.self_test import compare, sample_inputs
 from certify.sources.formats.onnx.graph import Graph, names
 from certify.sources.formats.onnx.tracing import Trace
@@ -18,6 +18,8 @@ from certify.sources.guards import first_line
 
 # The test holds several copies of the weights.
 _MOST_WEIGHTS = 2**26
+# These can be run where only the last axis is known.
+_ON_VECTORS = (Activation, Clip, Dense, Norm, Relu)
 
 
 def run_self_test(trace: Trace, source: str) -> SelfTest:
@@ -34,8 +36,8 @@ def run_self_test(trace: Trace, source: str) -> SelfTest:
     tested = chain.layers[start : trace.taps[lasts[-1]]]
     if sum(x.weights.size for x in tested if isinstance(x, Dense | Convolution)) > _MOST_WEIGHTS:
         return SelfTest(False, "the layers are too large to run a second time")
-    dims = _input_dims(trace, first)
     try:
+        dims = _input_dims(trace, first)
         model, dtype, precision = _part(trace.graph, first, lasts)
         session = _session(onnxruntime, model, chain.quantised)
         samples = sample_inputs(chain.shapes[start] or dims, tested).astype(dtype)
@@ -62,12 +64,11 @@ def _span(trace: Trace) -> tuple[str, list[str]] | None:
     latest = min((k for k in opaque if k > head), default=len(layers))
     stored = {value: node.op_type for node in trace.graph.stored_nodes for value in node.output}
     taps = {v: k for v, k in trace.taps.items() if v in stored or v in trace.graph.inputs}
-    # Without a shape, layers can be run only on vectors.
     firsts = [
         value
         for value, k in taps.items()
         if earliest <= k <= head
-        and (shapes[k] or all(isinstance(layer, Quantise) for layer in layers[k:head]))
+        and (shapes[k] or all(isinstance(layer, _ON_VECTORS) for layer in layers[k:head]))
     ]
     lasts = [v for v, k in taps.items() if head < k <= latest and stored[v] != "ZipMap"]
     if not (firsts and lasts):

@@ -14,10 +14,8 @@ _LARGEST_SHAPE = 16
 _ROUNDS = 4
 _KEEP_RANK = ("Add", "Mul", "Div", "Cast", "Identity", "Sigmoid", "Softmax", "LogSoftmax")
 _KEEP_SHAPE = (
-    "Binarizer",
-    "RMSNormalization",
-    "SimplifiedLayerNormalization",
-    "com.microsoft.Gelu",
+    *("Binarizer", "RMSNormalization", "SimplifiedLayerNormalization"),
+    *(f"com.microsoft.{op}" for op in ("Gelu", "BiasGelu", "FastGelu", "QuickGelu")),
 )
 
 
@@ -91,10 +89,15 @@ def _carry_ranks(graph: Graph, nodes: Sequence[Node]) -> None:
 
 
 def _with_inference(graph: Graph, node: Node) -> Node:
-    """onnx infers no shapes for some operators that keep them, so those get a stand-in."""
+    """onnx infers no shapes for some operators, so those get a stand-in."""
     make, ends = graph.onnx.helper.make_node, (node.input[:1], node.output[:1])
     if operator(node) in ("Scaler", "Normalizer"):
         return make("Cast", *ends, to=graph.onnx.TensorProto.FLOAT)
+    if operator(node) == "com.microsoft.FusedMatMul":
+        options = graph.attributes(node)
+        a, b = "ji" if options.get("transA") else "ij", "kj" if options.get("transB") else "jk"
+        if not (options.get("transBatchA") or options.get("transBatchB")):
+            return make("Einsum", node.input, node.output, equation=f"...{a},...{b}->...ik")
     return make("Identity", *ends) if operator(node) in _KEEP_SHAPE else node
 
 
