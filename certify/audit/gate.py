@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from certify.base.head import Head
+from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError
 from certify.pipeline.result import Result
 
 
@@ -23,3 +26,12 @@ class Gate:
             "uncovered": open_question.difference(result.unargmaxable, result.undecided),
         }
         return {cause: sorted(classes) for cause, classes in failing.items() if classes}
+
+
+def require_unclipped(head: Head, domain: Domain) -> None:
+    """A class that wins at the head may only tie once the logits are clipped."""
+    if head.chain and head.chain.clipping and domain.kind != "inputs":
+        raise InputError(
+            f"{head.chain.clipping} follows the logits, so a gate on the head alone could pass a "
+            "class that the model never predicts: pass --input-lower and --input-upper"
+        )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from certify.audit.findings import Findings
-from certify.audit.gate import Gate
+from certify.audit.gate import Gate, require_unclipped
 from certify.base.text import counted, shown_ranges
 from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
@@ -22,6 +22,8 @@ def summarise(
 ) -> Exit:
     """Print the result with `fields` below it, or as JSON with `extra`."""
     result = findings.result
+    if gate:
+        require_unclipped(findings.head, findings.statement.domain)
     failures = gate.failures(result) if gate else {}
     if as_json:
         document = {

@@ -154,6 +154,12 @@ def test_relu_on_the_logits_stays_in_the_chain(write, options):
     assert "ReLU follows the logits" in warnings_of(head)
 
 
+def test_gate_on_clipped_logits_is_refused(write, certify):
+    path = write(out=lambda y, b: y.relu())
+    said = certify("prove", path, "--weight", "fc.weight", "--fail-on-unargmaxable", code=2)
+    assert "a gate on the head alone" in said
+
+
 def test_named_matrix_before_an_unknown_ending_is_warned_of(write):
     head = load(write(out=lambda y, b: y.abs()), weight="fc.weight")
     assert (head.sha256, head.chain) == (write.sha256, None)
@@ -189,6 +195,12 @@ def test_self_test_starts_after_an_opaque_body(write):
     head = load(write(before=lambda x: (x * x.cos()).relu(), out=lambda y, b: y.softmax(1)))
     assert [layer.kind for layer in head.chain.layers] == ["opaque", "ReLU", "dense", "activation"]
     assert head.chain.self_test.note == "the chain from ReLU on agrees with onnxruntime"
+
+
+def test_self_test_leaves_out_layers_that_are_too_large(write):
+    before = nn.Sequential(nn.Conv2d(1, 3, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    head = load(write(shape=(1, 1, 900, 900), before=before, out=lambda y, b: y))
+    assert head.chain.self_test.note == "the chain from reshape on agrees with onnxruntime"
 
 
 def test_self_test_catches_a_faulty_reader(write, monkeypatch):

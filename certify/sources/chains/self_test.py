@@ -4,6 +4,7 @@ The tolerance is measured: the chain is run several times with noise of the size
 rounding after each layer, and the runtime may differ by a multiple of the spread.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from certify.base.chain import Chain, SelfTest
-from certify.base.layers import Layer, Opaque, Pick, Quantise, Reshape, Scale, Shape, Threshold
+from certify.base.layers import (
+    Convolution,
+    Dense,
+    Layer,
+    Opaque,
+    Pick,
+    Quantise,
+    Reshape,
+    Scale,
+    Shape,
+    Threshold,
+)
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 
@@ -22,6 +34,10 @@ _NOISE = {"float64": 2.0**-20, "float32": 2.0**-18, "float16": 2.0**-10, "bfloat
 _NOISY_RUNS = 8
 _SPREADS_ALLOWED = 5
 _DYNAMIC_STEPS = 255
+# Multiplications for one sample, which keeps the test to a second or two. Giving a value its noise
+# costs about as much as a hundred of them.
+_MOST_WORK, _WORK_PER_VALUE = 2**26, 100
+TOO_LARGE = "the layers are too large to run on every load"
 
 
 def self_test(
@@ -43,12 +59,23 @@ def self_test(
         return untested(chain, f"certify cannot run {opaque[-1]}")
     if chain.input_shape is None:
         return untested(chain, "the input's shape is unknown")
+    if not affordable(chain):
+        return untested(chain, TOO_LARGE)
     inputs = sample_inputs(chain.input_shape, chain.layers)
     return compare(chain, inputs, run(inputs), runtime, source, precision=precision)
 
 
 def untested(chain: Chain, reason: str) -> Chain:
     return replace(chain, self_test=SelfTest(False, reason))
+
+
+def affordable(chain: Chain, start: int = 0) -> bool:
+    """Whether the layers from `start` on are small enough to be tested."""
+    work = math.prod(chain.shapes[start] or ()) * _WORK_PER_VALUE
+    for layer, shape in zip(chain.layers[start:], chain.shapes[start + 1 :], strict=True):
+        outputs, *fan_in = layer.weights.shape if isinstance(layer, Dense | Convolution) else (0, 0)
+        work += (math.prod(shape) if shape else outputs) * (math.prod(fan_in) + _WORK_PER_VALUE)
+    return work <= _MOST_WORK
 
 
 def sample_inputs(shape: Shape, layers: Sequence[Layer] = ()) -> Floats:

@@ -11,13 +11,11 @@ import numpy as np
 
 from certify.base.chain import SelfTest
 from certify.base.layers import Activation, Clip, Convolution, Dense, Norm, Opaque, Relu
-from certify.sources.chains.self_test import compare, sample_inputs
+from certify.sources.chains.self_test import TOO_LARGE, affordable, compare, sample_inputs
 from certify.sources.formats.onnx.graph import Graph, names
 from certify.sources.formats.onnx.tracing import Trace
 from certify.sources.guards import first_line
 
-# The test holds several copies of the weights.
-_MOST_WEIGHTS = 2**26
 # These can be run where only the last axis is known.
 _ON_VECTORS = (Activation, Clip, Dense, Norm, Relu)
 
@@ -28,14 +26,14 @@ def run_self_test(trace: Trace, source: str) -> SelfTest:
         onnxruntime = import_module("onnxruntime")
     except ImportError:
         return SelfTest(False, "onnxruntime is not installed")
-    chain, span = trace.chain(), _span(trace)
-    if span is None:
+    chain, (firsts, lasts) = trace.chain(), _ends(trace)
+    if not (firsts and lasts):
         return SelfTest(False, "the graph does not show the head's features and scores")
-    first, lasts = span
+    first = next((value for value in firsts if affordable(chain, trace.taps[value])), None)
+    if first is None:
+        return SelfTest(False, TOO_LARGE)
     start = trace.taps[first]
     tested = chain.layers[start : trace.taps[lasts[-1]]]
-    if sum(x.weights.size for x in tested if isinstance(x, Dense | Convolution)) > _MOST_WEIGHTS:
-        return SelfTest(False, "the layers are too large to run a second time")
     try:
         dims = _input_dims(trace, first)
         model, dtype, precision = _part(trace.graph, first, lasts)
@@ -55,8 +53,8 @@ def run_self_test(trace: Trace, source: str) -> SelfTest:
     return chain.self_test
 
 
-def _span(trace: Trace) -> tuple[str, list[str]] | None:
-    """The stored value to feed, and those to compare: the head's scores and the last one."""
+def _ends(trace: Trace) -> tuple[list[str], list[str]]:
+    """The stored values that can be fed, and those to compare: the head's scores and the last."""
     layers, shapes = trace.layers, trace.chain().shapes
     head = max(k for k, layer in enumerate(layers) if isinstance(layer, Dense | Convolution))
     opaque = [k for k, layer in enumerate(layers) if isinstance(layer, Opaque)]
@@ -71,9 +69,7 @@ def _span(trace: Trace) -> tuple[str, list[str]] | None:
         and (shapes[k] or all(isinstance(layer, _ON_VECTORS) for layer in layers[k:head]))
     ]
     lasts = [v for v, k in taps.items() if head < k <= latest and stored[v] != "ZipMap"]
-    if not (firsts and lasts):
-        return None
-    return firsts[0], list(dict.fromkeys([lasts[0], lasts[-1]]))
+    return firsts, list(dict.fromkeys(lasts[:1] + lasts[-1:]))
 
 
 def _input_dims(trace: Trace, first: str) -> tuple[int, ...]:
@@ -118,8 +114,10 @@ def _session(onnxruntime: Any, model: Any, quantised: bool) -> Any:
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
         options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-    providers = ["CPUExecutionProvider"]
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=providers)
+    # Falling back would print to stdout, where results go.
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+    )
 
 
 def _numbers(trace: Trace, value: str, output: Any) -> Any:
