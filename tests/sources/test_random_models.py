@@ -77,3 +77,14 @@ def test_exported_to_onnx(seed, tmp_path, monkeypatch):
     head, x = load(path, **choice), inputs(model)
     assert all(name in " ".join(head.origin.warnings) for name in extras)
     require_same_predictions(head, model, x, outputs_of(path, x)[-1])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_as_a_module(seed):
+    model = random_model(seed)
+    module, x = nn.Sequential(model.body, model.top).eval(), inputs(model)
+    if model.ending == "refused":
+        assert "has no head" in refusal(module, input_shape=model.input_shape)
+        return
+    head = load(module, input_shape=model.input_shape)
+    require_same_predictions(head, model, x, module(torch.tensor(x)).detach().numpy())

@@ -1,49 +1,16 @@
-"""The layers that a chain is made of.
-
-A layer maps one sample to one sample, so no shape or axis here counts the batch. `apply` takes
-a float64 batch, with the samples along axis 0. Arrays are copied, and never change.
-"""
+"""The layers that are affine maps."""
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from certify.base.activations import ACTIVATIONS
+from certify.base.layers.layer import Layer, Shape, wide_array
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats, row_slices, widen
-
-Shape = tuple[int, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Layer:
-    kind: ClassVar[str]
-    # What the model calls it. For Dense and Convolution, the name that --weight takes.
-    name: str = field(default="", kw_only=True)
-
-    def apply(self, x: Floats) -> Floats:
-        raise NotImplementedError
-
-    def shape_after(self, shape: Shape | None) -> Shape | None:
-        """None stands for a shape that is unknown. ValueError if `shape` does not fit."""
-        return None if shape is None else self.apply(np.zeros((0, *shape))).shape[1:]
-
-    @property
-    def operation(self) -> str:
-        return self.kind
-
-    def __str__(self) -> str:
-        return f"{self.operation} ({self.name})" if self.name else self.operation
-
-    def _freeze(self, **arrays: ArrayLike) -> None:
-        for key, values in arrays.items():
-            array = np.array(as_floats(values, f"the {key} of {self}"), order="C")
-            array.flags.writeable = False
-            object.__setattr__(self, key, array)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -187,7 +154,7 @@ class Scale(Layer):
 
     def __init__(self, factor: ArrayLike = 1.0, shift: ArrayLike = 0.0, *, name: str = "") -> None:
         vars(self).update(name=name)
-        self._freeze(factor=_wide(factor), shift=_wide(shift))
+        self._freeze(factor=wide_array(factor), shift=wide_array(shift))
 
     @classmethod
     def batch_norm(
@@ -200,8 +167,8 @@ class Scale(Layer):
         *,
         name: str = "BatchNorm",
     ) -> Self:
-        factor = _wide(gain) / np.sqrt(_wide(variance) + epsilon)
-        return cls(factor, _wide(shift) - _wide(mean) * factor, name=name)
+        factor = wide_array(gain) / np.sqrt(wide_array(variance) + epsilon)
+        return cls(factor, wide_array(shift) - wide_array(mean) * factor, name=name)
 
     def apply(self, x: Floats) -> Floats:
         if max(self.factor.ndim, self.shift.ndim) >= x.ndim:
@@ -234,147 +201,3 @@ class Transpose(Layer):
 
     def apply(self, x: Floats) -> Floats:
         return x.transpose(0, *(axis + 1 for axis in self.axes))
-
-
-class Relu(Layer):
-    kind = "ReLU"
-
-    def apply(self, x: Floats) -> Floats:
-        return np.maximum(x, 0)
-
-
-@dataclass(frozen=True, eq=False)
-class LeakyRelu(Layer):
-    """x where it is positive, and `slope * x` elsewhere."""
-
-    kind = "leaky ReLU"
-    slope: float
-
-    def apply(self, x: Floats) -> Floats:
-        return np.where(x > 0, x, self.slope * x)
-
-
-@dataclass(frozen=True, eq=False)
-class Clip(Layer):
-    """Either end may be infinite, or both."""
-
-    kind = "clip"
-    lower: float = -math.inf
-    upper: float = math.inf
-
-    def apply(self, x: Floats) -> Floats:
-        return np.clip(x, self.lower, self.upper)
-
-    @property
-    def operation(self) -> str:
-        ends = math.isfinite(self.lower) or math.isfinite(self.upper)
-        return f"{self.kind} to [{self.lower:.6g}, {self.upper:.6g}]" if ends else self.kind
-
-
-@dataclass(frozen=True, eq=False)
-class Quantise(Clip):
-    """Where a model rounds its activations. The chain keeps the clipping and not the rounding.
-
-    The clipping matters, since exporters drop a ReLU that it implies. `Quantise()` is dynamic
-    quantisation, which clips nothing and has 8 bits for the range of each sample.
-    """
-
-    kind = "quantise"
-    step: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Activation(Layer):
-    """One of `ACTIVATIONS`. Those that mix entries, such as softmax, act along the last axis."""
-
-    kind = "activation"
-    function: str
-
-    def apply(self, x: Floats) -> Floats:
-        return ACTIVATIONS[self.function].apply(x)
-
-    @property
-    def operation(self) -> str:
-        return self.function
-
-
-@dataclass(frozen=True, eq=False)
-class Norm(Layer):
-    """LayerNorm if `centred`, or else RMSNorm, along the last axis. Gain and shift are vectors."""
-
-    kind = "norm"
-    gain: Floats = field(repr=False)
-    shift: Floats = field(repr=False)
-    epsilon: float
-    centred: bool
-
-    def __post_init__(self) -> None:
-        self._freeze(gain=self.gain, shift=self.shift)
-
-    def apply(self, x: Floats) -> Floats:
-        u = x - x.mean(-1, keepdims=True) if self.centred else x
-        return self.gain * u / np.sqrt((u**2).mean(-1, keepdims=True) + self.epsilon) + self.shift
-
-    @property
-    def operation(self) -> str:
-        return "LayerNorm" if self.centred else "RMSNorm"
-
-
-@dataclass(frozen=True, eq=False)
-class Pick(Layer):
-    """The index of the greatest entry along the last axis, or of the least."""
-
-    kind = "pick"
-    least: bool = False
-
-    def apply(self, x: Floats) -> Floats:
-        return (x.argmin(-1) if self.least else x.argmax(-1)).astype(np.float64)
-
-    @property
-    def operation(self) -> str:
-        return "argmin" if self.least else "argmax"
-
-
-@dataclass(frozen=True, eq=False)
-class Threshold(Layer):
-    """1 where an entry is above `level`, and 0 elsewhere. One level, or one for each class."""
-
-    kind = "threshold"
-    level: Floats
-
-    def __post_init__(self) -> None:
-        self._freeze(level=_wide(self.level))
-
-    def apply(self, x: Floats) -> Floats:
-        return (x > self.level).astype(np.float64)
-
-
-@dataclass(frozen=True, eq=False)
-class Opaque(Layer):
-    """Anything else, under the name of its operator. It cannot be run, or proved through."""
-
-    kind = "opaque"
-    operator: str
-    # Of its output, where that is known.
-    shape: Shape | None = None
-    # "bounds": bounds common to all its inputs hold for its outputs, as with max pooling.
-    # "rows": it only selects whole vectors along the last axis, as `x[:, -1]` does.
-    keeps: Literal["bounds", "rows"] | None = None
-    # Bounds on every output, whatever the input.
-    lower: float = -math.inf
-    upper: float = math.inf
-
-    def apply(self, x: Floats) -> Floats:
-        raise InputError(f"{self} is not a layer that certify can run")
-
-    def shape_after(self, shape: Shape | None) -> Shape | None:
-        return self.shape
-
-    @property
-    def operation(self) -> str:
-        return self.operator
-
-
-def _wide(values: ArrayLike) -> Floats:
-    array = as_floats(values, "a layer's constants")
-    return widen(np.atleast_1d(array)).reshape(array.shape)

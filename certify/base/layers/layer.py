@@ -1,0 +1,71 @@
+"""What all layers have in common, and the one that stands for anything unknown."""
+
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats, as_floats, widen
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    kind: ClassVar[str]
+    # What the model calls it. For Dense and Convolution, the name that --weight takes.
+    name: str = field(default="", kw_only=True)
+
+    def apply(self, x: Floats) -> Floats:
+        raise NotImplementedError
+
+    def shape_after(self, shape: Shape | None) -> Shape | None:
+        """None stands for a shape that is unknown. ValueError if `shape` does not fit."""
+        return None if shape is None else self.apply(np.zeros((0, *shape))).shape[1:]
+
+    @property
+    def operation(self) -> str:
+        return self.kind
+
+    def __str__(self) -> str:
+        return f"{self.operation} ({self.name})" if self.name else self.operation
+
+    def _freeze(self, **arrays: ArrayLike) -> None:
+        for key, values in arrays.items():
+            array = np.array(as_floats(values, f"the {key} of {self}"), order="C")
+            array.flags.writeable = False
+            object.__setattr__(self, key, array)
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Layer):
+    """Anything else, under the name of its operator. It cannot be run, or proved through."""
+
+    kind = "opaque"
+    operator: str
+    # Of its output, where that is known.
+    shape: Shape | None = None
+    # "bounds": bounds common to all its inputs hold for its outputs, as with max pooling.
+    # "rows": it only selects whole vectors along the last axis, as `x[:, -1]` does.
+    keeps: Literal["bounds", "rows"] | None = None
+    # Bounds on every output, whatever the input.
+    lower: float = -math.inf
+    upper: float = math.inf
+
+    def apply(self, x: Floats) -> Floats:
+        raise InputError(f"{self} is not a layer that certify can run")
+
+    def shape_after(self, shape: Shape | None) -> Shape | None:
+        return self.shape
+
+    @property
+    def operation(self) -> str:
+        return self.operator
+
+
+def wide_array(values: ArrayLike) -> Floats:
+    array = as_floats(values, "a layer's constants")
+    return widen(np.atleast_1d(array)).reshape(array.shape)

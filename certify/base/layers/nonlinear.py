@@ -1,0 +1,123 @@
+"""Activations, norms and decisions."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from certify.base.activations import ACTIVATIONS
+from certify.base.layers.layer import Layer, wide_array
+from certify.kernel.floats import Floats
+
+
+class Relu(Layer):
+    kind = "ReLU"
+
+    def apply(self, x: Floats) -> Floats:
+        return np.maximum(x, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyRelu(Layer):
+    """x where it is positive, and `slope * x` elsewhere."""
+
+    kind = "leaky ReLU"
+    slope: float
+
+    def apply(self, x: Floats) -> Floats:
+        return np.where(x > 0, x, self.slope * x)
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Layer):
+    """Either end may be infinite, or both."""
+
+    kind = "clip"
+    lower: float = -math.inf
+    upper: float = math.inf
+
+    def apply(self, x: Floats) -> Floats:
+        return np.clip(x, self.lower, self.upper)
+
+    @property
+    def operation(self) -> str:
+        ends = math.isfinite(self.lower) or math.isfinite(self.upper)
+        return f"{self.kind} to [{self.lower:.6g}, {self.upper:.6g}]" if ends else self.kind
+
+
+@dataclass(frozen=True, eq=False)
+class Quantise(Clip):
+    """Where a model rounds its activations. The chain keeps the clipping and not the rounding.
+
+    The clipping matters, since exporters drop a ReLU that it implies. `Quantise()` is dynamic
+    quantisation, which clips nothing and has 8 bits for the range of each sample.
+    """
+
+    kind = "quantise"
+    step: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Layer):
+    """One of `ACTIVATIONS`. Those that mix entries, such as softmax, act along the last axis."""
+
+    kind = "activation"
+    function: str
+
+    def apply(self, x: Floats) -> Floats:
+        return ACTIVATIONS[self.function].apply(x)
+
+    @property
+    def operation(self) -> str:
+        return self.function
+
+
+@dataclass(frozen=True, eq=False)
+class Norm(Layer):
+    """LayerNorm if `centred`, or else RMSNorm, along the last axis. Gain and shift are vectors."""
+
+    kind = "norm"
+    gain: Floats = field(repr=False)
+    shift: Floats = field(repr=False)
+    epsilon: float
+    centred: bool
+
+    def __post_init__(self) -> None:
+        self._freeze(gain=self.gain, shift=self.shift)
+
+    def apply(self, x: Floats) -> Floats:
+        u = x - x.mean(-1, keepdims=True) if self.centred else x
+        return self.gain * u / np.sqrt((u**2).mean(-1, keepdims=True) + self.epsilon) + self.shift
+
+    @property
+    def operation(self) -> str:
+        return "LayerNorm" if self.centred else "RMSNorm"
+
+
+@dataclass(frozen=True, eq=False)
+class Pick(Layer):
+    """The index of the greatest entry along the last axis, or of the least."""
+
+    kind = "pick"
+    least: bool = False
+
+    def apply(self, x: Floats) -> Floats:
+        return (x.argmin(-1) if self.least else x.argmax(-1)).astype(np.float64)
+
+    @property
+    def operation(self) -> str:
+        return "argmin" if self.least else "argmax"
+
+
+@dataclass(frozen=True, eq=False)
+class Threshold(Layer):
+    """1 where an entry is above `level`, and 0 elsewhere. One level, or one for each class."""
+
+    kind = "threshold"
+    level: Floats
+
+    def __post_init__(self) -> None:
+        self._freeze(level=wide_array(self.level))
+
+    def apply(self, x: Floats) -> Floats:
+        return (x > self.level).astype(np.float64)
