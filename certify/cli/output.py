@@ -20,6 +20,7 @@ STAGE_NAMES = {
     "frank_wolfe": "Frank–Wolfe",
     "highs": "HiGHS",
     "ecos": "ECOS",
+    "clarabel": "Clarabel",
     "scs": "SCS",
 }
 

@@ -18,8 +18,8 @@ from certify.pipeline.asking import asks_about_labels, covering, draft
 
 Output = Annotated[Path | None, option("-o --output", "Write the certificate here.", "CERT")]
 Solver = Annotated[
-    Literal["auto", "highs", "ecos", "scs"],
-    option("--solver", "For ambiguous classes.", "auto|highs|ecos|scs", "Running"),
+    Literal["auto", "highs", "ecos", "clarabel", "scs"],
+    option("--solver", "For ambiguous classes.", "auto|highs|ecos|clarabel|scs", "Running"),
 ]
 NoScreen = Annotated[
     bool, option("--no-screen", "Send every class to the solver.", None, "Running")

@@ -97,7 +97,7 @@ def decide(
     """Try each strategy in turn on the claims that are still open."""
     if settings.solver == "highs" and statement.domain.radius_squared is not None:
         raise InputError(
-            f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos or scs"
+            f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos, clarabel or scs"
         )
     saved = None
     if output is not None:

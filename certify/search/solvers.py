@@ -7,6 +7,7 @@ They run in child processes, and import their library only there.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -84,5 +85,13 @@ def solve_with_cvxpy(program: Program, solver: str, **options: float) -> Answer:
 SOLVERS: dict[str, Callable[[Program], Answer]] = {
     "highs": solve_with_highs,
     "ecos": partial(solve_with_cvxpy, solver="ECOS", abstol=1e-10, reltol=1e-10, feastol=1e-10),
+    "clarabel": partial(
+        solve_with_cvxpy, solver="CLARABEL", tol_gap_abs=1e-10, tol_gap_rel=1e-10, tol_feas=1e-10
+    ),
     "scs": partial(solve_with_cvxpy, solver="SCS", eps_abs=1e-9, eps_rel=1e-9, max_iters=20_000),
 }
+
+
+def installed(solver: str) -> str:
+    """`solver`, or Clarabel in the place of ECOS, which has no wheel for some platforms."""
+    return "clarabel" if solver == "ecos" and find_spec("ecos") is None else solver

@@ -14,7 +14,7 @@ from certify.pipeline.campaign import Campaign
 from tests.cases import FIVE
 
 PROBLEMS = Path(__file__).parents[2] / "problems"
-HEAVY = {"torch", "cvxpy", "ecos", "scs", "highspy", "flint", "scipy", "distributed"}
+HEAVY = {"torch", "cvxpy", "ecos", "clarabel", "scs", "highspy", "flint", "scipy", "distributed"}
 
 
 def test_the_summary(certify, here):

@@ -70,7 +70,7 @@ def test_a_norm_range_counts_only_if_the_source_or_the_caller_has_it():
 )
 def test_the_cvxpy_problem_has_the_certified_sign(domain):
     head = gaussian_head(12, 3)
-    winners = [k for k in range(12) if certify.as_cvxpy(head, k, domain).solve("ECOS") > 0]
+    winners = [k for k in range(12) if certify.as_cvxpy(head, k, domain).solve("CLARABEL") > 0]
     assert tuple(winners) == certify.prove(head, domain).argmaxable
     assert 0 < len(winners) < 12
 

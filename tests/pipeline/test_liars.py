@@ -43,7 +43,7 @@ def test_rationals_make_up_for_lying_solvers(liar, domain, monkeypatch):
 
 @pytest.mark.parametrize(("first", "domain"), [("ecos", Ball(2)), ("highs", Box())])
 def test_scs_is_the_fallback(first, domain, monkeypatch):
-    break_solvers(monkeypatch, liars.raises, [first])
+    break_solvers(monkeypatch, liars.raises, [solvers.installed(first)])
     result = prove(HEAD, domain, screen=False)
     assert result.decided_by["scs"] >= 10 and not result.undecided
 

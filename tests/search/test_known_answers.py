@@ -1,4 +1,5 @@
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from certify.pipeline.asking import state
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker
 from certify.search.rationals import propose_exactly
+from certify.search.solvers import installed
 from certify.search.working_set import WorkingSet
 from tests.cases import CASES, gaussian_head
 
@@ -66,7 +68,7 @@ def test_distinct_rows_with_the_nearest_neighbour_bias_all_win():
     ("domain", "solvers"),
     [
         (Box(-1, 2), ["highs", "ecos", "scs"]),
-        (Ball(2), ["ecos", "scs"]),
+        (Ball(2), ["ecos", "clarabel", "scs"]),
         (LayerNormRange([1, -2, 0.5, 1], [0.1, 0, 0, 1]), ["ecos", "scs"]),
     ],
 )
@@ -77,7 +79,16 @@ def test_every_solver_agrees_with_the_screen(domain, solvers):
     for solver in solvers:
         result = prove(head, domain, solver=solver, screen=False)
         assert result.unargmaxable == expected
-        assert result.decided_by[solver] == 60
+        assert result.decided_by[installed(solver)] == 60
+
+
+@pytest.mark.parametrize("solver", ["auto", "ecos"])
+def test_clarabel_takes_the_place_of_a_missing_ecos(solver, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ecos", None)
+    result = prove(Head([[-1], [0], [1]], [0, -1, 0]), Ball(2), solver=solver, screen=False)
+    assert result.unargmaxable == (1,)
+    assert (result.decided_by["ecos"], result.decided_by["clarabel"]) == (0, 3)
+    assert len(result.warnings) == (solver == "ecos")
 
 
 def test_a_class_that_cannot_even_tie_is_told_from_one_that_can():

@@ -10,8 +10,10 @@ from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.rationals import propose_exactly
-from certify.search.solvers import SOLVERS
+from certify.search.solvers import SOLVERS, installed
 from certify.search.working_set import WorkingSet
+
+NO_ECOS = "ECOS is not installed, so Clarabel was used; the extra `ecos` installs it"
 
 
 class Solvers(Strategy):
@@ -36,9 +38,11 @@ def solve(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
 
 
 def solve_claim(worker: Worker, working: WorkingSet, outcome: Outcome) -> None:
-    claim, first = working.claim, worker.settings.solver
-    if first == "auto":
-        first = "ecos" if working.geometry.round else "highs"
+    claim, asked = working.claim, worker.settings.solver
+    default = "ecos" if working.geometry.round else "highs"
+    first = installed(default if asked == "auto" else asked)
+    if asked not in ("auto", first):
+        outcome.warnings.append(NO_ECOS)
     for solver in dict.fromkeys([first, "scs"]):
         outcome.reasons.pop(claim, None)
         if settle(worker, solver, claim, working.propose(solver), outcome):
