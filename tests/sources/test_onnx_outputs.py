@@ -89,6 +89,12 @@ def test_prior_in_the_label_only(write):
     assert load(path, weight="logits").sha256 == write.sha256
 
 
+def test_logits_do_not_stand_in_for_a_label_that_is_refused(write):
+    path = write(logits=lambda y, b: y, label=lambda y, b: (y.softmax(1) * PRIOR).argmax(1))
+    assert "(output label); to ask about logits alone" in refusal(path)
+    assert "left out: label" in warnings_of(load(path, weight="logits"))
+
+
 def test_logits_beside_tempered_probabilities_keep_their_scale(write):
     head = load(write(logits=lambda y, b: y, p=lambda y, b: (y / 2).softmax(1)))
     assert head.scale == 1

@@ -94,12 +94,15 @@ def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Rea
         if wanted:
             chosen = _choose(wanted, path)
             if choices.weight is None:
-                _require_classifier(chosen, faults)
+                _require_prediction(chosen, faults)
             return replace(_finished(chosen, outputs, str(path)), tensors=stored)
-    fault = [faults[name] for name in sorted(faults, key=lambda n: not _classifies(graph, n))][:1]
-    if choices.weight is None or choices.weight in faults.keys() - stored.keys():
-        raise InputError(faults.get(choices.weight or "") or fault[0])
-    doubts = [warning for output in outputs for warning in output.reading.warnings] or fault
+    if choices.weight in faults and choices.weight not in stored:
+        raise InputError(faults[choices.weight])
+    likeliest = sorted(faults, key=lambda name: not _classifies(graph, name))[:1]
+    if choices.weight is None:
+        raise InputError(faults[likeliest[0]])
+    doubts = [warning for output in outputs for warning in output.reading.warnings]
+    doubts += [faults[name] for name in likeliest]
     if not choices.transpose:
         doubts.append(f"{choices.weight} is read as classes by features; for MatMul, --transpose")
     return read_bare(stored, choices, str(path), list(dict.fromkeys(doubts)))
@@ -122,10 +125,14 @@ def _classifies(graph: Graph, output: str) -> bool:
     return bool(graph.maker(output, *_CLASSIFYING) or _SCORES.search(output))
 
 
+def _named_like_features(graph: Graph, output: str) -> bool:
+    return bool(_NOT_SCORES.search(output)) and not _classifies(graph, output)
+
+
 def _read_outputs(graph: Graph, choices: Choices, source: str) -> tuple[list[_Output], _Faults]:
     outputs, faults = [], {}
     for name in graph.outputs:
-        if _NOT_SCORES.search(name) and not _classifies(graph, name) and choices.weight != name:
+        if _named_like_features(graph, name) and choices.weight != name:
             faults[name] = (
                 f"{source} has no head: going by its name, the output {name} holds features"
             )
@@ -141,16 +148,21 @@ def _read_outputs(graph: Graph, choices: Choices, source: str) -> tuple[list[_Ou
     return outputs, faults
 
 
-def _require_classifier(chosen: _Output, faults: _Faults) -> None:
-    """A regressor must not stand in for a classifier that could not be read."""
+def _require_prediction(chosen: _Output, faults: _Faults) -> None:
+    """An output that is easy to read must not stand in for a prediction that could not be read."""
     graph, head = chosen.trace.graph, chosen.trace.head
-    if chosen.classifies or _classifies(graph, chosen.name):
-        return
+    may_regress = not (chosen.classifies or _classifies(graph, chosen.name))
     for name, fault in faults.items():
-        related = head in graph.ancestors(name) or name in graph.ancestors(head)
-        if not related and (_classifies(graph, name) or not _NOT_SCORES.search(name)):
+        behind = set(graph.ancestors(name))
+        if head in behind:
+            picks = (value for value in behind if graph.maker(value, "ArgMax", "ArgMin"))
+            rivals = not chosen.trace.decided and any(head in graph.ancestors(v) for v in picks)
+        else:
+            features = _named_like_features(graph, name) or name in graph.ancestors(head)
+            rivals = may_regress and not features
+        if rivals:
             raise InputError(
-                f"{fault}; if {chosen.name} is the classifier, pass --weight {chosen.name}"
+                f"{fault}; to ask about {chosen.name} alone, pass --weight {chosen.name}"
             )
 
 
