@@ -132,6 +132,7 @@ def test_a_weight_with_an_unexplained_part_is_refused(part, saved):
         nn.Sequential(linear(CLASSES), nn.BatchNorm1d(CLASSES)),
         nn.Sequential(linear(WIDTH, 4), nn.ReLU(), linear(4), nn.BatchNorm1d(CLASSES)),
         named(fc=linear(), bn=nn.BatchNorm1d(CLASSES)),
+        named(best_model=named(fc=linear(), bn=nn.BatchNorm1d(CLASSES))),
         named(fc=linear(CLASSES), bn=nn.BatchNorm1d(CLASSES)),
         named(body=linear(5, WIDTH), fc=linear(), post=nn.Sequential(nn.BatchNorm1d(CLASSES))),
     ],
@@ -194,7 +195,9 @@ def test_an_adapter_elsewhere_leaves_the_head_and_its_trained_copy_replaces_it(s
     assert load(path, weight=hint).sha256 == load(copy).sha256
 
 
-@pytest.mark.parametrize("name", ["temperature", "T", "calibrator.log_temp", "logit_scale", "fc.s"])
+@pytest.mark.parametrize(
+    "name", ["temperature", "T", "calibrator.log_temp", "a.temp_scaler.T", "logit_scale", "fc.s"]
+)
 @pytest.mark.parametrize("shape", [(), (1,)])
 def test_a_temperature_withholds_the_scale(name, shape, saved):
     layer = linear()
@@ -215,6 +218,22 @@ def test_a_prior_needs_a_decision(name, has_bias, saved):
     head = load(path, bias=refusal(path).split()[-1])
     assert head.sha256 == load(layer).sha256
     assert name in head.origin.warnings[0]
+
+
+def test_any_other_part_of_the_heads_own_layer_needs_a_decision(saved):
+    assert "fc.gate [3]" in refusal(saved(named(fc=linear()), **{"fc.gate": torch.ones(WIDTH)}))
+
+
+def test_a_calibrating_layer_is_suggested_in_place_of_its_input(saved):
+    path = saved(named(fc=linear(), calibration=linear(CLASSES)))
+    assert suggested(refusal(path)) == ["calibration.weight"]
+
+
+def test_a_copy_of_the_bias_is_no_prior(saved):
+    layer = linear()
+    model = named(predictions=named(decoder=layer))
+    assert load(saved(model, **{"predictions.bias": layer.bias})).origin.warnings == ()
+    assert "predictions.bias [7]" in refusal(saved(model, **{"predictions.bias": -layer.bias}))
 
 
 def test_plain_numbers_in_a_training_checkpoint(tmp_path):
@@ -242,6 +261,7 @@ def test_every_suggestion_can_be_followed(saved):
     others = {
         "codes": torch.ones(CLASSES, WIDTH, dtype=torch.int8),
         "table": torch.randn(4, WIDTH),
+        "position_embeddings.weight": torch.randn(8, WIDTH),
         "sizes": torch.randn(4),
         "dense.kernel": torch.randn(WIDTH, 9),
         "dense.bias": torch.randn(9),

@@ -21,6 +21,8 @@ _BOOKKEEPING = re.compile(
     r"(?i)(?<![a-z])(epochs?|steps?|iter\w*|loss\w*|criterion|acc|accuracy|best|lr|seed|version"
     r"|optim\w*|sched\w*|scaler|callbacks|ids|labels|classes|tracked|total)(?![a-z])"
 )
+_CALIBRATION = re.compile(r"(?i)temp(erature|(?![a-z]))|prior|logit_scale|calib")
+_TEXT_TYPES = ("str", "bytes", "object")
 _POSITION = re.compile(r"[0-9]{1,9}")
 _SECOND_HEAD = re.compile(r"(?<![a-z])dist(ill\w*)?(?![a-z])")
 
@@ -74,9 +76,7 @@ class Surroundings:
         yield from filter(None, map(self._of_matrix, matrices))
         of_layers = {paired_bias(tensor.name) for tensor in others if len(tensor.shape) > 1}
         for tensor in others:
-            if tensor.name not in of_layers and not tensor.dtype.startswith(
-                ("str", "bytes", "obj")
-            ):
+            if tensor.name not in of_layers and not tensor.dtype.startswith(_TEXT_TYPES):
                 yield from filter(None, [self._of_small(tensor, matrices)])
 
     def _other_names(self) -> list[str]:
@@ -84,7 +84,7 @@ class Surroundings:
         first, dot, rest = self.weight.partition(".")
         tops = {name.partition(".")[0] for name in self.tensors} - {first}
         copies = {top for top in tops if "." in rest and top + dot + rest in self.tensors}
-        copies = {top for top in copies if not _SECOND_HEAD.search(top)}
+        copies = {top for top in copies if not (top.isdigit() or _SECOND_HEAD.search(top))}
         return [
             name
             for name in self.tensors
@@ -95,6 +95,13 @@ class Surroundings:
         """Whether a module that holds the head also holds this tensor, or its layer."""
         holder = _parent(_parent(name))
         return not holder or self.weight.startswith(f"{holder}.")
+
+    def _short(self, name: str) -> str:
+        """Without the modules that also hold the head, whose names say nothing of this tensor."""
+        holder = _parent(self.weight)
+        while holder and not name.startswith(f"{holder}."):
+            holder = _parent(holder)
+        return name.removeprefix(f"{holder}.")
 
     def _by_name(self, name: str) -> Concern | None:
         module = _parent(self.weight)
@@ -119,7 +126,9 @@ class Surroundings:
     def _of_matrix(self, matrix: Tensor) -> Concern | None:
         if _is_own(matrix.name, self.weight):
             return self._ask(matrix)
-        if self.classes == matrix.shape[1] and _steps_between(self.weight, matrix.name) > 0:
+        is_later = _steps_between(self.weight, matrix.name) > 0
+        calibrates = _CALIBRATION.search(self._short(matrix.name))
+        if self.classes == matrix.shape[1] and (is_later or calibrates):
             return Concern(Effect.DISCOURAGE, f"{matrix} seems to be a layer after {self.weight}")
         is_twin = matrix.shape == (self.classes, self.features)
         if is_twin and any(_SECOND_HEAD.search(name) for name in (matrix.name, self.weight)):
@@ -128,30 +137,33 @@ class Surroundings:
         return None
 
     def _of_small(self, tensor: Tensor, matrices: list[Tensor]) -> Concern | None:
-        is_near = self._is_near(tensor.name)
-        if _BOOKKEEPING.search(tensor.name) and not re.search("temperature|prior", tensor.name):
+        name = self._short(tensor.name)
+        calibrates = _CALIBRATION.search(name) and not is_in_block(name)
+        if _BOOKKEEPING.search(name) and not calibrates:
             return None
+        is_near = calibrates or self._is_near(tensor.name)
         norm = _norm_mark(tensor, self.tensors)
         if tensor.length == self.classes and norm == tensor.name:
             return self._of_norm(tensor, matrices)
         if math.prod(tensor.shape) == 1:
             return self._of_number(tensor) if is_near else None
+        if _is_own(tensor.name, self.weight) and tensor.length:
+            return self._ask(tensor)
         if tensor.length != self.classes or norm is not None:
             return None
-        if not is_near and (is_in_block(tensor.name) or self._has_other_owner(matrices)):
+        if not is_near and (is_in_block(name) or self._has_other_owner(matrices)):
             return None
-        if not self.has_bias and not _PRIOR.search(tensor.name):
+        if not self.has_bias and not _PRIOR.search(name):
             return None  # The user is asked whether it is the bias.
-        is_telling = _PRIOR.search(tensor.name) or _OFFSET.search(tensor.name)
-        is_own = _is_own(tensor.name, self.weight)
-        if is_own or (is_telling and self.classes != self.features) or "prior" in tensor.name:
+        is_telling = _PRIOR.search(name) or _OFFSET.search(name)
+        if calibrates or (is_telling and self.classes != self.features):
             return self._ask(tensor)
         return Concern(Effect.WARN, f"{tensor} has an entry for each class, but is not applied")
 
     def _of_number(self, number: Tensor) -> Concern | None:
         if f"{_parent(number.name)}.zero_point" in self.tensors:
             return None  # It rounds activations.
-        if _SCALE.search(number.name) or _is_own(number.name, self.weight):
+        if _SCALE.search(self._short(number.name)) or _is_own(number.name, self.weight):
             text = f"{number.name} is stored beside the head and may scale its logits"
             return Concern(Effect.WITHHOLD_SCALE, text)
         return Concern(Effect.WARN, f"{number.name} is stored beside the head, but is not applied")

@@ -1,4 +1,4 @@
-"""int8 and FP8 weights with their scales. A weight is (code - zero point) × scale, in float64."""
+"""Quantised weights with their scales. A weight is (code - zero point) × scale, in float64."""
 
 import math
 import re

@@ -1,7 +1,10 @@
 """Reads the head of a state dict, and accounts for what is stored with it."""
 
+import re
 from collections.abc import Collection
 from functools import partial
+
+import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
@@ -19,6 +22,7 @@ from certify.sources.state.reparametrised import undo_reparametrisations
 from certify.sources.tensors import Tensor, Tensors, candidates
 
 _MOST_WARNINGS = 4
+_NO_CLASSES = re.compile(r"position|pos_emb|token_type|wpe")
 
 
 def as_applied(tensors: Tensors, quantisation: object = None) -> Tensors:
@@ -53,6 +57,8 @@ def suggestions(tensors: Tensors, source: str, among: Tensors | None = None) -> 
 
 def _flags_needed(weight: Tensor, tensors: Tensors, source: str) -> list[str] | None:
     refuse_packed(weight)
+    if _NO_CLASSES.search(weight.name):
+        return None
     lengths = [tensors[name].length for name in own_bias(weight, tensors)]
     is_transposed = weight.name.endswith("kernel") or (
         lengths == [weight.shape[1]] != [weight.shape[0]]
@@ -93,9 +99,21 @@ def _concerns(
         features=features,
         has_bias=bool(biases or explained) or choices.bias is not None,
         tensors=tensors,
-        explained={*explained, *biases, *chosen},
+        explained={*explained, *biases, *_copies(biases, tensors), *chosen},
     )
     return list(surroundings.concerns())
+
+
+def _copies(biases: list[str], tensors: Tensors) -> list[str]:
+    """BERT and others store their head's bias again in the module that holds the head."""
+    twins = {name: re.sub(r"\w+\.bias$", "bias", name) for name in biases}
+    return [
+        twin
+        for name, twin in twins.items()
+        if twin != name
+        and twin in tensors
+        and np.array_equal(tensors[twin].numbers(), tensors[name].numbers())
+    ]
 
 
 def _refuse(
