@@ -51,7 +51,8 @@ def saved_head(model, folder):
 def test_family(architecture, tmp_path):
     head = saved_head(build(architecture), tmp_path)
     assert (head.own_range is None) == (architecture in NO_RANGE)
-    assert len(head.origin.warnings) == (architecture in NO_RANGE)
+    assert head.origin.range_note
+    assert head.origin.warnings == ()
     if "Classification" in architecture:
         assert head.labels == tuple(f"class {k}" for k in range(CLASSES))
 

@@ -170,6 +170,7 @@ def test_unknown_model_with_its_own_code_is_refused(tmp_path):
     head = load(tmp_path, weight="lm_head.weight")
     assert head.own_range is None
     assert head.origin.range_note
+    assert "comes with code" in head.origin.warnings[0]
 
 
 def test_another_tensor_does_not_inherit_the_range(tmp_path):

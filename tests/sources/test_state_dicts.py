@@ -145,6 +145,13 @@ def test_batch_norm_after_the_head_is_refused_by_name(model, saved):
         assert "--weight" not in message
 
 
+def test_the_advice_on_batch_norm_gives_the_models_logits(saved):
+    model = trained(nn.Sequential(linear(), nn.BatchNorm1d(CLASSES)).eval())
+    assert "certify.load" in refusal(saved(model))
+    assert_computes(load(model), model)
+    assert_computes(load(saved(nn.utils.fuse_linear_bn_eval(*model))), model)
+
+
 def test_layer_norm_after_the_head_is_refused(saved):
     assert "norm or scaling" in refusal(saved(nn.Sequential(linear(), nn.LayerNorm(CLASSES))))
 
@@ -156,7 +163,7 @@ def test_batch_norm_before_the_head_is_no_obstacle(width, saved):
     assert suggested(refusal(path)) == ["3.weight"]
     head = load(path, weight="3.weight")
     assert head.sha256 == load(model[3]).sha256
-    assert [warning for warning in head.origin.warnings if "range unknown" not in warning] == []
+    assert head.origin.warnings == ()
 
 
 def test_a_last_layer_with_one_output_is_not_overlooked(saved):

@@ -62,11 +62,9 @@ def _read_named(config: Config, tensors: Tensors, choices: Choices, source: str)
     reading = read_state(tensors, choices, source)
     note_unknown_keys(reading, config, Steps())
     if config.get("auto_map"):
-        doubt = "the model comes with code, which is not run and may change the head or its logits"
-        if choices.norm_kind is None:
-            reading.range_note = doubt
-        else:
-            reading.warnings.append(doubt)
+        reading.warnings.append(
+            "the model comes with code, which is not run and may change the head or its logits"
+        )
     _note_task(reading, config)
     return reading
 

@@ -177,7 +177,8 @@ class Surroundings:
             return None
         if steps > 0 or not self._has_other_owner(matrices):
             advice = (
-                "fold it in with torch.nn.utils.fuse_linear_bn_eval, since its eps is not stored"
+                "its eps is not stored, so pass the model itself to certify.load, or fold it in "
+                "with torch.nn.utils.fuse_linear_bn_eval"
                 if is_batch_norm
                 else "the logits are not that layer's output"
             )
