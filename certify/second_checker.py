@@ -15,14 +15,14 @@ import sys
 import zipfile
 from array import array
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cache
-from itertools import accumulate, pairwise
+from functools import cache, cached_property, partial
+from itertools import accumulate, groupby, pairwise
 from operator import mul
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 # Bits of exponent and of fraction.
 FLOATS = {"F16": (5, 10), "BF16": (8, 7), "F32": (8, 23), "F64": (11, 52)}
@@ -33,6 +33,13 @@ NORMS = ("rmsnorm", "layernorm")
 MANIFEST = {"format": str, "version": int, "rows": int, "features": int, "sha256": str}
 MANIFEST |= {"domain": str, "reasons": list, "hints": dict}
 INFINITY = 0x7FF << 52
+WITH_THRESHOLDS = ("each-label", "label-sets")
+WITH_LISTS = ("label-sets", "top-sets", "rankings")
+# The manifest's optional fields, and the values that each may have.
+OPTIONS: dict[str, list[object]] = {"question": ["each-label", *WITH_LISTS]}
+OPTIONS |= {"argmin": [True], "duplicates": ["first"]}
+LOGITS_IN_MEMORY = 2**20
+HOLDS, ALWAYS_LOSES, MAY_TIE, UNDECIDED = "holds", "always loses", "may tie", "undecided"
 
 Vector = list[Fraction]
 
@@ -142,6 +149,15 @@ def centred(x: Vector) -> Vector:
     return [value - mean for value in x]
 
 
+def increasing(numbers: list[int], end: int) -> bool:
+    """Whether they increase strictly, from 0 to end - 1."""
+    return all(a < b for a, b in pairwise([-1, *numbers, end]))
+
+
+def split(items: Any, sizes: list[int]) -> list[Any]:
+    return [items[a:b] for a, b in pairwise(accumulate(sizes, initial=0))]
+
+
 # Files
 
 
@@ -230,7 +246,7 @@ class Head:
         self.weight = found["W"]
         form(len(self.weight.shape) == 2, "W is not a matrix")
         self.n, self.d = self.weight.shape
-        form(2 <= self.n <= 2**24 and 1 <= self.d <= 2**20, "the head's shape is out of bounds")
+        form(1 <= self.n <= 2**24 and 1 <= self.d <= 2**20, "the head's shape is out of bounds")
         for role, size in (("b", self.n), ("gain", self.d), ("shift", self.d)):
             form(role not in found or found[role].shape == [size], f"{role} has the wrong shape")
         self.bias = found.get("b", Tensor("U8", [self.n], bytes(self.n)))
@@ -256,34 +272,19 @@ class Head:
         digest.update(float64_bytes(self.bias.words(), self.bias.dtype))
         return digest.hexdigest()
 
+    @cached_property
+    def fingerprints(self) -> list[tuple[bytes, Fraction]]:
+        """Equal for two classes just when they are twins."""
+        rows = (float64_bytes(self.weight.words(i), self.weight.dtype) for i in range(self.n))
+        return [(hashlib.sha256(row).digest(), b) for row, b in zip(rows, self.b, strict=True)]
 
-class Certificate:
-    """A file of the right form. None of its claims is checked yet."""
+
+class Arrays:
+    """A certificate's arrays. Each is taken once, so that unknown ones are left over."""
 
     def __init__(self, path: Path) -> None:
         form(path.stat().st_size <= 2**33, "the certificate is too large")
         self.unread = read_safetensors(path)
-        manifest = parse_json(self.take("manifest", "U8", None).data)
-        form((manifest.get("format"), manifest.get("version")) == ("certify", 1), "not format 1")
-        form({key: type(x) for key, x in manifest.items()} == MANIFEST, "bad manifest fields")
-        texts = [*manifest["reasons"], *manifest["hints"].values()]
-        form(all(type(text) is str for text in texts), "a reason or a hint is not a string")
-        self.n, self.d = manifest["rows"], manifest["features"]
-        form(2 <= self.n <= 2**24 and 1 <= self.d <= 2**20, "n or d is out of bounds")
-        self.sha256, self.domain = manifest["sha256"], manifest["domain"]
-        form(re.fullmatch("[0-9a-f]{64}", self.sha256), "sha256 is not a hash")
-        [self.scale], [self.margin] = self.reals("scale", 1), self.reals("margin", 1)
-        form(self.scale > 0 and self.margin >= 0, "the scale or the margin is out of range")
-        self.classes, excluded = self.indices("classes"), self.indices("excluded")
-        for listed in (self.classes, excluded):
-            increasing = all(a < b for a, b in pairwise([-1, *listed, self.n]))
-            form(increasing, "classes must increase strictly, from 0 to n - 1")
-        form(self.classes, "no class is covered")
-        self.excluded, kept = set(excluded), self.n - len(excluded)
-        form(all(kept > (k not in self.excluded) for k in self.classes), "a class has no rival")
-        self.read_domain()
-        self.read_evidence(manifest["reasons"])
-        form(not self.unread, f"unknown arrays: {sorted(self.unread)[:3]}")
 
     def take(self, name: str, dtypes: str, *shape: int | None) -> Tensor:
         form(name in self.unread, f"{name} is missing")
@@ -306,195 +307,442 @@ class Certificate:
         lengths = self.indices(f"{name}.lengths", count)
         form(all(1 <= length <= 2**17 for length in lengths), f"{name} has a bad length")
         data = self.take(f"{name}.bytes", "U8", sum(lengths)).data
-        spans = pairwise(accumulate(lengths, initial=0))
-        return [int.from_bytes(data[a:b], "little", signed=True) for a, b in spans]
+        return [int.from_bytes(part, "little", signed=True) for part in split(data, lengths)]
 
-    def ends(self, name: str, infinity: int) -> list[Fraction | None]:
+    def ends(self, name: str, count: int, infinity: int) -> list[Fraction | None]:
         """One side of a box, with None for the one infinity that this side may hold."""
-        words, unit = self.take(name, "F64", self.d).words(), denominator("F64")
+        words, unit = self.take(name, "F64", count).words(), denominator("F64")
         return [None if w == infinity else Fraction(numerators([w], "F64")[0], unit) for w in words]
 
-    def read_domain(self) -> None:
-        self.gain, self.shift = [Fraction(1)] * self.d, [Fraction(0)] * self.d
-        if self.domain == "box":
-            lower = self.ends("domain.lower", INFINITY | 1 << 63)
-            self.box = list(zip(lower, self.ends("domain.upper", INFINITY), strict=True))
+
+# The statement
+
+
+def read_manifest(arrays: Arrays) -> dict[str, Any]:
+    manifest = parse_json(arrays.take("manifest", "U8", None).data)
+    known = manifest.get("format") == "certify" and manifest.get("version") in (1, 2)
+    form(known, "not format 1 or 2")
+    required = {key: type(x) for key, x in manifest.items() if key not in OPTIONS}
+    form(required == MANIFEST, "bad manifest fields")
+    for key in OPTIONS.keys() & manifest.keys():
+        value = manifest[key]
+        form(type(value) in (str, bool) and value in OPTIONS[key], f"{key} has a bad value")
+    texts = [*manifest["reasons"], *manifest["hints"].values()]
+    form(all(type(text) is str for text in texts), "a reason or a hint is not a string")
+    form(re.fullmatch("[0-9a-f]{64}", manifest["sha256"]), "sha256 is not a hash")
+    fewest = 1 if manifest.get("question") in WITH_THRESHOLDS else 2
+    form(fewest <= manifest["rows"] <= 2**24, "n is out of bounds")
+    form(1 <= manifest["features"] <= 2**20, "d is out of bounds")
+    return manifest
+
+
+class Domain:
+    def __init__(self, arrays: Arrays, kind: str, d: int) -> None:
+        form(kind in ("ball", "box", *NORMS), "unknown domain")
+        self.kind, self.radius, self.radius_squared = kind, None, Fraction(d)
+        self.gain, self.shift = [Fraction(1)] * d, [Fraction(0)] * d
+        if kind == "box":
+            lower = arrays.ends("domain.lower", d, INFINITY | 1 << 63)
+            self.box = list(zip(lower, arrays.ends("domain.upper", d, INFINITY), strict=True))
             form(all(a is None or b is None or a <= b for a, b in self.box), "the box is empty")
-        elif self.domain == "ball":
-            [self.radius] = self.reals("domain.radius", 1)
+        if kind in NORMS:
+            self.gain, self.shift = arrays.reals("domain.gain", d), arrays.reals("domain.shift", d)
+        if kind == "ball" or (kind in NORMS and "domain.radius" in arrays.unread):
+            [self.radius] = arrays.reals("domain.radius", 1)
             form(self.radius > 0, "the radius is not positive")
             self.radius_squared = self.radius**2
+
+    def features(self, point: Vector) -> Vector | None:
+        """The z that a point stands for, or None if it lies outside."""
+        if self.kind == "layernorm":
+            point = centred(point)
+        if self.kind == "box":
+            ranges = zip(self.box, point, strict=True)
+            inside = all((a is None or a <= x) and (b is None or x <= b) for (a, b), x in ranges)
         else:
-            form(self.domain in NORMS, "unknown domain")
-            self.gain = self.reals("domain.gain", self.d)
-            self.shift = self.reals("domain.shift", self.d)
-            self.radius_squared = Fraction(self.d)
+            inside = dot(point, point) <= self.radius_squared
+        z = [g * x + c for g, x, c in zip(self.gain, point, self.shift, strict=True)]
+        return z if inside else None
 
-    def read_evidence(self, reasons: list[str]) -> None:
-        self.blocks: list[tuple[list[int], Tensor, Tensor | None]] = []
-        while f"{(name := f'block.{len(self.blocks)}')}.classes" in self.unread:
-            classes, basis, m = self.indices(f"{name}.classes"), None, self.d
-            if f"{name}.basis" in self.unread:
-                basis = self.take(f"{name}.basis", "F16 F32 F64", None, self.d)
-                m = basis.shape[0]
-            form(classes and 1 <= m <= self.d, f"{name} is empty, or wider than d")
-            coordinates = self.take(f"{name}.coordinates", "F16 F32 F64", len(classes), m)
-            self.blocks.append((classes, coordinates, basis))
-        self.witnessed = self.indices("witness.classes")
-        self.numerators = self.integers("witness.numerators", len(self.witnessed) * self.d)
-        self.denominators = self.integers("witness.denominators", len(self.witnessed))
-        self.refuted = self.indices("refutation.classes")
-        sizes = self.indices("refutation.sizes", len(self.refuted))
-        form(all(0 <= size <= 2**24 for size in sizes), "a refutation's size is out of bounds")
-        self.spans = [slice(a, b) for a, b in pairwise(accumulate(sizes, initial=0))]
-        self.rivals = self.indices("refutation.rivals", sum(sizes))
-        self.weights = self.integers("refutation.weights", sum(sizes))
-        self.undecided = self.indices("undecided.classes")
-        positions = self.indices("undecided.reasons", len(self.undecided))
-        form(all(0 <= i < len(reasons) for i in positions), "an undecided class has no reason")
-
-
-# Acceptance rules
-
-
-def check_statement(cert: Certificate, head: Head) -> None:
-    """Rules 1 to 3."""
-    same_head = (cert.n, cert.d) == (head.n, head.d) and cert.sha256 == head.sha256()
-    rule(same_head, 1, "the certificate is about another head")
-    rule([cert.scale] == head.scale, 1, "the certificate has another logit scale; see --scale")
-    if cert.domain in NORMS:
-        same_norm = (cert.domain, cert.gain, cert.shift) == (head.norm, head.gain, head.shift)
-        rule(same_norm, 2, "the certificate is about another norm layer; see --norm-kind")
-    listed = Counter(k for classes, _, _ in cert.blocks for k in classes)
-    listed.update(cert.witnessed + cert.refuted + cert.undecided)
-    for k in cert.classes:
-        count = listed.pop(k, 0)
-        rule(count == 1, 3, f"class {k} is listed {count} times")
-    rule(not listed, 3, f"class {min(listed, default=None)} is listed but not covered")
-
-
-def witness_points(cert: Certificate, chosen: set[int]) -> dict[int, Vector]:
-    points = {}
-    for classes, coordinates, basis in cert.blocks:
-        columns: list[tuple[int, ...]] = []
-        for i, k in enumerate(classes):
-            if k not in chosen:
-                continue
-            words, unit = coordinates.words(i), denominator(coordinates.dtype)
-            rule(finite(words, coordinates.dtype), 4, f"class {k}: the point is not finite")
-            point = numerators(words, coordinates.dtype)
-            if basis is not None:
-                if not columns:
-                    rule(finite(basis.words(), basis.dtype), 4, f"class {k}: basis not finite")
-                    rows = [numerators(basis.words(j), basis.dtype) for j in range(len(point))]
-                    columns = list(zip(*rows, strict=True))
-                point = [dot(point, column) for column in columns]
-                unit *= denominator(basis.dtype)
-            points[k] = [Fraction(x, unit) for x in point]
-    for i, (k, unit) in enumerate(zip(cert.witnessed, cert.denominators, strict=True)):
-        if k in chosen:
-            rule(unit > 0, 4, f"class {k}: the denominator is not positive")
-            points[k] = [Fraction(x, unit) for x in cert.numerators[i * cert.d : (i + 1) * cert.d]]
-    return points
-
-
-def features(cert: Certificate, k: int, point: Vector) -> Vector:
-    """The z that a point stands for, once it is known to lie in the domain."""
-    if cert.domain == "layernorm":
-        point = centred(point)
-    if cert.domain == "box":
-        ranges = zip(cert.box, point, strict=True)
-        inside = all((a is None or a <= x) and (b is None or x <= b) for (a, b), x in ranges)
-    else:
-        inside = dot(point, point) <= cert.radius_squared
-    rule(inside, 4, f"class {k}: the point lies outside the domain")
-    return [g * x + c for g, x, c in zip(cert.gain, point, cert.shift, strict=True)]
-
-
-def check_witnesses(cert: Certificate, head: Head, points: dict[int, Vector]) -> None:
-    """Rule 4, for all the points in one pass over W."""
-    contests = []
-    for k, point in points.items():
-        z = features(cert, k, point)
-        common = math.lcm(*(x.denominator for x in z))
-        whole = [int(x * common) for x in z]
-        unit = common * denominator(head.weight.dtype)
-        own = Fraction(dot(head.row(k), whole), unit) + head.b[k]
-        contests.append((k, whole, unit, own - cert.margin / cert.scale))
-    for i in range(head.n if contests else 0):
-        if i not in cert.excluded:
-            row = head.row(i)
-            for k, whole, unit, bar in contests:
-                beaten = i == k or Fraction(dot(row, whole), unit) + head.b[i] < bar
-                rule(beaten, 4, f"class {k} does not beat class {i} at its witness")
-
-
-def check_refutation(cert: Certificate, head: Head, k: int, span: slice) -> bool:
-    """Rule 5. Returns whether the inequality is strict."""
-    rivals, weights = cert.rivals[span], cert.weights[span]
-    genuine = all(0 <= i < head.n and i != k and i not in cert.excluded for i in rivals)
-    rule(genuine and len(set(rivals)) == len(rivals), 5, f"class {k}: not distinct rivals")
-    total = sum(weights)
-    rule(total > 0 and min(weights) >= 0, 5, f"class {k}: a weight is negative, or none positive")
-    whole, beta = [total * x for x in head.row(k)], total * head.b[k]
-    for i, weight in zip(rivals, weights, strict=True):
-        whole = [x - weight * w for x, w in zip(whole, head.row(i), strict=True)]
-        beta -= weight * head.b[i]
-    unit = denominator(head.weight.dtype)
-    v = [Fraction(x, unit) for x in whole]
-    if cert.domain == "box":
-        ends = [upper if x > 0 else lower for x, (lower, upper) in zip(v, cert.box, strict=True)]
-        terms = [(x, end) for x, end in zip(v, ends, strict=True) if x != 0]
-        rule(all(end is not None for _, end in terms), 5, f"class {k}: s(v) is infinite")
-        linear, square = sum(mul(*term) for term in terms), Fraction(0)
-    else:
-        scaled = list(map(mul, cert.gain, v))
-        if cert.domain == "layernorm":
+    def supremum(self, v: Vector) -> tuple[Fraction, Fraction] | None:
+        """s(v) as (linear, square), which stands for linear + sqrt(square). None if infinite."""
+        if self.kind == "box":
+            terms = [(x, b if x > 0 else a) for x, (a, b) in zip(v, self.box, strict=True) if x]
+            if any(end is None for _, end in terms):
+                return None
+            return Fraction(sum(mul(*term) for term in terms)), Fraction(0)
+        scaled = list(map(mul, self.gain, v))
+        if self.kind == "layernorm":
             scaled = centred(scaled)
-        linear, square = dot(v, cert.shift), cert.radius_squared * dot(scaled, scaled)
-    room = cert.margin * total / cert.scale - beta - linear
-    rule(room >= 0 and square <= room**2, 5, f"class {k}: the weights do not refute it")
-    return square < room**2
+        return dot(v, self.shift), self.radius_squared * dot(scaled, scaled)
+
+
+class Row(NamedTuple):
+    """The sum of sign * logit over the classes in `signs`, plus a constant."""
+
+    signs: dict[int, int]
+    constant: Fraction = Fraction(0)
+
+
+class Question:
+    """The claims, and the rows of each."""
+
+    def __init__(self, arrays: Arrays, manifest: dict[str, Any]) -> None:
+        self.kind: str = manifest.get("question", "argmax")
+        self.n: int = manifest["rows"]
+        self.argmin, self.duplicates = "argmin" in manifest, "duplicates" in manifest
+        form(not (self.argmin and self.kind in WITH_THRESHOLDS), "argmin with thresholds")
+        form(not self.duplicates or self.kind == "argmax", "duplicates outside the argmax")
+        excluded = arrays.indices("excluded")
+        form(increasing(excluded, self.n), "excluded must increase strictly, from 0 to n - 1")
+        form(not (excluded and self.kind == "each-label"), "each-label excludes nothing")
+        self.excluded = set(excluded)
+        self.claim_count = 2 * self.n if self.kind == "each-label" else self.n
+        if self.kind in WITH_THRESHOLDS:
+            self.thresholds = arrays.reals("question.thresholds", self.n)
+        if self.kind in WITH_LISTS:
+            self.lists = self.read_lists(arrays)
+            self.places = [{c: i for i, c in enumerate(members)} for members in self.lists]
+            self.claim_count = len(self.lists)
+
+    def read_lists(self, arrays: Arrays) -> list[list[int]]:
+        n, sizes = self.n, arrays.indices("question.sizes")
+        form(1 <= len(sizes) <= 2**24, "the number of lists is out of bounds")
+        least, most = {"label-sets": (0, n), "top-sets": (1, n - 1), "rankings": (1, n)}[self.kind]
+        form(all(least <= size <= most for size in sizes), "a list's size is out of bounds")
+        if self.kind == "top-sets":
+            form(all(size * (n - size) <= 2**24 for size in sizes), "a top set has too many rows")
+        lists = split(arrays.indices("question.members", sum(sizes)), sizes)
+        for members in lists:
+            ordered = sorted(members) if self.kind == "rankings" else members
+            form(increasing(ordered, n), "a list's members are not distinct classes in order")
+        return lists
+
+    def competes(self, i: int) -> bool:
+        return 0 <= i < self.n and i not in self.excluded
+
+    def label_row(self, i: int, on: bool) -> Row:
+        sign = 1 if on else -1
+        return Row({i: sign}, -sign * self.thresholds[i])
+
+    def row(self, head: Head, k: int, number: int) -> Row | None:
+        """Claim k's row of this number, if it has one: the table under "Questions"."""
+        if self.kind == "argmax":
+            if number == k or not self.competes(number):
+                return None
+            twin = self.duplicates and head.fingerprints[number] == head.fingerprints[k]
+            return None if twin and number > k else Row({k: 1, number: -1})
+        if self.kind == "each-label":
+            return self.label_row(number, on=k < self.n) if number == k % self.n else None
+        members, place = self.lists[k], self.places[k]
+        if self.kind == "label-sets":
+            on = number in place
+            return self.label_row(number, on) if on or self.competes(number) else None
+        if self.kind == "top-sets":
+            a, c = divmod(number, self.n)
+            return (
+                Row({a: 1, c: -1}) if a in place and c not in place and self.competes(c) else None
+            )
+        if number in place:
+            return Row({members[place[number] - 1]: 1, number: -1}) if place[number] else None
+        return Row({members[-1]: 1, number: -1}) if self.competes(number) else None
+
+    def rows(self, head: Head, k: int) -> Iterable[tuple[int, Row]]:
+        """Every row of claim k, with its number."""
+        numbers: Iterable[int] = range(self.n)
+        if self.kind == "top-sets":
+            numbers = (a * self.n + c for a in self.lists[k] for c in range(self.n))
+        return ((number, row) for number in numbers if (row := self.row(head, k, number)))
+
+
+class Statement:
+    def __init__(self, arrays: Arrays) -> None:
+        self.manifest = manifest = read_manifest(arrays)
+        self.n, self.d, self.sha256 = manifest["rows"], manifest["features"], manifest["sha256"]
+        [self.scale], [self.margin] = arrays.reals("scale", 1), arrays.reals("margin", 1)
+        form(self.scale > 0, "the scale is not positive")
+        self.domain = Domain(arrays, manifest["domain"], self.d)
+        self.question = question = Question(arrays, manifest)
+        # A logit is this times W z + b, for the head as it is stored.
+        self.signed_scale = -self.scale if question.argmin else self.scale
+        self.covered = arrays.indices("classes")
+        form(self.covered, "nothing is covered")
+        form(increasing(self.covered, question.claim_count), "classes are not claims in order")
+        if question.kind == "argmax":
+            competing = self.n - len(question.excluded)
+            form(
+                all(competing > question.competes(k) for k in self.covered), "a class has no rival"
+            )
+        own_radius = self.domain.kind in NORMS and self.domain.radius is not None
+        format_2 = own_radius or self.margin < 0 or OPTIONS.keys() & manifest.keys()
+        form(manifest["version"] == (2 if format_2 else 1), "the version does not fit the contents")
+
+
+# Evidence. Each kind has a reader, which holds its arrays to their form and pairs each claim with
+# its item, and a rule, which turns the chosen claims' items into verdicts. EVIDENCE lists them.
+
+Witness = Callable[[], Vector]  # Decoded on demand, since only the chosen ones must be finite.
+Refutation = tuple[list[int], list[int]]  # Row numbers and their weights.
+
+
+@dataclass(frozen=True)
+class Block:
+    coordinates: Tensor
+    basis: Tensor | None
+
+    @cached_property
+    def columns(self) -> list[tuple[int, ...]]:
+        """The basis's columns, times the denominator of its type."""
+        assert self.basis is not None
+        rows = [self.basis.words(j) for j in range(self.basis.shape[0])]
+        rule(all(finite(row, self.basis.dtype) for row in rows), 4, "a basis is not finite")
+        return list(zip(*(numerators(row, self.basis.dtype) for row in rows), strict=True))
+
+    def point(self, i: int, k: int) -> Vector:
+        words, dtype = self.coordinates.words(i), self.coordinates.dtype
+        rule(finite(words, dtype), 4, f"class {k}: the point is not finite")
+        point, unit = numerators(words, dtype), denominator(dtype)
+        if self.basis is not None:
+            point = [dot(point, column) for column in self.columns]
+            unit *= denominator(self.basis.dtype)
+        return [Fraction(x, unit) for x in point]
+
+
+def rational_point(whole: list[int], unit: int, k: int) -> Vector:
+    rule(unit > 0, 4, f"class {k}: the denominator is not positive")
+    return [Fraction(x, unit) for x in whole]
+
+
+def read_witnesses(arrays: Arrays, statement: Statement) -> list[tuple[int, Witness]]:
+    d = statement.d
+    witnesses: list[tuple[int, Witness]] = []
+    for j in range(len(arrays.unread)):
+        if f"block.{j}.classes" not in arrays.unread:
+            break
+        claims, basis, m = arrays.indices(f"block.{j}.classes"), None, d
+        if f"block.{j}.basis" in arrays.unread:
+            basis = arrays.take(f"block.{j}.basis", "F16 F32 F64", None, d)
+            m = basis.shape[0]
+        form(claims and 1 <= m <= d, f"block.{j} is empty, or wider than d")
+        block = Block(arrays.take(f"block.{j}.coordinates", "F16 F32 F64", len(claims), m), basis)
+        witnesses += [(k, partial(block.point, i, k)) for i, k in enumerate(claims)]
+    claims = arrays.indices("witness.classes")
+    wholes = split(arrays.integers("witness.numerators", len(claims) * d), [d] * len(claims))
+    units = arrays.integers("witness.denominators", len(claims))
+    for k, whole, unit in zip(claims, wholes, units, strict=True):
+        witnesses.append((k, partial(rational_point, whole, unit, k)))
+    return witnesses
+
+
+def logits_at(statement: Statement, head: Head, points: list[Vector]) -> list[Vector]:
+    """The logits at each z, from one pass over W."""
+    commons = [math.lcm(*(x.denominator for x in z)) for z in points]
+    wholes = [[int(x * common) for x in z] for z, common in zip(points, commons, strict=True)]
+    units = [common * denominator(head.weight.dtype) for common in commons]
+    logits: list[Vector] = [[] for _ in points]
+    for i, b in enumerate(head.b):
+        row = head.row(i)
+        for found, whole, unit in zip(logits, wholes, units, strict=True):
+            found.append(statement.signed_scale * (Fraction(dot(row, whole), unit) + b))
+    return logits
+
+
+def point_rule(statement: Statement, head: Head, witnesses: dict[int, Witness]) -> dict[int, str]:
+    """Rule 4."""
+    claims, step = list(witnesses), max(1, LOGITS_IN_MEMORY // head.n)
+    for start in range(0, len(claims), step):
+        points = {}
+        for k in claims[start : start + step]:
+            if (z := statement.domain.features(witnesses[k]())) is None:
+                raise Rejected(f"rule 4: class {k}: the point lies outside the domain")
+            points[k] = z
+        for k, logits in zip(points, logits_at(statement, head, [*points.values()]), strict=True):
+            for number, row in statement.question.rows(head, k):
+                value = sum(sign * logits[i] for i, sign in row.signs.items()) + row.constant
+                rule(value > statement.margin, 4, f"class {k}: row {number} fails at its witness")
+    return dict.fromkeys(claims, HOLDS)
+
+
+def read_refutations(arrays: Arrays, statement: Statement) -> list[tuple[int, Refutation]]:
+    claims = arrays.indices("refutation.classes")
+    sizes = arrays.indices("refutation.sizes", len(claims))
+    form(all(0 <= size <= 2**24 for size in sizes), "a refutation's size is out of bounds")
+    numbers = split(arrays.indices("refutation.rivals", sum(sizes)), sizes)
+    weights = split(arrays.integers("refutation.weights", sum(sizes)), sizes)
+    return list(zip(claims, zip(numbers, weights, strict=True), strict=True))
+
+
+def combined(
+    statement: Statement, head: Head, rows: list[Row], weights: list[int]
+) -> tuple[Vector, Fraction]:
+    """The weighted sum of the rows, as v and a constant. Both include the scale."""
+    whole, bias = [0] * head.d, Fraction(0)
+    shares: Counter[int] = Counter()
+    for row, weight in zip(rows, weights, strict=True):
+        shares.update({i: sign * weight for i, sign in row.signs.items()})
+    for i, share in shares.items():
+        whole = [x + share * w for x, w in zip(whole, head.row(i), strict=True)]
+        bias += share * head.b[i]
+    scale, unit = statement.signed_scale, denominator(head.weight.dtype)
+    constant = scale * bias + dot(weights, [row.constant for row in rows])
+    return [scale * Fraction(x, unit) for x in whole], constant
+
+
+def combination_rule(
+    statement: Statement, head: Head, refutations: dict[int, Refutation]
+) -> dict[int, str]:
+    """Rule 5."""
+    verdicts, margin = {}, statement.margin
+    for k, (numbers, weights) in refutations.items():
+        rows = [row for number in numbers if (row := statement.question.row(head, k, number))]
+        genuine = len(rows) == len(numbers) == len(set(numbers))
+        rule(genuine, 5, f"class {k}: not distinct rows of its claim")
+        total = sum(weights)
+        rule(total > 0 and min(weights) >= 0, 5, f"class {k}: a weight is < 0, or none is > 0")
+        v, constant = combined(statement, head, rows, weights)
+        if (supremum := statement.domain.supremum(v)) is None:
+            raise Rejected(f"rule 5: class {k}: s(v) is infinite")
+        linear, square = supremum
+        room = margin * total - constant - linear
+        rule(room >= 0 and square <= room**2, 5, f"class {k}: the weights do not refute it")
+        strict = square < room**2
+        verdicts[k] = ALWAYS_LOSES if margin < 0 or (margin == 0 and strict) else MAY_TIE
+    return verdicts
+
+
+def read_undecided(arrays: Arrays, statement: Statement) -> list[tuple[int, int]]:
+    claims = arrays.indices("undecided.classes")
+    positions = arrays.indices("undecided.reasons", len(claims))
+    reasons = statement.manifest["reasons"]
+    form(all(0 <= i < len(reasons) for i in positions), "an undecided class has no reason")
+    return list(zip(claims, positions, strict=True))
+
+
+def no_rule(statement: Statement, head: Head, reasons: dict[int, int]) -> dict[int, str]:
+    return dict.fromkeys(reasons, UNDECIDED)
+
+
+Reader = Callable[[Arrays, Statement], list[tuple[int, Any]]]
+Rule = Callable[[Statement, Head, dict[int, Any]], dict[int, str]]
+EVIDENCE: dict[Reader, Rule] = {
+    read_refutations: combination_rule,
+    read_witnesses: point_rule,
+    read_undecided: no_rule,
+}
+
+
+# The whole certificate
+
+
+class Certificate:
+    """A file of the right form. None of its claims is checked yet."""
+
+    def __init__(self, path: Path) -> None:
+        arrays = Arrays(path)
+        self.statement = Statement(arrays)
+        self.evidence = [(check, read(arrays, self.statement)) for read, check in EVIDENCE.items()]
+        form(not arrays.unread, f"unknown arrays: {sorted(arrays.unread)[:3]}")
+
+
+def head_rule(statement: Statement, head: Head) -> None:
+    """Rule 1."""
+    same = (statement.n, statement.d) == (head.n, head.d) and statement.sha256 == head.sha256()
+    rule(same, 1, "the certificate is about another head")
+    rule([statement.scale] == head.scale, 1, "the certificate has another logit scale; see --scale")
+
+
+def norm_rule(domain: Domain, head: Head) -> None:
+    """Rule 2."""
+    if domain.kind in NORMS:
+        same = (domain.kind, domain.gain, domain.shift) == (head.norm, head.gain, head.shift)
+        rule(same, 2, "the certificate is about another norm layer; see --norm-kind")
+
+
+def coverage_rule(cert: Certificate, chosen: set[int]) -> None:
+    """Rule 3."""
+    listed = Counter(k for _, items in cert.evidence for k, _ in items)
+    for k in cert.statement.covered:
+        times = listed.pop(k, 0)
+        rule(times == 1, 3, f"class {k} is listed {times} times")
+    rule(not listed, 3, f"class {min(listed, default=None)} is listed but not covered")
+    uncovered = chosen.difference(cert.statement.covered)
+    rule(not uncovered, 3, f"class {min(uncovered, default=None)} is not covered")
 
 
 def verify(cert: Certificate, head: Head, chosen: set[int]) -> dict[str, Any]:
-    check_statement(cert, head)
-    uncovered = chosen.difference(cert.classes)
-    rule(not uncovered, 3, f"class {min(uncovered, default=None)} is not covered")
-    refutations = zip(cert.refuted, cert.spans, strict=True)
-    strict = {k: check_refutation(cert, head, k, span) for k, span in refutations if k in chosen}
-    points = witness_points(cert, chosen)
-    check_witnesses(cert, head, points)
+    head_rule(cert.statement, head)
+    norm_rule(cert.statement.domain, head)
+    coverage_rule(cert, chosen)
+    verdicts: dict[int, str] = {}
+    for check, items in cert.evidence:
+        verdicts |= check(cert.statement, head, {k: item for k, item in items if k in chosen})
+
+    def having(*wanted: str) -> list[int]:
+        return [k for k in sorted(chosen) if verdicts[k] in wanted]
+
     return {
-        "statement": describe(cert, chosen),
-        "argmaxable": len(points),
-        "unargmaxable": sorted(strict),
-        "always_loses": sorted(k for k in strict if strict[k] and cert.margin == 0),
-        "undecided": sorted(chosen.intersection(cert.undecided)),
+        "statement": describe(cert.statement, chosen),
+        "argmaxable": len(having(HOLDS)),
+        "unargmaxable": having(ALWAYS_LOSES, MAY_TIE),
+        "always_loses": having(ALWAYS_LOSES),
+        "undecided": having(UNDECIDED),
     }
 
 
 # Command line
 
 
-def describe(cert: Certificate, chosen: set[int]) -> dict[str, str]:
-    """The statement in words. It holds no free text from the certificate."""
-    if cert.domain == "box":
-        lower = [-math.inf if a is None else float(a) for a, _ in cert.box]
-        upper = [math.inf if b is None else float(b) for _, b in cert.box]
-        sides = [side[0] if len(set(side)) == 1 else side for side in (lower, upper)]
-        domain = f"box from {sides[0]} to {sides[1]}"
-    elif cert.domain == "ball":
-        domain = f"ball of radius {float(cert.radius)}"
-    else:
-        domain = f"range of the {cert.domain} layer that came with the head"
+def one_or_all(values: list[float]) -> float | list[float]:
+    return values[0] if len(set(values)) == 1 else values
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """As --classes takes them."""
+    places = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    runs = ([k for _, k in run] for _, run in places)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def describe_domain(domain: Domain) -> str:
+    if domain.kind == "box":
+        lower = [-math.inf if a is None else float(a) for a, _ in domain.box]
+        upper = [math.inf if b is None else float(b) for _, b in domain.box]
+        return f"box from {one_or_all(lower)} to {one_or_all(upper)}"
+    radius = "" if domain.radius is None else f"radius {float(domain.radius)}"
+    if domain.kind == "ball":
+        return f"ball of {radius}"
+    layer = f"range of the {domain.kind} layer that came with the head"
+    return f"{layer}, but with {radius}" if radius else layer
+
+
+def describe_question(question: Question) -> dict[str, str]:
+    n, words = question.n, {"question": question.kind}
+    if question.kind == "each-label":
+        words["claims"] = f"i says that label i can be on, and {n} + i that it can be off"
+    if question.kind in WITH_LISTS:
+        words["claims"] = "; ".join(f"{k} is {members}" for k, members in enumerate(question.lists))
+    if question.kind in WITH_THRESHOLDS:
+        words["logit thresholds"] = str(one_or_all([float(t) for t in question.thresholds]))
+    if question.argmin:
+        words["argmin"] = "the logits are negated, so the lowest wins"
+    if question.duplicates:
+        words["duplicates"] = "a later twin is no rival"
+    return words
+
+
+def describe(statement: Statement, chosen: set[int]) -> dict[str, str]:
+    """The whole statement in words. It holds no free text from the certificate."""
+    question, covered = statement.question, statement.covered
     return {
-        "head": f"{cert.n} classes by {cert.d} features, sha256 {cert.sha256}",
-        "domain": domain,
-        "scale": str(float(cert.scale)),
-        "margin": str(float(cert.margin)),
-        "excluded as rivals": str(sorted(cert.excluded) or "none"),
-        "classes": f"{len(cert.classes)} of {cert.n} covered, {len(chosen)} checked",
+        "head": f"{statement.n} classes by {statement.d} features, sha256 {statement.sha256}",
+        **describe_question(question),
+        "domain": describe_domain(statement.domain),
+        "scale": str(float(statement.scale)),
+        "margin": str(float(statement.margin)),
+        "excluded as rivals": str(sorted(question.excluded) or "none"),
+        "classes": f"{len(covered)} of {question.claim_count} covered, {len(chosen)} checked",
+        "covered": as_ranges(covered),
+        "checked": as_ranges(chosen),
     }
 
 
@@ -502,7 +750,7 @@ def class_list(text: str) -> set[int]:
     chosen: set[int] = set()
     for part in text.split(","):
         ends = [int(end) for end in part.split("-", 1)]
-        form(0 <= ends[0] <= ends[-1] < 2**24, "bad range")
+        form(0 <= ends[0] <= ends[-1] < 2**25, "bad range")
         chosen.update(range(ends[0], ends[-1] + 1))
     return chosen
 
@@ -525,7 +773,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     try:
         cert = Certificate(flags.certificate)
-        report = verify(cert, Head(flags), flags.classes or set(cert.classes))
+        report = verify(cert, Head(flags), flags.classes or set(cert.statement.covered))
     except KeyboardInterrupt:
         return 130
     except Exception as error:  # Python's own exit code for a crash would read as "rejected".
