@@ -4,8 +4,10 @@ import contextlib
 import io
 import json
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+import numpy as np
 
 import certify
 from certify import second_checker
@@ -13,10 +15,11 @@ from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.domains import NormRange
 from certify.kernel.evidence import Evidence
-from certify.pipeline.asking import state
+from certify.pipeline.asking import draft
 from certify.sources import export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"
+FORMAT_2 = FIXTURES.with_name("format2")
 KINDS = ["ball", "box", "rmsnorm", "layernorm"]
 VALID, REJECTED, UNREADABLE, UNDECIDED = 0, 1, 2, 3
 
@@ -75,10 +78,10 @@ def agreed(certificate_path, head_path):
     return answer
 
 
-def judged(head, domain, *items, margin=0.0, exclude=()):
+def judged(head, domain, *items, **asked):
     """The agreed answer on a certificate that holds just this evidence."""
     evidence = Evidence.of(items)
-    statement = state(head, domain, classes=evidence.claims, margin=margin, exclude=exclude)
+    statement = replace(draft(head, domain, **asked), claims=np.unique(evidence.claims))
     return agreed_on(Certificate(statement, evidence), head)
 
 
@@ -88,6 +91,6 @@ def agreed_on(certificate, head):
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "proof.cert"), Path(folder, "head.npz")
         paths[0].write_bytes(serialise(certificate))
-        head = certify.Head(head.weights, head.bias, scale=head.scale, own_range=own_range)
-        export(head, paths[1])
+        kept = {"scale": head.scale, "multi_label": head.multi_label, "argmin": head.argmin}
+        export(certify.Head(head.weights, head.bias, own_range=own_range, **kept), paths[1])
         return agreed(*paths)

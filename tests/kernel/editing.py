@@ -11,10 +11,10 @@ from tests.kernel.checkers import FIXTURES, agreed
 class Draft(dict):
     """A fixture's arrays by name, with the manifest as a dict."""
 
-    def __init__(self, kind):
-        super().__init__(safetensors.numpy.load_file(FIXTURES / f"{kind}.cert"))
+    def __init__(self, name, folder=FIXTURES):
+        super().__init__(safetensors.numpy.load_file(folder / f"{name}.cert"))
         self["manifest"] = json.loads(self["manifest"].tobytes())
-        self.head = FIXTURES / f"{kind}.npz"
+        self.head = folder / f"{name}.npz"
 
     def integers(self, name):
         parts = np.split(self[f"{name}.bytes"], self[f"{name}.lengths"].cumsum()[:-1])
