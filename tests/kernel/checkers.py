@@ -78,10 +78,11 @@ def agreed(certificate_path, head_path):
     return answer
 
 
-def judged(head, domain, *items, **asked):
+def judged(head, domain, *items, margin=0.0, exclude=(), **question):
     """The agreed answer on a certificate that holds just this evidence."""
     evidence = Evidence.of(items)
-    statement = replace(draft(head, domain, **asked), claims=np.unique(evidence.claims))
+    asked = draft(head, domain, margin=margin, exclude=exclude, **question)
+    statement = replace(asked, claims=np.unique(evidence.claims))
     return agreed_on(Certificate(statement, evidence), head)
 
 
