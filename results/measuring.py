@@ -61,6 +61,8 @@ def _high_water(process: psutil.Process) -> int:
 
 def prove_and_check(source: object, certificate: Path, *flags: object) -> Proof:
     """Raises unless every class is decided and `check` agrees."""
+    # prove would reuse it.
+    certificate.unlink(missing_ok=True)
     proved = certify("prove", source, *flags, "-o", certificate)
     checked = certify("check", certificate, source, *flags, "--all-classes")
     if checked.output["unargmaxable"] != proved.output["unargmaxable"]:

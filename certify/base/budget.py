@@ -22,5 +22,8 @@ class Budget:
         if self.spent:
             raise OutOfTime
 
+    def extended(self, seconds: float) -> "Budget":
+        return Budget(self.deadline + seconds)
+
     def cancel(self) -> None:
         self.deadline = -math.inf

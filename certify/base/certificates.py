@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from certify.base.files import atomic_write
-from certify.kernel.arrays import MAX_FILE_BYTES
+from certify.kernel.arrays import MAX_FILE_BYTES, MAX_INTEGER_BYTES, MAX_INTEGERS, MAX_JSON_BYTES
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError, require
 from certify.kernel.evidence import RULES
@@ -51,8 +51,18 @@ def naming(path: str | os.PathLike[str], kind: type[InputError] = InputError) ->
 
 
 def write_certificate(certificate: Certificate, path: str | os.PathLike[str]) -> None:
+    """Nothing is written that the checker would refuse for its size."""
+    try:
+        data = serialise(certificate)
+    except InputError as error:
+        raise InputError(f"cannot write {path}: {error}; prove fewer classes a file") from error
     with atomic_write(path) as file:
-        file.write(serialise(certificate))
+        file.write(data)
+
+
+def require_storable(item: Item) -> None:
+    """Raises InputError if it is past the limits of a certificate."""
+    _WRITERS[type(item)]([item])
 
 
 def serialise(certificate: Certificate) -> bytes:
@@ -74,7 +84,7 @@ def serialise(certificate: Certificate) -> bytes:
         "reasons": list(reasons),
         "hints": dict(certificate.hints),
     }
-    arrays = {
+    arrays: dict[str, Any] = {
         "manifest": np.frombuffer(json.dumps(manifest).encode(), np.uint8),
         "scale": np.array([statement.scale], np.float64),
         "margin": np.array([statement.margin], np.float64),
@@ -87,7 +97,11 @@ def serialise(certificate: Certificate) -> bytes:
     }
     for rule in RULES:
         arrays |= _WRITERS[rule](certificate.evidence.of_kind(rule))
-    return safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
+    data = safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
+    longest_json = max(int.from_bytes(data[:8], "little"), len(arrays["manifest"]))
+    require(longest_json <= MAX_JSON_BYTES, "its JSON is over the limit of 16 MiB")
+    require(len(data) <= MAX_FILE_BYTES, "it is over the limit of 8 GiB")
+    return data
 
 
 def _block_arrays(blocks: list[WitnessBlock]) -> dict[str, Any]:
@@ -146,7 +160,10 @@ def _indices(values: Iterable[int]) -> Indices:
 
 def _integers(name: str, values: Iterable[int]) -> dict[str, Any]:
     parts = [x.to_bytes(x.bit_length() // 8 + 1, "little", signed=True) for x in values]
+    lengths = _indices(map(len, parts))
+    require(len(parts) <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
+    require(lengths.max(initial=0) <= MAX_INTEGER_BYTES, "an integer is over the limit of 128 KiB")
     return {
-        f"{name}.lengths": _indices(map(len, parts)),
+        f"{name}.lengths": lengths,
         f"{name}.bytes": np.frombuffer(b"".join(parts), np.uint8),
     }

@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -32,6 +33,49 @@ def require_distinct(output: str | os.PathLike[str], *inputs: object) -> None:
     paths = [Path(path) for path in inputs if isinstance(path, str | Path)]
     if Path(output).exists() and any(p.exists() and p.samefile(output) for p in paths):
         raise InputError(f"the output {output} is also an input, which would be lost")
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Refuse if another run is writing `path`. The lock ends with the process, however that ends.
+
+    Unlike the filelock library's, it leaves no file behind.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    with _beside(path) as (_, target):
+        lock = target.with_name(f".{target.name}.lock")
+        try:
+            held = _hold(lock)
+        except BlockingIOError:
+            raise InputError(
+                f"another run is writing {path}: wait for it, or choose another output"
+            ) from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _hold(lock: Path) -> BinaryIO:
+    import fcntl
+
+    while True:
+        file = lock.open("ab")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise
+        except OSError:
+            return file  # Some network file systems have no locks.
+        # A run that has just ended may have removed the file after it was opened here.
+        if os.fstat(file.fileno()).st_nlink:
+            return file
+        file.close()
 
 
 @contextmanager

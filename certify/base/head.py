@@ -1,12 +1,13 @@
 """A classifier's last layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from certify.base.chain import Chain
 from certify.base.origin import Origin
+from certify.kernel.arrays import MAX_CLASSES, MAX_FEATURES
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import (
@@ -71,8 +72,20 @@ class Head(Model):
         )
 
 
+def require_within_limits(shape: Sequence[int], name: str) -> None:
+    """Refuse a head of classes by features that no certificate can be about."""
+    limits = {"2^24 classes": MAX_CLASSES, "2^20 features": MAX_FEATURES}
+    for size, (words, limit) in zip(shape, limits.items(), strict=False):
+        if size > limit:
+            sizes = " by ".join(f"{size:,}" for size in shape)
+            raise InputError(f"{name} is of size {sizes}, which is over the limit of {words}")
+
+
 def _frozen_rows(weights: object) -> Floats:
+    # Before the conversion too, which may take several times the memory.
+    require_within_limits(getattr(weights, "shape", ()), "the head")
     rows = as_floats(weights, "the weights")
+    require_within_limits(rows.shape, "the head")
     if rows.ndim != 2:
         raise InputError(f"the weights must be classes by features, not of shape {rows.shape}")
     if rows.shape[1] < 1:

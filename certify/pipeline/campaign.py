@@ -10,7 +10,7 @@ from certify.kernel.portions import block_size, portions
 from certify.kernel.problem import Problem
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.runners import Progress, Runner
-from certify.pipeline.worker import Task, judging
+from certify.pipeline.worker import RESUMED, Task, judging
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Campaign:
         return [pending[first::count] for first in range(count)]
 
     def run(self, title: str, tasks: Sequence[Task]) -> None:
-        if self.budget.spent:
+        if self.budget.spent and title != RESUMED:
             return
         done, total = 0, sum(task.size for task in tasks)
         if self.progress and total:

@@ -4,18 +4,16 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from certify.base.certificates import require_storable
 from certify.kernel.certificate import Certificate, Verdicts, tally
 from certify.kernel.checker import Judgement
+from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.rules.item import Item
-from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 from certify.pipeline.saved_work import SavedWork
-from certify.pipeline.worker import Outcome
-
-# The stage that judges saved work.
-RESUMED = "resumed"
+from certify.pipeline.worker import RESUMED, Outcome
 
 
 class Ledger:
@@ -36,6 +34,7 @@ class Ledger:
         return np.flatnonzero(self.open)
 
     def record(self, outcome: Outcome) -> None:
+        self.reasons.update(outcome.reasons)
         fresh = []
         for stage, judgement in outcome.judgements:
             evidence = Evidence.of(map(self._close, judgement.accepted.items))
@@ -45,18 +44,23 @@ class Ledger:
             if claims and stage != RESUMED:
                 fresh.append(evidence)
         self.leads.update(outcome.leads)
-        self.reasons.update(outcome.reasons)
         self.warnings += outcome.warnings
         if self.saved and fresh:
             self.saved.save(Evidence.join(fresh))
 
     def _close(self, item: Item) -> Item | None:
         """The part of `item` that is about open claims, which it closes: a claim counts once."""
-        claims, first = np.unique(item.covered, return_index=True)
-        was_open, self.open[claims] = self.open[claims], False
-        if isinstance(item, WitnessBlock):
-            return item.select(first[was_open])
-        return item.about(set(claims[was_open].tolist()))
+        claims, times = np.unique(item.covered, return_counts=True)
+        claims = claims[self.open[claims] & (times == 1)]
+        try:
+            require_storable(item)
+        except InputError as error:
+            self.reasons.update(
+                dict.fromkeys(claims.tolist(), f"its evidence is too long: {error}")
+            )
+            return None
+        self.open[claims] = False
+        return item if len(claims) == len(item.covered) else item.about(set(claims.tolist()))
 
     def verdicts(self, hints: Mapping[str, str], default_reason: str) -> Verdicts:
         evidence = Evidence.join(judgement.accepted for judgement in self.judgements)

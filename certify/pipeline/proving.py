@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,20 +13,19 @@ from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
-from certify.kernel.evidence import Evidence
 from certify.kernel.floats import positive_number
 from certify.kernel.problem import Problem
 from certify.kernel.statement import Statement
 from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.checking import load_for
-from certify.pipeline.ledger import RESUMED, Ledger
+from certify.pipeline.ledger import Ledger
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
-from certify.pipeline.saved_work import SavedWork
+from certify.pipeline.saved_work import open_saved_work
 from certify.pipeline.strategies import STRATEGIES
 from certify.pipeline.strategies.frank_wolfe import require_device
-from certify.pipeline.worker import Settings, Task
+from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Task
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
 
@@ -99,31 +99,30 @@ def decide(
         raise InputError(
             f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos, clarabel or scs"
         )
-    saved = None
     if output is not None:
         require_distinct(output, head.origin.source)
-        saved = SavedWork(Path(output), statement)
-    earlier = saved.load() if saved else Evidence()
-
     problem, budget = Problem(head, statement), settings.budget
-    ledger = Ledger(statement, saved, [stage for x in STRATEGIES for stage in x.stages])
-    with open_runner(head, statement, settings, jobs, client) as runner:
+    with (
+        nullcontext() if output is None else open_saved_work(Path(output), statement) as saved,
+        open_runner(head, statement, settings, jobs, client) as runner,
+    ):
         if settings.device in ("cuda", "mps"):
             list(runner.run([Task(require_device, (), 0)]))
+        ledger = Ledger(statement, saved, [stage for x in STRATEGIES for stage in x.stages])
         campaign = Campaign(problem, ledger, runner, budget, progress)
-        campaign.judge(RESUMED, earlier)
+        if saved:
+            campaign.judge(RESUMED, saved.evidence)
+        rechecked = not budget.extended(RESUME_GRACE_SECONDS).spent
         for strategy in STRATEGIES:
             wanted = strategy.accepts(problem) and (screen or not strategy.screens)
             if wanted and ledger.open.any() and not budget.spent:
                 strategy.run(campaign)
         reason = "the time limit was reached" if budget.spent else "the search failed"
+        verdicts = ledger.verdicts(_hints(head), reason)
+        if saved:
+            saved.finish(verdicts.certificate, rechecked=rechecked)
     warnings = [*cautions(head, statement), *(saved.warnings if saved else ()), *ledger.warnings]
-    result = result_of(head, ledger.verdicts(_hints(head), reason), ledger.decided_by, warnings)
-    if output is not None and saved:
-        result.save(output)
-        if not result.undecided:
-            saved.discard()
-    return result
+    return result_of(head, verdicts, ledger.decided_by, warnings)
 
 
 def as_cvxpy(

@@ -1,16 +1,18 @@
-"""Finished blocks, kept beside the output so that an interrupted run can go on.
+"""What earlier runs left, and what this one leaves: the output, and finished blocks beside it.
 
-The folder holds `statement.cert`, which has no evidence, and one small certificate a block.
+The folder of blocks holds `statement.cert`, which has no evidence, and a small certificate a block.
 """
 
 import contextlib
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from certify.base.certificates import merged_blocks, read_certificate, write_certificate
+from certify.base.files import sole_writer
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError
 from certify.kernel.evidence import Evidence
@@ -19,19 +21,43 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 
 
+@contextlib.contextmanager
+def open_saved_work(output: Path, statement: Statement) -> Iterator["SavedWork"]:
+    """One run at a time has an output."""
+    with sole_writer(output):
+        saved = SavedWork(output, statement)
+        try:
+            yield saved
+        except InputError as error:
+            if not saved.marker.exists():
+                raise
+            raise InputError(f"{error} (the same command resumes from {saved.folder})") from error
+
+
 class SavedWork:
     def __init__(self, output: Path, statement: Statement) -> None:
+        self.output, self.statement = output, statement
         self.folder = output.with_name(output.name + ".work")
         self.marker = self.folder / "statement.cert"
-        self.statement = statement
         self.warnings: list[str] = []
+        blocks, proved = self._read_blocks(), self._read_output()
+        self._in_output = proved.claims
+        # It is as untrusted as any proposal.
+        self.evidence = _once_each([proved, *blocks])
 
-    def load(self) -> Evidence:
-        """What earlier runs saved. It is as untrusted as any proposal."""
+    def _read_output(self) -> Evidence:
+        """The evidence in a certificate for the same question, whichever claims it covers."""
+        with contextlib.suppress(CertifyError):
+            old = read_certificate(self.output)
+            if not self._differences(replace(old.statement, claims=self.statement.claims)):
+                return old.evidence
+        return Evidence()
+
+    def _read_blocks(self) -> list[Evidence]:
         if not self.marker.exists():
             if self.folder.exists() and not self.folder.is_dir():
                 raise InputError(f"cannot save work in {self.folder}: it is not a folder")
-            return Evidence()
+            return []
         try:
             problems = self._differences(read_certificate(self.marker).statement)
         except CertifyError as error:
@@ -47,9 +73,7 @@ class SavedWork:
                 parts.append(read_certificate(path).evidence)
             except CertifyError as error:
                 self.warnings.append(f"redoing a saved block: {error}")
-        evidence = Evidence.join(parts)
-        others = [item for item in evidence.items if not isinstance(item, WitnessBlock)]
-        return Evidence.of([*merged_blocks(evidence.of_kind(WitnessBlock)), *others])
+        return parts
 
     def _differences(self, saved: Statement) -> list[str]:
         wanted = self.statement
@@ -68,10 +92,35 @@ class SavedWork:
         part = Certificate(replace(self.statement, claims=np.sort(evidence.claims)), evidence)
         write_certificate(part, self.folder / f"block-{secrets.token_hex(8)}.cert")
 
-    def discard(self) -> None:
+    def finish(self, certificate: Certificate, *, rechecked: bool) -> None:
+        """Write the output, unless it has evidence that this run had no time to look at."""
+        if not rechecked and np.isin(self._in_output, list(certificate.undecided)).any():
+            self.warnings.append(
+                f"{self.output} is left as it was: it holds more than could be checked again "
+                "within the time limit"
+            )
+            return
+        write_certificate(certificate, self.output)
+        if not certificate.undecided:
+            self._discard()
+
+    def _discard(self) -> None:
         """Remove the files that were saved here, and nothing else."""
         with contextlib.suppress(OSError):
             for pattern in ("block-*.cert", ".certify-*.tmp", self.marker.name):
                 for path in list(self.folder.glob(pattern)):
                     path.unlink()
             self.folder.rmdir()
+
+
+def _once_each(parts: Iterable[Evidence]) -> Evidence:
+    """The first evidence for each claim, with points that share a basis in one block."""
+    seen: set[int] = set()
+    kept = []
+    for part in parts:
+        unseen = set(part.claims.tolist()) - seen
+        kept.append(Evidence.of(item.about(unseen) for item in part.items))
+        seen |= unseen
+    evidence = Evidence.join(kept)
+    others = [item for item in evidence.items if not isinstance(item, WitnessBlock)]
+    return Evidence.of([*merged_blocks(evidence.of_kind(WitnessBlock)), *others])

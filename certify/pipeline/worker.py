@@ -19,6 +19,9 @@ from certify.kernel.statement import Statement
 
 _Shared = TypeVar("_Shared")
 
+# The stage that judges saved work. It may run a little past the time limit, so that a short limit
+# does not disown what is already proved.
+RESUMED, RESUME_GRACE_SECONDS = "resumed", 3.0
 # A sweep over fewer pairs of a claim and a class is over before CUDA has started.
 PAIRS_FOR_A_GPU = 2**28
 
@@ -100,7 +103,7 @@ class Task:
 
 
 def judge(worker: Worker, stage: str, evidence: Evidence) -> Outcome:
-    worker.budget.check()
+    worker.budget.extended(RESUME_GRACE_SECONDS if stage == RESUMED else 0).check()
     return Outcome([(stage, worker.checker.judge(evidence))])
 
 

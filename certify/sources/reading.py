@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from certify.base.chain import Chain
+from certify.base.head import require_within_limits
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
@@ -44,6 +45,7 @@ class Reading:
     def of(cls, weight: Tensor, tensors: Tensors, why: str, *, transpose: bool = False) -> Self:
         if len(weight.shape) != 2:
             raise InputError(f"{weight} is not a matrix of classes by features")
+        require_within_limits(weight.shape[::-1] if transpose else weight.shape, weight.name)
         values = weight.floats()
         return cls(
             weights=values.T if transpose else values,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.base.head import require_within_limits
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats, row_slices, widen
 from certify.sources.guards import listed
@@ -66,6 +67,9 @@ class Tensor:
     def floats(self) -> Floats:
         """The exact values, in an array of their own."""
         self.require_real()
+        if len(self.shape) == 2 and self.length is None:
+            # Whichever way round it is read.
+            require_within_limits(sorted(self.shape, reverse=True), self.name)
         if self.read_rows is None or len(self.shape) != 2:
             return as_floats(self.read(), self.name)
         wide = self.dtype in ("float64", "int64")
@@ -79,6 +83,7 @@ class Tensor:
         """The values of a vector, which may be stored as one row or one column."""
         if self.length is None:
             raise InputError(f"{self} is not a vector")
+        require_within_limits([self.length], self.name)
         return self.floats().reshape(-1)
 
     @property

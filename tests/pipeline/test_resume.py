@@ -1,10 +1,12 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from certify.base.certificates import read_certificate, write_certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline import proving, worker
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)
@@ -92,7 +95,7 @@ def test_a_full_disk_loses_neither_the_work_nor_the_old_file(tmp_path, plain, mo
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", fills_up)
-        with pytest.raises(InputError, match="No space left"):
+        with pytest.raises(InputError, match=r"No space left.*same command resumes"):
             prove(HEAD, Ball(3), output=tmp_path / "c")
     assert (tmp_path / "c").read_text() == "old"
     result = prove(HEAD, Ball(3), output=tmp_path / "c")
@@ -118,3 +121,64 @@ def test_a_signal_in_mid_run(sent, code, here, certify, plain):
     found = certify(*arguments, "--json")
     assert 0 < found["decided_by"]["resumed"] < 400
     assert found["unargmaxable"] == list(plain.unargmaxable)
+
+
+def test_work_saved_by_the_first_release_is_resumed(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "saved_work", tmp_path / "old")
+    head, output = tmp_path / "old" / "head.npz", tmp_path / "old" / "proof"
+    result = prove(head, Ball(2), output=output)
+    assert (result.decided_by["resumed"], result.decided_by["duplicates"]) == (5, 0)
+    assert check(output, head, all_classes=True).unargmaxable == (4, 5, 6)
+
+
+def test_a_time_limit_keeps_what_the_output_proves(tmp_path, plain):
+    plain.save(tmp_path / "c")
+    result = prove(HEAD, Ball(3), output=tmp_path / "c", time_limit=1e-9)
+    assert check(tmp_path / "c", HEAD).always_loses == plain.always_loses
+    assert not check(tmp_path / "c", HEAD).undecided
+    # Only a stalled machine runs out of grace.
+    assert result.decided_by["resumed"] == 400 or "left as it was" in result.warnings[0]
+
+
+def test_an_output_that_there_is_no_time_to_check_is_left_alone(tmp_path, plain, monkeypatch):
+    for module in (proving, worker):
+        monkeypatch.setattr(module, "RESUME_GRACE_SECONDS", 0)
+    plain.save(tmp_path / "c")
+    before = (tmp_path / "c").read_bytes()
+    result = prove(HEAD, Ball(3), output=tmp_path / "c", time_limit=1e-9)
+    assert len(result.undecided) == 400 and "left as it was" in result.warnings[0]
+    assert (tmp_path / "c").read_bytes() == before
+
+
+def test_an_output_for_some_classes_is_reused_for_more(tmp_path, plain):
+    prove(HEAD, Ball(3), classes=range(50), output=tmp_path / "c")
+    assert (
+        prove(HEAD, Ball(3), classes=range(60), output=tmp_path / "c").decided_by["resumed"] == 50
+    )
+    result = prove(HEAD, Ball(2), classes=range(60), output=tmp_path / "c")
+    assert not result.decided_by["resumed"]
+    assert check(tmp_path / "c", HEAD, domain=Ball(2)).argmaxable == result.argmaxable
+
+
+def test_an_output_is_checked_again(tmp_path, plain):
+    forged = [Refutation(k, (k - 1,), (1,)) for k in plain.argmaxable[1:]]
+    block = plain.certificate.evidence.of_kind(WitnessBlock)[0]
+    forged.append(block.select(np.array([0, 0])))
+    write_certificate(replace(plain.certificate, evidence=Evidence.of(forged)), tmp_path / "c")
+    # At most the true point, which is there twice, is reused.
+    assert prove(HEAD, Ball(3), output=tmp_path / "c", jobs=1).decided_by["resumed"] <= 1
+    assert check(tmp_path / "c", HEAD).argmaxable == plain.argmaxable
+
+
+@pytest.mark.parametrize("name", ["c", "link"])
+def test_a_second_run_with_the_same_output_is_refused(here, certify, name):
+    Path("link").symlink_to("c")
+    refusals = []
+
+    def second_run(*_):
+        refusals.append(certify("prove", "five.npz", "-o", name, code=2))
+
+    prove("five.npz", output="c", progress=second_run)
+    assert len(refusals) > 1 and all(f"another run is writing {name}" in x for x in refusals)
+    assert sorted(path.name for path in here.iterdir()) == ["c", "five.npz", "link"]
+    certify("prove", "five.npz", "-o", name)

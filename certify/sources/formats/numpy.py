@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from certify.base.head import require_within_limits
 from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
@@ -51,6 +52,7 @@ def _tensor(
     def read() -> NDArray[Any]:
         if dtype.hasobject:
             raise InputError(f"{name} in {path} is pickled, and pickles are never loaded")
+        require_within_limits([max(shape, default=0)], f"{name} in {path}")
         with parsing(path, "NumPy"), opened() as file:
             array = npy.read_array(file, allow_pickle=False)
         if is_bfloat16:
