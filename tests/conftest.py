@@ -1,10 +1,20 @@
 import json
+import os
 
 import numpy as np
 import pytest
 
 from certify.cli.main import run
 from tests.cases import FIVE
+from tests.sources.hub import DOWNLOADED
+
+
+@pytest.fixture(scope="session", autouse=True)
+def some_real_model_is_read():
+    """Skipping one model is fine, but in CI a run that skips them all has tested nothing."""
+    yield
+    if os.environ.get("CI") and DOWNLOADED:
+        assert any(DOWNLOADED.values()), "no real model could be read"
 
 
 @pytest.fixture

@@ -11,8 +11,10 @@ from hypothesis.extra.numpy import arrays
 
 import certify
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange
+from certify.audit.findings import Findings
 from tests.kernel.checkers import KINDS, agreed_on, answer_of
-from tests.kernel.oracle import exactly
+from tests.kernel.oracle import exactly, true_logits
+from tests.questions.asked import NAMES, conditions, questions
 
 
 def grid(shape, elements):
@@ -123,3 +125,35 @@ def test_verdicts_are_complete_checked_and_invariant(kind, family, data):
     if (exactly(table * 2.0**power) != exactly(table) * Fraction(2) ** power).any():
         power = -power
     assert (unargmaxable(table * 2.0**power, domain) == verdicts).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("kind", KINDS)
+@settings(
+    max_examples=3,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+@given(data=st.data())
+def test_every_question_is_decided_and_checked_on_degenerate_heads(kind, name, data):
+    table = data.draw(st.one_of(duplicate(), near_face(), subnormal(), scaled()), "table")
+    head = Head(table[:, :-1], table[:, -1], scale=data.draw(st.sampled_from([1, 0.1, 4])))
+    domain, asked = data.draw(domains(kind, head.shape[1]), "domain"), questions(len(table))[name]
+    result = certify.prove(head, domain, jobs=1, device="cpu", **asked)
+    assert not result.undecided, result.certificate.undecided
+    assert agreed_on(result.certificate, head) == answer_of(result)
+
+    # Each witness is put to the question as it is written out, and no refuted claim holds there.
+    findings, exact = Findings(head, result), dict(asked)
+    exact["logit_threshold"] = exactly(asked.get("logit_threshold", np.zeros(len(table))))
+    for claim in result.argmaxable:
+        numerators, denominator = findings.witness(claim).point
+        point = numerators / Fraction(denominator)
+        logits = Fraction(head.scale) * true_logits(head, domain, point)
+        claims = conditions(head, logits, {key: exact[key] for key in asked})
+        holding = {
+            j for j, rows in enumerate(claims) if all(x > asked.get("margin", 0) for x in rows)
+        }
+        assert claim in holding and holding <= set(result.argmaxable)

@@ -1,7 +1,7 @@
 """The lines of a file of lists. Unlike a table's, they differ in length and keep their quotes."""
 
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,12 +9,11 @@ import numpy as np
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
 
-_SEPARATORS = ",;\t|"
-_CELL = re.compile(
-    rf' *("(?:[^"\\]|\\.|"")*" *(?=[{_SEPARATORS}]|$)|[^{_SEPARATORS}]*)(?:[{_SEPARATORS}]|$)'
-)
+# What spreadsheets use in place of the comma.
+_OTHER_SEPARATORS = "\t;|"
+_QUOTED = r'"(?:[^"\\\n]|\\.|"")*"'
 _NUMBERS = re.compile(r"[-+.eE0-9 ]+")
-_WHOLE_NUMBER = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]{2}")
+_WHOLE_NUMBER = re.compile(r"[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
 _BIT = re.compile(r'(?i)"?(?:(1(?:\.0*)?(?:e\+0+)?|true)|0(?:\.0*)?(?:e\+0+)?|false)"?')
 
 
@@ -29,34 +28,53 @@ class Line:
         return [cell for cell in self.cells if cell not in ("", '""')]
 
 
-def split_lines(text: str, labels: Container[str]) -> list[Line]:
+def split_lines(text: str, labels: Collection[str]) -> list[Line]:
     """The lines that hold something, other than comments."""
-    lines = []
+    text = re.sub(r'(?m)^ *# .*|\A"?sep=."?$', "", text)
+    if not any(label.isdigit() for label in labels):
+        # Some programs quote every cell.
+        text = re.sub(r'(?m)(?<![^,;|\t\n])"([0-9]+)"(?![^,;|\t\n])', r"\1", text)
+    separator, lines = _separator(text, labels), []
     for number, written in enumerate(text.split("\n"), 1):
-        if written.lstrip().startswith("# ") or re.fullmatch(r'"?sep=."?', written):
-            continue
-        line = Line(number, _cells(written, labels))
+        line = Line(number, _cells(written, separator))
         if len(line.filled) == 1:
-            only = line.filled[0]
-            # A spreadsheet that held the whole list in one cell has quoted it.
-            if only[0] == only[-1] == '"' and only[1:-1] not in labels:
-                inner = _cells(only[1:-1].replace('""', '"'), labels)
-                line = Line(number, inner if len(inner) > 1 or inner == ["-"] else line.cells)
+            line = _unpacked(line, labels)
         if line.filled:
             lines.append(line)
     return lines
 
 
-def _cells(written: str, labels: Container[str]) -> list[str]:
-    bare = written.strip()
-    if bare in labels and "," not in bare:
-        return [bare]
+def _separator(text: str, labels: Collection[str]) -> str:
+    """The comma, unless another separator stands outside quotes and is no part of a label."""
+    unquoted = re.sub(r"(?m)^\t+|\t+$", "", re.sub(_QUOTED, "x", text))
+    for separator in _OTHER_SEPARATORS:
+        rest = unquoted
+        for label in labels if separator in unquoted else ():
+            if separator in label and label != separator:
+                rest = rest.replace(label, "")
+        if separator in rest:
+            return separator
+    return ","
+
+
+def _unpacked(line: Line, labels: Collection[str]) -> Line:
+    """A spreadsheet may hold a whole list in one cell."""
+    [only] = line.filled
+    if only[0] == only[-1] == '"':
+        only = only[1:-1].replace('""', '"')
+    cells = [] if only in labels else _cells(only, ",")
+    return Line(line.number, cells) if len(cells) > 1 or cells == ["-"] else line
+
+
+def _cells(written: str, separator: str) -> list[str]:
+    bare, split = written.strip(), re.escape(separator)
     if _NUMBERS.fullmatch(bare):
         cells = re.sub(r"(?<=[0-9]) *- *(?=[0-9])", "-", bare).split()
     elif '"' in written:
-        cells = [cell.strip() for cell in _CELL.findall(written)[:-1]]
+        cell = rf" *({_QUOTED} *(?={split})|[^{split}]*){split}"
+        cells = [found.strip() for found in re.findall(cell, written + separator)]
     else:
-        cells = [cell.strip() for cell in re.split(f"[{_SEPARATORS}]", written)]
+        cells = [cell.strip() for cell in written.split(separator)]
     return [_plain(cell) for cell in cells] if "e+" in written.lower() else cells
 
 
@@ -76,7 +94,8 @@ def matrix_rows(
     # pandas and R head a column of row names with nothing.
     named_rows = len(lines[0].cells) == n + 1 and lines[0].cells[0] in ("", '""')
     rows = [line.cells[1:] if named_rows else line.filled for line in lines]
-    if named_rows or (len(rows[0]) == n and _ones(rows[0], n) is None):
+    is_list = rows[0][:1] in (["-"], ["#0"], ["#1"])
+    if named_rows or (len(rows[0]) == n and not is_list and _ones(rows[0], n) is None):
         header = [cell.removeprefix('"').removesuffix('"') for cell in rows[0]]
         lines, rows = lines[1:], rows[1:]
     found = []
