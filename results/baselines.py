@@ -14,7 +14,7 @@ from scipy.spatial import ConvexHull
 import certify
 
 T = TypeVar("T")
-SAMPLED_CLASSES = 40
+SAMPLED_CLASSES, SAMPLED_SETS = 40, 10
 
 
 def timed(work: Callable[[], T]) -> tuple[float, T]:
@@ -36,30 +36,45 @@ def one_ecos_class(head: certify.Head, k: int) -> float:
     return timed(lambda: problem.solve(solver="ECOS"))[0]
 
 
+def highs_lp(rows: np.ndarray, offsets: np.ndarray) -> float:
+    """The time to find the largest margin of `rows @ z + offsets` over the cube ±1."""
+    count, d = rows.shape
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    highs.setOptionValue("threads", 1)
+    highs.addVars(d + 1, np.append(-np.ones(d), -np.inf), np.append(np.ones(d), np.inf))
+    highs.changeColCost(d, -1)
+    highs.addRows(
+        count,
+        -offsets,
+        np.full(count, np.inf),
+        count * (d + 1),
+        np.arange(count, dtype=np.int32) * (d + 1),
+        np.tile(np.arange(d + 1, dtype=np.int32), count),
+        np.column_stack([rows, -np.ones(count)]).ravel(),
+    )
+    seconds = timed(highs.run)[0]
+    if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        raise AssertionError("HiGHS did not solve an LP")
+    return seconds
+
+
 def full_highs(head: certify.Head) -> float:
     """One LP with all rivals for every class: sampled, and shared perfectly among the cores."""
-    n, d = head.shape
-    seconds = 0.0
+    n, seconds = head.shape[0], 0.0
     for k in np.random.default_rng(0).choice(n, SAMPLED_CLASSES, replace=False):
         rows = np.delete(head.weights[k].astype(float) - head.weights, k, axis=0)
-        highs = highspy.Highs()
-        highs.setOptionValue("output_flag", False)
-        highs.setOptionValue("threads", 1)
-        highs.addVars(d + 1, np.append(-np.ones(d), -np.inf), np.append(np.ones(d), np.inf))
-        highs.changeColCost(d, -1)
-        highs.addRows(
-            n - 1,
-            np.delete(head.bias - head.bias[k], k),
-            np.full(n - 1, np.inf),
-            (n - 1) * (d + 1),
-            np.arange(n - 1, dtype=np.int32) * (d + 1),
-            np.tile(np.arange(d + 1, dtype=np.int32), n - 1),
-            np.column_stack([rows, -np.ones(n - 1)]).ravel(),
-        )
-        seconds += timed(highs.run)[0]
-        if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
-            raise AssertionError(f"HiGHS did not solve class {k}")
+        seconds += highs_lp(rows, np.delete(head.bias[k] - head.bias, k))
     return seconds / SAMPLED_CLASSES * n / CORES
+
+
+def full_highs_on_sets(head: certify.Head, sets: list[np.ndarray]) -> float:
+    """Likewise, one LP with all labels for every set."""
+    seconds = 0.0
+    for members in sets[:SAMPLED_SETS]:
+        signs = np.where(np.isin(np.arange(head.shape[0]), members), 1.0, -1.0)
+        seconds += highs_lp(signs[:, None] * head.weights, signs * head.bias)
+    return seconds / SAMPLED_SETS * len(sets) / CORES
 
 
 def redund(head: certify.Head) -> tuple[float, list[int]]:

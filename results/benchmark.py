@@ -33,7 +33,8 @@ Times are single runs of the whole process with its files already on disk, and `
 `prove` on every certificate. Memory is the peak resident size of the process and its children.
 A *pass* is the float32 product of W with its transpose on the same cores: the fastest of five
 blocks of 1,024 rows, scaled to all rows. The HiGHS baseline is one LP with all rivals for each
-class (the largest margin over the cube ±1), timed on 40 classes and divided by the number of cores.
+class (the largest margin over the cube ±1), timed on 40 classes (or 10 label sets) and divided by the
+number of cores.
 `redund` and Qhull use one core. The GPU path is untimed.
 
 {table}
@@ -159,6 +160,23 @@ def mean_rows(folder: Path) -> Iterator[Row]:
     yield "Those 8 rows", figure, "all, ≤ 1 MB each", len(sizes) == 8 and max(sizes) <= 1
 
 
+def label_sets(folder: Path) -> Iterator[Row]:
+    """The size of the medical coding task in Grivas, Vergari and Lopez (AAAI 2024)."""
+    random, (n, d) = np.random.default_rng(0), (8921, 100)
+    weights = random.standard_normal((n, d), np.float32) / 10
+    head = certify.Head(weights, random.normal(-2, 0.1, n).astype(np.float32))
+    sets = [random.choice(n, random.integers(1, 25), replace=False) for _ in range(3000)]
+    export(head, folder / "h.npz")
+    (folder / "sets.txt").write_text("\n".join(",".join(map(str, members)) for members in sets))
+    flags = ["--lower=-1", "--upper=1", "--label-sets", folder / "sets.txt"]
+    proof = prove_and_check(folder / "h.npz", folder / "c", *flags)
+    name = "3,000 sets of 1 to 24 labels, 8,921 by 100, cube ±1"
+    yield faster(f"{name}, against HiGHS", proof, baselines.full_highs_on_sets(head, sets), 20)
+    counts = proof.check.output["argmaxable"], len(proof.check.output["unargmaxable"])
+    figure = "{:,} and {:,}".format(*counts)
+    yield "Those sets: argmaxable and not", figure, "≥ 300 each", min(counts) >= 300
+
+
 def plot_scaling(folder: Path) -> None:
     series = {
         "classes n (d = 256)": {n: (n, 256) for n in (10_000, 20_000, 50_000, 100_000)},
@@ -180,7 +198,7 @@ def plot_scaling(folder: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    work = {f.__name__: f for f in (gpt2, pythia, large, crowded, hull, mean_rows)}
+    work = {f.__name__: f for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets)}
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or work:

@@ -57,6 +57,12 @@ def test_the_scanners_grades(shell, row):
         assert not found["misses"] and not found["invalid_witnesses"]
 
 
+def test_the_label_sets_example(shell):
+    page = (ROOT / "docs" / "questions.md").read_text()
+    command, *expected = re.search(r"(?s)```console\n\$ (.*?)```", page)[1].splitlines()
+    assert set(expected) <= set(shell(command).splitlines())
+
+
 def test_the_python_page(here):
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())[1], {})
     assert (here / "five.cert").exists()
