@@ -33,8 +33,8 @@ Times are single runs of the whole process with its files already on disk, and `
 `prove` on every certificate. Memory is the peak resident size of the process and its children.
 A *pass* is the float32 product of W with its transpose on the same cores: the fastest of five
 blocks of 1,024 rows, scaled to all rows. The HiGHS baseline is one LP with all rivals for each
-class (the largest margin over the cube ±1), timed on 40 classes (or 10 label sets) and divided by the
-number of cores.
+class (the largest margin over the cube ±1), timed on 40 classes (or 10 label sets) and divided by
+the number of cores.
 `redund` and Qhull use one core. The GPU path is untimed.
 
 {table}

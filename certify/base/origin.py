@@ -33,6 +33,8 @@ class Origin:
     former_ranges: tuple[Domain, ...] = ()
     # Why the size of the logits is unknown, if it is. Only their order can then be relied on.
     unknown_scale: str | None = None
+    # The logit at which a multi-label model turns a label on: one for all, or one for each.
+    logit_threshold: tuple[float, ...] = (0.0,)
     # Tokens that the model's decoder never emits, and those it only bars from coming first.
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

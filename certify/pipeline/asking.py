@@ -10,6 +10,7 @@ from certify.base.head import Head
 from certify.kernel.domains import Box, Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, Indices, finite_number, frozen_vector
+from certify.kernel.integers import fraction
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
 from certify.kernel.statement import Statement
 from certify.sources.claim_lists import read_lists
@@ -126,7 +127,7 @@ def _question(head: Head, given: dict[str, Any]) -> Question:
     n = head.shape[0]
     if "label_sets" in given:
         lists = read_lists(given["label_sets"], head, LabelSets)
-        return LabelSets(n, *lists, _thresholds(given, n))
+        return LabelSets(n, *lists, _thresholds(given, head))
     for name, kind in (("top_sets", TopSets), ("rankings", Rankings)):
         if name in given:
             return kind(n, *read_lists(given[name], head, kind))
@@ -135,14 +136,21 @@ def _question(head: Head, given: dict[str, Any]) -> Question:
         require(
             "duplicates" not in given, "the head is multi-label, so --duplicates needs --argmax"
         )
-        return EachLabel(n, _thresholds(given, n))
+        return EachLabel(n, _thresholds(given, head))
     return Argmax(n)
 
 
-def _thresholds(given: dict[str, Any], n: int) -> Floats:
-    thresholds = frozen_vector(given.get("logit_threshold", 0.0), "the logit threshold")
+def _thresholds(given: dict[str, Any], head: Head) -> Floats:
+    n, asked = head.shape[0], given.get("logit_threshold", head.origin.logit_threshold)
+    thresholds = frozen_vector(asked, "the logit threshold")
     require(len(thresholds) in (1, n), f"there are {len(thresholds)} thresholds for {n} labels")
     return np.broadcast_to(thresholds, n)
+
+
+def rescaled(statement: Statement, scale: float) -> Statement:
+    """Version 0.1.0 took some models' scale for 1. At a margin of 0, no verdict depends on it."""
+    missed = statement.version == 1 and statement.scale == 1 and not fraction(statement.margin)
+    return replace(statement, scale=scale) if missed else statement
 
 
 def require_known_logits(head: Head, statement: Statement) -> None:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -26,6 +27,7 @@ from certify.pipeline.asking import (
     given_options,
     named_claims,
     require_known_logits,
+    rescaled,
 )
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
@@ -104,11 +106,12 @@ def check(
     expected = Expected(
         statement=wanted, claims=claims, complete=all_classes, ranges=head.origin.former_ranges
     )
+    stated_scale = found.scale if rescaled(found, head.scale).scale == head.scale else head.scale
     # The kernel's own threads use the cores.
     with threadpool_limits(1, user_api="blas"), naming(file.name, Unreadable):
         verdicts = verify(
             file.data,
-            head,
+            _with_scale(head, stated_scale),
             expected,
             exact=exact,
             jobs=job_count(jobs),
@@ -116,7 +119,16 @@ def check(
             sweep=sweep_for(device, found) if client is None else None,
             elsewhere=None if client is None else partial(_on_cluster, client, head, settings),
         )
-    return result_of(head, verdicts, warnings=cautions(head, verdicts.certificate.statement))
+    statement = rescaled(verdicts.certificate.statement, head.scale)
+    verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
+    return result_of(head, verdicts, warnings=cautions(head, statement))
+
+
+def _with_scale(head: Head, scale: float) -> Head:
+    if scale != head.scale:
+        head = copy(head)
+        vars(head).update(scale=scale)
+    return head
 
 
 def load_for(source: object, *, multi_label: bool) -> Head:
@@ -127,7 +139,7 @@ def load_for(source: object, *, multi_label: bool) -> Head:
 def _on_cluster(
     client: Any, head: Head, settings: Settings, statement: Statement, evidence: Evidence
 ) -> Iterator[Judgement]:
-    with open_runner(head, statement, settings, None, client) as runner:
+    with open_runner(head, rescaled(statement, head.scale), settings, None, client) as runner:
         for group in portions(evidence, statement, runner.jobs, exact=not settings.use_floats):
             for _, outcome in runner.run(judging("check", group)):
                 yield from (judgement for _, judgement in outcome.judgements)

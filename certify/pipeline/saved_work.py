@@ -19,6 +19,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.floats import same_number
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
+from certify.pipeline.asking import rescaled
 
 
 @contextlib.contextmanager
@@ -76,7 +77,7 @@ class SavedWork:
         return parts
 
     def _differences(self, saved: Statement) -> list[str]:
-        wanted = self.statement
+        wanted, saved = self.statement, rescaled(saved, self.statement.scale)
         if saved.sha256 != wanted.sha256 or not same_number(saved.scale, wanted.scale):
             return ["it is about another head"]
         same_claims = np.array_equal(saved.claims, wanted.claims)

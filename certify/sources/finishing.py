@@ -61,6 +61,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             range_note=reading.range_note,
             former_ranges=reading.former_ranges,
             unknown_scale=reading.unknown_scale,
+            logit_threshold=reading.logit_threshold,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,
         ),

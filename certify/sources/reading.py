@@ -34,6 +34,7 @@ class Reading:
     range_note: str | None = None
     former_ranges: tuple[Domain, ...] = ()
     unknown_scale: str | None = None
+    logit_threshold: tuple[float, ...] = (0.0,)
     first_padding_row: int | None = None
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

@@ -99,3 +99,12 @@ def test_the_cvxpy_problem_has_the_certified_sign(domain):
 def test_bad_arguments(call, cause):
     with pytest.raises(InputError, match=cause):
         call()
+
+
+def test_a_certificate_whose_reader_missed_the_scale_checks_at_margin_zero_alone():
+    scaled = Head(FIVE, scale=0.0625)
+    result = certify.check(certify.prove(FIVE, Ball(1)), scaled, domain=Ball(1))
+    assert (result.unargmaxable, result.certificate.statement.scale) == ((4,), 0.0625)
+    for other in (certify.prove(FIVE, Ball(1), margin=0.1), certify.prove(Head(FIVE, scale=2))):
+        with pytest.raises(Rejected, match="logit scale"):
+            certify.check(other, scaled)

@@ -9,8 +9,10 @@ import pytest
 import torch
 from torch import nn
 
+from certify import export as export_head
 from certify.base.head import Head
 from certify.base.layers import Relu
+from certify.pipeline.asking import state
 from certify.sources import load
 from certify.sources.formats.onnx import operators
 from tests.sources.folders import refusal
@@ -143,13 +145,17 @@ def test_sigmoid_is_multi_label(write, classes):
     assert "sigmoid follows" in warnings_of(head)
 
 
-def test_threshold_is_named(write):
+def test_the_models_threshold_is_the_default(write, tmp_path):
+    def asked(head, **options):
+        return state(head, **options).question.thresholds.tolist()
+
     head = load(write(out=lambda y, b: y.sigmoid() > 0.75))
     assert head.chain.logit_threshold == (math.log(3),)
-    assert f"--logit-threshold {math.log(3)}" in warnings_of(head)
-    head = load(write(out=lambda y, b: y > PRIOR))
-    assert "--logit-threshold with a file of 2.0, 0.0, -1.0, 0.5" in warnings_of(head)
-    assert "threshold" not in warnings_of(load(write(out=lambda y, b: y.sigmoid().round())))
+    assert asked(head) == asked(head, label_sets=[[0]]) == [math.log(3)] * 4
+    assert asked(head, logit_threshold=0) == [0] * 4
+    export_head(load(write(out=lambda y, b: y > PRIOR)), tmp_path / "h.npz")
+    assert asked(load(tmp_path / "h.npz")) == [2, 0, -1, 0.5]
+    assert asked(load(write(out=lambda y, b: y.sigmoid().round()))) == [0] * 4
 
 
 @pytest.mark.parametrize("options", [{}, {"weight": "fc.weight"}])

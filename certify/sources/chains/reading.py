@@ -75,6 +75,7 @@ def read_last_layer(chain: Chain, source: str) -> Reading:
         scale=tail.scale,
         soft_cap=tail.soft_cap,
         multi_label=tail.multi_label,
+        logit_threshold=tail.logit_threshold,
         argmin=tail.argmin,
         own_range=domain,
         range_note=range_note,

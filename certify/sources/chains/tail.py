@@ -172,10 +172,4 @@ class Tail:
         self._stage, self._thresholded = "decision", True
         uniform = (level == level[0]).all()
         self.logit_threshold = tuple(level[:1].tolist() if uniform else level.tolist())
-        if level.any():
-            values = ", ".join(map(repr, self.logit_threshold))
-            self._notes.append(
-                "the model does not turn a label on at logit 0: pass --logit-threshold "
-                + (values if uniform else f"with a file of {values}")
-            )
         return True

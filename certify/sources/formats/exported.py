@@ -24,6 +24,7 @@ _RANGE_ARRAYS = {
 }
 _NOTES = (
     *("scale", "unknown_scale", "soft_cap", "range", "former_gain", "quantised"),
+    "logit_threshold",
     *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
 )
 _SWITCHES = ("multi_label", "argmin")
@@ -44,6 +45,8 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays["scale"] = np.array(head.scale)
     if head.origin.unknown_scale is not None:
         arrays["unknown_scale"] = np.array(head.origin.unknown_scale)
+    if any(head.origin.logit_threshold):
+        arrays["logit_threshold"] = np.array(head.origin.logit_threshold)
     if head.soft_cap is not None:
         arrays["soft_cap"] = np.array(head.soft_cap)
     arrays |= {name: np.array(1) for name in _SWITCHES if getattr(head, name)}
@@ -80,6 +83,8 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
     if "unknown_scale" in tensors:
         reading.unknown_scale = str(tensors["unknown_scale"].read())
+    if "logit_threshold" in tensors:
+        reading.logit_threshold = tuple(tensors["logit_threshold"].vector().tolist())
     if "soft_cap" in tensors:
         reading.soft_cap = finite_number(tensors["soft_cap"].floats(), f"soft_cap in {source}")
     for name in _SWITCHES:
