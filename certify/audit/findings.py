@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from certify.audit.deployment import deployment_json, pooled, precision_lines
 from certify.audit.wording import WORDINGS
 from certify.base.head import Head
 from certify.base.text import counted, shown_ranges
 from certify.kernel.domains import Domain
+from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
+from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.pipeline.result import Result
@@ -26,16 +29,24 @@ class Findings:
         self.statement = result.certificate.statement
         self.question = self.statement.question
         self.words = WORDINGS[self.question.kind](head, self.statement)
-        evidence = result.certificate.evidence
+        # With a precision, a claim's evidence at M - E takes the place of that at M + E.
+        evidence = Evidence.join([result.certificate.evidence, result.certificate.second])
         self.refutations = {r.claim: r for r in evidence.of_kind(Refutation)}
+        self.branchings = {tree.claim: tree for tree in evidence.of_kind(Branching)}
+        self.refutations |= {claim: pooled(tree) for claim, tree in self.branchings.items()}
         self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
         self._blocks = evidence.of_kind(WitnessBlock)
         self._strict = frozenset(result.always_loses)
         self.verdicts = {
             claim: verdict
-            for verdict in ("argmaxable", "unargmaxable", "undecided")
+            for verdict in ("argmaxable", "unargmaxable", "within_rounding", "undecided")
             for claim in getattr(result, verdict)
         }
+
+    @property
+    def flagged(self) -> tuple[int, ...]:
+        """Every claim that was not shown to hold."""
+        return self.result.unargmaxable + self.result.within_rounding + self.result.undecided
 
     def witness(self, claim: int) -> Witness:
         for block in self._blocks:
@@ -50,6 +61,8 @@ class Findings:
         """Why a claim is unargmaxable or undecided, in a few words."""
         if self.verdicts[claim] == "undecided":
             return self.result.certificate.undecided[claim][:200]
+        if self.verdicts[claim] == "within_rounding":
+            return self.words.within_rounding(self.refutations[claim])
         return self.words.reason(self.refutations[claim], always_loses=claim in self._strict)
 
     def entry(self, claim: int) -> dict[str, Any]:
@@ -65,6 +78,10 @@ class Findings:
             entry["reason"] = self.reason(claim)
         if verdict == "unargmaxable":
             entry["always_loses"] = claim in self._strict
+        if verdict == "within_rounding":
+            entry |= evidence_json(self.witness(claim))
+        if tree := self.branchings.get(claim):
+            return entry | {"refutations": list(map(evidence_json, tree.pool)), "nodes": tree.nodes}
         return entry if verdict == "undecided" else entry | evidence_json(self.evidence(claim))
 
     def statement_lines(self) -> dict[str, str]:
@@ -95,6 +112,7 @@ class Findings:
             lines["Margin"] = f"a win must be by more than {statement.margin!r} {logits(head)}"
         elif statement.margin < 0:
             lines["Margin"] = f"losing by less than {-statement.margin!r} {logits(head)} is a win"
+        lines |= precision_lines(head, statement)
         if len(excluded := statement.excluded.tolist()):
             lines["Excluded"] = f"{counted(len(excluded), 'rival')}: {shown_ranges(excluded)}"
         return lines
@@ -116,6 +134,7 @@ class Findings:
             "duplicates": "first" if statement.first_duplicate_wins else "tie",
             "logit_threshold": None if thresholds is None else _once_if_shared(thresholds),
             "margin": statement.margin,
+            **deployment_json(self.head, statement),
             "excluded": statement.excluded.tolist(),
             "covered": len(statement.claims),
             "checked": len(self.verdicts),

@@ -22,8 +22,11 @@ class Gate:
         must_win = self.required | (self.watched - self.allowed)
         failing = {
             "unargmaxable": must_win.intersection(result.unargmaxable),
+            "within_rounding": must_win.intersection(result.within_rounding),
             "undecided": open_question.intersection(result.undecided),
-            "uncovered": open_question.difference(result.unargmaxable, result.undecided),
+            "uncovered": open_question.difference(
+                result.unargmaxable, result.within_rounding, result.undecided
+            ),
         }
         return {cause: sorted(classes) for cause, classes in failing.items() if classes}
 

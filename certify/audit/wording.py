@@ -6,6 +6,7 @@ import numpy as np
 
 from certify.base.head import Head
 from certify.base.text import counted, plural, shown_class, shown_label
+from certify.kernel.decoders import Probability, TopK
 from certify.kernel.floats import canonical_bytes
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Listed, Rankings, TopSets
 from certify.kernel.rules.combination import Refutation
@@ -58,6 +59,9 @@ class Wording:
         margin = self.statement.margin
         by = f", by more than {margin:g}" if margin > 0 else f", even to within {-margin:g}"
         return self._conflict(self._sides(refutation.claim, refutation.rows)) + by * bool(margin)
+
+    def within_rounding(self, refutation: Refutation) -> str:
+        return "rounding could tip it either way"
 
     def details(self, claim: int, refutation: Refutation | None) -> dict[str, Any]:
         """For JSON: the claim's classes, and the two sides of each row that has a weight."""
@@ -124,8 +128,15 @@ class ArgmaxWording(Wording):
         relation = "same row as" if own == other else "buried by class"
         return f"{fate}: {relation} {shown_class(self.head, rivals[0])}"
 
+    def within_rounding(self, refutation: Refutation) -> str:
+        return f"rounding could tip it either way against {self._rivals(refutation)}"
+
     def details(self, claim: int, refutation: Refutation | None) -> dict[str, Any]:
         return {}
+
+    def _rivals(self, refutation: Refutation) -> str:
+        first, *others = refutation.rows
+        return counted(len(refutation.rows), "rival") if others else f"class {self._named(first)}"
 
     def _fate(self, always_loses: bool) -> str:
         margin = self.statement.margin
@@ -134,6 +145,38 @@ class ArgmaxWording(Wording):
         if margin < 0:
             return f"always loses by {-margin:g} or more"
         return "always loses" if always_loses else "never wins, may tie"
+
+
+class TopKWording(ArgmaxWording):
+    verb = "is among the top"
+    mixture = "However a few are let off, a mix of the rest still buries it. Their mean weights:"
+
+    @property
+    def asks(self) -> str:
+        return f"can each class be among the {self.question.spare + 1} {self.highest} logits"
+
+    def reason(self, refutation: Refutation, *, always_loses: bool) -> str:
+        k, margin = self.question.spare + 1, self.statement.margin
+        by = f", at a margin of {margin:g}" if margin else ""
+        return f"never in the top {k}{by}: {k} of {len(refutation.rows):,} rivals always stop it"
+
+
+class ProbabilityWording(ArgmaxWording):
+    verb = "gets that probability"
+    mixture = "These rivals always take too much of the probability, in about these shares:"
+
+    @property
+    def asks(self) -> str:
+        assert isinstance(self.question, Probability)
+        softmax = "softmin" if self.statement.argmin else "softmax"
+        return (
+            f"can each class get a {softmax} probability above {self.question.probability!r}, "
+            f"at temperature {self.question.temperature:g}"
+        )
+
+    def reason(self, refutation: Refutation, *, always_loses: bool) -> str:
+        assert isinstance(self.question, Probability)
+        return f"never above {self.question.probability!r}: held down by {self._rivals(refutation)}"
 
 
 class _ThresholdWording(Wording):
@@ -213,6 +256,8 @@ def _some(names: list[str], total: int) -> str:
 
 WORDINGS: dict[str, type[Wording]] = {
     Argmax.kind: ArgmaxWording,
+    TopK.kind: TopKWording,
+    Probability.kind: ProbabilityWording,
     EachLabel.kind: EachLabelWording,
     LabelSets.kind: LabelSetWording,
     TopSets.kind: TopSetWording,

@@ -19,7 +19,9 @@ from certify.kernel.evidence import RULES
 from certify.kernel.floats import Indices
 from certify.kernel.questions import Argmax
 from certify.kernel.reader import FORMAT, parse_certificate
+from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
 
@@ -72,6 +74,7 @@ def serialise(certificate: Certificate) -> bytes:
         "question": statement.question.kind != Argmax.kind and statement.question.kind,
         "argmin": statement.argmin,
         "duplicates": statement.first_duplicate_wins and "first",
+        "precision": statement.precision and statement.precision.name,
     }
     manifest = {
         "format": FORMAT,
@@ -96,7 +99,10 @@ def serialise(certificate: Certificate) -> bytes:
         "undecided.reasons": _indices(reasons[reason] for reason in undecided.values()),
     }
     for rule in RULES:
-        arrays |= _WRITERS[rule](certificate.evidence.of_kind(rule))
+        arrays |= _WRITERS[rule]([x for x in certificate.evidence.items if type(x) is rule])
+    for rule in RULES if statement.precision else ():
+        second = [x for x in certificate.second.items if type(x) is rule]
+        arrays |= _section("second.", _WRITERS[rule](second))
     data = safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
     longest_json = max(int.from_bytes(data[:8], "little"), len(arrays["manifest"]))
     require(longest_json <= MAX_JSON_BYTES, "its JSON is over the limit of 16 MiB")
@@ -131,10 +137,30 @@ def _refutation_arrays(refutations: list[Refutation]) -> dict[str, Any]:
     }
 
 
+def _branching_arrays(trees: list[Branching]) -> dict[str, Any]:
+    arrays = {
+        "owners": _indices(tree.claim for tree in trees for _ in tree.nodes),
+        "sizes": _indices(len(node) for tree in trees for node in tree.nodes),
+        "entries": _indices(entry for tree in trees for node in tree.nodes for entry in node),
+        **_refutation_arrays([refutation for tree in trees for refutation in tree.pool]),
+    }
+    return _section("branching.", arrays) if trees else {}
+
+
+def _entropy_arrays(items: list[Refutation]) -> dict[str, Any]:
+    return _section("entropy.", _refutation_arrays(items)) if items else {}
+
+
+def _section(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
 _WRITERS: dict[type[Item], Callable[[Any], dict[str, Any]]] = {
     WitnessBlock: _block_arrays,
     Witness: _witness_arrays,
     Refutation: _refutation_arrays,
+    Entropy: _entropy_arrays,
+    Branching: _branching_arrays,
 }
 
 

@@ -42,7 +42,7 @@ def explain(
     labelled = [k for x in named or () for k in ClassNames(pair.head, pair.question).labelled(x)]
     asked.update(named_claims(labelled, pair.question).tolist())
     findings = pair.checked(statement, question, classes=sorted(asked) or None)
-    chosen = sorted(asked or findings.result.unargmaxable + findings.result.undecided)
+    chosen = sorted(asked or findings.flagged)
     refined = {}
     if refining:
         decided = [k for k in chosen if findings.verdicts[k] != "undecided"]
@@ -65,7 +65,7 @@ def explain(
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
-    words, verdict = findings.words, findings.verdicts[k]
+    words, verdict = findings.words, findings.verdicts[k].replace("_", " ")
     say()
     say((f"{words.noun.capitalize()} {words.shown(k)} is {verdict}", "bold"), _why(findings, k))
     if verdict == "unargmaxable":

@@ -22,6 +22,7 @@ STAGE_NAMES = {
     "ecos": "ECOS",
     "clarabel": "Clarabel",
     "scs": "SCS",
+    "newton": "Newton's method",
 }
 
 

@@ -33,6 +33,20 @@ class QuestionFlags:
     rankings: Annotated[
         str | None, _option("--rankings", "The same, in the line's order.", "FILE")
     ] = None
+    top_k: Annotated[
+        int | None, _option("--top-k", "Can each class be among the K largest logits?", "K")
+    ] = None
+    min_probability: Annotated[
+        float | None,
+        _option("--min-probability", "Can each class get a softmax probability above P?", "P"),
+    ] = None
+    temperature: Annotated[
+        float | None, _option("--temperature", "The softmax's temperature, if not 1.", "T")
+    ] = None
+    precision: Annotated[
+        Literal["fp32", "fp16", "bf16"] | None,
+        _option("--precision", "Allow for rounding in this type.", "fp32|fp16|bf16"),
+    ] = None
 
     def options(self) -> QuestionOptions:
         """The keywords for the flags that were given."""

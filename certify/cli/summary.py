@@ -29,9 +29,10 @@ def summarise(
         document = {
             "argmaxable": len(result.argmaxable),
             "unargmaxable": result.unargmaxable,
+            "within_rounding": result.within_rounding,
             "undecided": result.undecided,
             "always_loses": result.always_loses,
-            "reasons": {k: findings.reason(k) for k in result.unargmaxable + result.undecided},
+            "reasons": {k: findings.reason(k) for k in findings.flagged},
             "statement": findings.statement_json(),
             "gate": {"passed": not failures, **failures} if gate else None,
         }
@@ -61,21 +62,26 @@ def _say_verdicts(findings: Findings) -> None:
     result = findings.result
     say_fields(findings.statement_lines())
     say()
+    close = f"{len(result.within_rounding):,} within rounding, " * bool(
+        findings.statement.precision
+    )
     say(
         (f"{len(result.argmaxable):,} argmaxable", "bold green"),
         ", ",
         (f"{len(result.unargmaxable):,} unargmaxable", "bold red" if result.unargmaxable else ""),
         ", ",
+        (close, "bold red" if result.within_rounding else ""),
         (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
     )
     say_classes("Unargmaxable", findings, result.unargmaxable, findings.reason)
+    say_classes("Within rounding", findings, result.within_rounding, findings.reason)
     say_classes("Undecided", findings, result.undecided, findings.reason)
     say()
 
 
 def _say_gate(failures: Mapping[str, list[int]], noun: str) -> None:
     causes = [
-        f"{counted(len(classes), noun)} {cause} ({shown_ranges(classes)})"
+        f"{counted(len(classes), noun)} {cause.replace('_', ' ')} ({shown_ranges(classes)})"
         for cause, classes in failures.items()
     ]
     say_fields({"Gate": f"FAILED: {'; '.join(causes)}" if causes else "passed"})

@@ -3,6 +3,9 @@
 import itertools
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -55,6 +58,14 @@ class Arrays:
         )
         require(fits, f"its array {name!r} has the wrong shape")
         return np.frombuffer(array["data"], _DTYPES[array["dtype"]]).reshape(found)
+
+    @contextmanager
+    def section(self, prefix: str) -> Iterator["Arrays"]:
+        """The arrays whose names begin with `prefix`, under the rest of their names."""
+        section, names = copy(self), [name for name in self.left if name.startswith(prefix)]
+        section.left = {name.removeprefix(prefix): self.left.pop(name) for name in names}
+        yield section
+        self.left |= {prefix + name: array for name, array in section.left.items()}
 
     def take_integers(self, name: str, count: int) -> list[int]:
         require(count <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")

@@ -1,7 +1,7 @@
 """A statement with its evidence, and the verdicts that follow once that is judged."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Certificate:
     undecided: Mapping[int, str] = field(default_factory=dict)
     # For people only: nothing is ever chosen by a hint.
     hints: Mapping[str, str] = field(default_factory=dict)
+    # With a precision: evidence at M - E for the claims that `evidence` refutes at M + E.
+    second: Evidence = field(default_factory=Evidence)
 
     @property
     def version(self) -> int:
@@ -35,6 +37,7 @@ class Verdicts:
     undecided: Indices
     # The refuted claims that have a row below zero at every point.
     always_lose: Indices
+    within_rounding: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 def tally(certificate: Certificate, asked: Indices, judgements: Iterable[Judgement]) -> Verdicts:
@@ -46,6 +49,15 @@ def tally(certificate: Certificate, asked: Indices, judgements: Iterable[Judgeme
     strict = np.isin(refuted, [claim for judgement in judgements for claim in judgement.strict])
     # A class that falls short of a positive margin may still win.
     margin = fraction(certificate.statement.margin)
-    always_lose = refuted[(margin < 0) | (strict & (margin == 0))]
+    every_row = certificate.statement.question.every_row
+    always_lose = refuted[((margin < 0) | (strict & (margin == 0))) & every_row]
     undecided = np.setdiff1d(asked, np.append(witnessed, refuted))
     return Verdicts(certificate, witnessed, refuted, undecided, always_lose)
+
+
+def despite_rounding(first: Verdicts, second: Verdicts) -> Verdicts:
+    """From the verdicts at M + E, and those at M - E on the claims that were refuted there."""
+    undecided = np.union1d(first.undecided, second.undecided)
+    return replace(
+        second, witnessed=first.witnessed, undecided=undecided, within_rounding=second.witnessed
+    )

@@ -9,7 +9,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter, Sweep
 from certify.kernel.model import Model
 from certify.kernel.problem import Problem
-from certify.kernel.rules.item import Ruling
+from certify.kernel.rules.item import Item, Ruling
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 
@@ -49,7 +49,13 @@ class Checker:
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):
-            return Judgement.of(item.judge(self.problem, self.filter) for item in evidence.items)
+            return Judgement.of(map(self._ruling, evidence.items))
+
+    def _ruling(self, item: Item) -> Ruling:
+        if item.applies_to(self.problem.question):
+            return item.judge(self.problem, self.filter)
+        fault = f"its kind of refutation does not answer the question {self.problem.question.kind}"
+        return Ruling(faults=dict.fromkeys(item.covered.tolist(), fault))
 
     def glance(self, block: WitnessBlock) -> Judgement:
         """Accept the points that one float filter is sure of, and pass over the rest."""

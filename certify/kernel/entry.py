@@ -1,11 +1,11 @@
 """The kernel's entry: bytes, a model and what is expected go in; verdicts or a broken rule out."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certify.kernel.certificate import Certificate, Verdicts, tally
+from certify.kernel.certificate import Certificate, Verdicts, despite_rounding, tally
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError, Rejected, Unreadable, printable
@@ -60,25 +60,33 @@ def verify(
         )
     _require_coverage(certificate)
     asked = _asked(statement, expected)
-    evidence = certificate.evidence.about(asked)
-    if elsewhere:
-        judged = elsewhere(statement, evidence)
-    else:
-        checker = Checker(model, statement, use_floats=not exact, sweep=sweep)
-        judged = judge_on_threads(checker, evidence, jobs)
-    judgements, done, total = [], 0, len(evidence.claims)
-    for judgement in judged:
-        if judgement.faults:
-            claim = min(judgement.faults)
-            raise Rejected(f"{noun} {claim}: {judgement.faults[claim]}")
-        judgements.append(judgement)
-        done += len(judgement.accepted.claims)
-        if progress:
-            progress(done, total)
-    verdicts = tally(certificate, asked, judgements)
-    if len(lost := np.intersect1d(verdicts.undecided, evidence.claims)):
-        raise RuntimeError(f"the evidence for {noun} {lost[0]} was never judged")
-    return verdicts
+
+    def judge(statement: Statement, evidence: Evidence, asked: Indices) -> Verdicts:
+        evidence = evidence.about(asked)
+        if elsewhere:
+            judged = elsewhere(statement, evidence)
+        else:
+            checker = Checker(model, statement, use_floats=not exact, sweep=sweep)
+            judged = judge_on_threads(checker, evidence, jobs)
+        judgements, done, total = [], 0, len(evidence.claims)
+        for judgement in judged:
+            if judgement.faults:
+                claim = min(judgement.faults)
+                raise Rejected(f"{noun} {claim}: {judgement.faults[claim]}")
+            judgements.append(judgement)
+            done += len(judgement.accepted.claims)
+            if progress:
+                progress(done, total)
+        verdicts = tally(certificate, asked, judgements)
+        if len(lost := np.intersect1d(verdicts.undecided, evidence.claims)):
+            raise RuntimeError(f"the evidence for {noun} {lost[0]} was never judged")
+        return verdicts
+
+    first = judge(statement, certificate.evidence, asked)
+    if not statement.precision:
+        return first
+    lenient = replace(statement, lenient=True)
+    return despite_rounding(first, judge(lenient, certificate.second, first.refuted))
 
 
 def _require_model(certificate: Certificate, model: Model, expected: Expected) -> None:
@@ -105,6 +113,9 @@ def _require_coverage(certificate: Certificate) -> None:
     ):
         if len(broken):
             raise Rejected(f"{certificate.statement.question.noun} {broken[0]}: {rule}")
+    refuted, second = certificate.evidence.showing(holds=False).claims, certificate.second.claims
+    if certificate.statement.precision and sorted(refuted) != sorted(second):
+        raise Rejected("its second part does not cover exactly what its first part refutes")
 
 
 def _asked(statement: Statement, expected: Expected) -> Indices:

@@ -7,11 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from certify.kernel.floats import Indices
+from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
 
-RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation)
+RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation, Branching, Entropy)
 
 _Kind = TypeVar("_Kind", bound=Item)
 

@@ -103,7 +103,7 @@ class Filter:
         """For each point, the rows that float64 cannot show to hold, worst first."""
         doubtful = []
         for (rows, leads), slack in zip(self.leads(block), self._slack(block), strict=True):
-            unclear = ~(leads > slack)
+            unclear = self.problem.question.unclear(leads - slack, self.problem.scale)
             doubtful.append(rows[unclear][np.argsort(leads[unclear])])
         return doubtful
 

@@ -32,7 +32,8 @@ def portions(
             size = max(size, min(2 * m, 4096))
         yield [Evidence((block.select(part),)) for part in row_slices(count, 1, size)]
     for kind in RULES:
-        if issubclass(kind, SingleItem) and (items := evidence.of_kind(kind)):
+        items = [item for item in evidence.items if type(item) is kind]
+        if issubclass(kind, SingleItem) and items:
             parts = row_slices(len(items), 1, kind.per_task(statement))
             yield [Evidence.of(items[part]) for part in parts]
 

@@ -1,5 +1,7 @@
 """A statement bound to its model: the rows of each claim, in integers."""
 
+from collections.abc import Iterator
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +11,7 @@ from certify.kernel.errors import Rejected
 from certify.kernel.floats import Indices, Mask, row_slices, widen
 from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
+from certify.kernel.questions import Leads
 from certify.kernel.statement import Statement
 
 
@@ -21,12 +24,17 @@ class Problem:
         self.model, self.statement = model, statement
         self.domain, self.question = statement.domain, statement.question
         self.scale = fraction(statement.scale)
-        self.need = fraction(statement.margin) / self.scale
+        # The weights that run, and E: how far a gap that is computed with them may be off.
+        self.deployed, self.error = model, Fraction(0)
+        if statement.precision:
+            self.deployed, self.error = statement.precision.deployed(model, self.domain)
+        margin = fraction(statement.margin) + (-self.error if statement.lenient else self.error)
+        self.need = (margin + self.question.lead) / self.scale
 
     @cached_property
     def head(self) -> Model:
         """The head whose highest logit wins."""
-        model = self.model
+        model = self.deployed
         if not self.statement.argmin:
             return model
         return Model(-model.weights, -model.bias, model.own_range, model.scale, model.soft_cap)
@@ -86,10 +94,12 @@ class Problem:
         return table @ np.append(z, np.array(q, object)), denominator * q
 
     def failing(self, claim: int, features: Ratios, rows: Indices) -> Indices:
-        """Some of the rows that fail at these features; none only if they all hold."""
+        """Some of the rows that fail at these features; none only if the claim holds."""
+        return self.question.failing(self._leads(claim, features, rows))
+
+    def _leads(self, claim: int, features: Ratios, rows: Indices) -> Iterator[Leads]:
+        p, q = self.need.as_integer_ratio()
         for part in row_slices(len(rows), self.head.shape[1], cells=2**15):
             gaps, denominator = self.gaps(claim, features, rows[part])
-            holds = gaps * self.need.denominator > self.need.numerator * denominator
-            if not holds.all():
-                return rows[part][~holds]
-        return rows[:0]
+            leads = (gaps * q - p * denominator) * self.scale.numerator
+            yield rows[part], leads, denominator * q * self.scale.denominator

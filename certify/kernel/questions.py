@@ -4,6 +4,8 @@ A row is a difference `score[above] - score[below]`, where the first n scores ar
 next n are the labels' thresholds. Rows are numbered within their claim, and made when asked for.
 """
 
+from collections.abc import Iterable
+from fractions import Fraction
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +14,11 @@ from numpy.typing import NDArray
 from certify.kernel.arrays import MAX_CLASSES, Arrays
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats, Indices, Mask, frozen_vector
+from certify.kernel.integers import Integers
 from certify.kernel.values import Value
+
+# Some rows, and by how many logits each exceeds what it needs: numerators over one denominator.
+Leads = tuple[Indices, Integers, int]
 
 
 class Question(Value):
@@ -21,6 +27,12 @@ class Question(Value):
     about_classes: ClassVar[bool] = False
     # The logit at which each label turns on, if that is asked about.
     thresholds: Floats | None = None
+    # Whether a claim is just that every row exceeds the margin. If not, it is still enough that
+    # every row exceeds the margin by `lead`, and `spare` rows need not.
+    every_row: ClassVar[bool] = True
+    lead, spare = Fraction(0), 0
+    # What a failed witness does wrong, where that is not to fail one row.
+    shortfall = ""
 
     def __init__(self, n: int) -> None:
         self.n = n
@@ -47,6 +59,19 @@ class Question(Value):
     def sides(self, claim: int, rows: Indices) -> tuple[Indices, Indices]:
         """For each of these rows of a claim, the score above and the score below."""
         raise NotImplementedError
+
+    def unclear(self, leads: Floats, scale: Fraction) -> Mask:
+        """From a lower bound on each row's lead, the rows that integers must look at."""
+        unclear = ~(leads > 0)
+        return unclear & (np.count_nonzero(unclear) > self.spare)
+
+    def failing(self, parts: Iterable[Leads]) -> Indices:
+        """Some of the rows that are to blame; none only if the claim holds."""
+        failing = np.zeros(0, np.int64)
+        for rows, leads, _ in parts:
+            if len(failing := np.append(failing, rows[leads <= 0])) > self.spare:
+                return failing
+        return failing[:0]
 
 
 class Argmax(Question):

@@ -14,10 +14,12 @@ from certify.kernel.arrays import (
     parse_json,
 )
 from certify.kernel.certificate import Certificate
+from certify.kernel.decoders import Probability, TopK
 from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
 from certify.kernel.errors import Rejected, require
 from certify.kernel.evidence import RULES, Evidence
 from certify.kernel.floats import Indices, finite_number, positive_number
+from certify.kernel.precision import PRECISIONS
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
 from certify.kernel.statement import Statement
 
@@ -25,7 +27,7 @@ FORMAT, VERSIONS = "certify", (1, 2)
 DOMAINS: dict[str, type[Domain]] = {x.kind: x for x in (Ball, Box, RMSNormRange, LayerNormRange)}
 # Besides the argmax, which a manifest does not name.
 QUESTIONS: dict[str, type[Question]] = {
-    x.kind: x for x in (EachLabel, LabelSets, TopSets, Rankings)
+    x.kind: x for x in (EachLabel, LabelSets, TopSets, Rankings, TopK, Probability)
 }
 
 _MANIFEST_FIELDS = {
@@ -43,6 +45,7 @@ _OPTIONAL_FIELDS: dict[str, list[Any]] = {
     "question": list(QUESTIONS),
     "argmin": [True],
     "duplicates": ["first"],
+    "precision": list(PRECISIONS),
 }
 
 
@@ -56,11 +59,14 @@ def parse_certificate(data: bytes) -> Certificate:
     arrays = Arrays(data)
     manifest = _manifest(arrays)
     statement = _statement(manifest, arrays)
-    evidence = Evidence(tuple(item for rule in RULES for item in rule.read(arrays, statement)))
+    evidence, second = _evidence(arrays, statement), Evidence()
+    if statement.precision:
+        with arrays.section("second.") as section:
+            second = _evidence(section, statement)
     listed = _undecided(arrays, manifest["reasons"])
     require(not arrays.left, f"it has an unknown array, {next(iter(arrays.left), '')[:40]!r}")
     undecided: dict[int, str] = {}
-    certificate = Certificate(statement, evidence, undecided, manifest["hints"])
+    certificate = Certificate(statement, evidence, undecided, manifest["hints"], second)
     version, needed = manifest["version"], certificate.version
     require(version == needed, f"its version is {version}, but what it holds is of format {needed}")
     for claim, reason in listed:
@@ -69,6 +75,10 @@ def parse_certificate(data: bytes) -> Certificate:
             raise Rejected(f"{statement.question.noun} {claim}: it is listed more than once")
         undecided[claim] = reason
     return certificate
+
+
+def _evidence(arrays: Arrays, statement: Statement) -> Evidence:
+    return Evidence(tuple(item for rule in RULES for item in rule.read(arrays, statement)))
 
 
 def _manifest(arrays: Arrays) -> dict[str, Any]:
@@ -114,6 +124,7 @@ def _statement(manifest: dict[str, Any], arrays: Arrays) -> Statement:
         excluded=index_set("excluded", n),
         argmin="argmin" in manifest,
         first_duplicate_wins="duplicates" in manifest,
+        precision=PRECISIONS.get(manifest.get("precision", "")),
     ).validated()
 
 

@@ -5,11 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from certify.kernel.decoders import Probability
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices, Mask, same_number
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
+from certify.kernel.precision import Precision
 from certify.kernel.questions import Argmax, EachLabel, Question
 
 
@@ -30,6 +32,9 @@ class Statement:
     argmin: bool = False
     # A class need not beat later ones with the same row and bias.
     first_duplicate_wins: bool = False
+    # The head is rounded to this type. The margin is raised by E, or lowered if `lenient`.
+    precision: Precision | None = None
+    lenient: bool = False
 
     @cached_property
     def competing(self) -> Mask:
@@ -41,6 +46,7 @@ class Statement:
     def version(self) -> int:
         """The first format that can hold it."""
         plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
+        plain = plain and not self.precision
         return self.domain.version if plain and not self.argmin | self.first_duplicate_wins else 2
 
     def validated(self) -> "Statement":
@@ -55,6 +61,9 @@ class Statement:
             require(not len(self.excluded), "a label on its own has no rivals to exclude")
         if self.first_duplicate_wins:
             require(question.kind == Argmax.kind, "duplicates go first only in an argmax")
+            require(not self.precision, "duplicates need not tie after rounding")
+        if question.kind == Probability.kind:
+            require(not fraction(self.margin), "a probability has no margin")
         if question.about_classes:
             rivals = self.competing.sum() - self.competing[self.claims]
             if not rivals.all():
@@ -76,7 +85,7 @@ class Statement:
         """How this differs from `wanted` in all but the model and the claims covered."""
         notes = []
         if self.question != wanted.question:
-            other = "one with other lists or thresholds"
+            other = "one with other lists, thresholds or numbers"
             other = other if self.question.kind == wanted.question.kind else wanted.question.kind
             notes.append(f"its question is {self.question.kind}, not {other}")
         if self.domain != wanted.domain:
@@ -85,6 +94,9 @@ class Statement:
             notes.append(f"its domain is {self.domain}, not {other}")
         if not same_number(self.margin, wanted.margin):
             notes.append(f"its margin is {self.margin!r}, not {wanted.margin!r}")
+        if self.precision != wanted.precision:
+            ours, theirs = (x.precision.name if x.precision else "exact" for x in (self, wanted))
+            notes.append(f"its precision is {ours}, not {theirs}")
         if self.argmin != wanted.argmin:
             notes.append(f"in it the {'lowest' if self.argmin else 'highest'} logit wins")
         if self.first_duplicate_wins != wanted.first_duplicate_wins:

@@ -13,6 +13,12 @@ from certify.kernel.floats import Floats, Indices, finite_number, frozen_vector
 from certify.kernel.integers import fraction
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
 from certify.kernel.statement import Statement
+from certify.pipeline.deployment import (
+    decoder_question,
+    depends_on_size,
+    precision_named,
+    why_a_tie_will_do,
+)
 from certify.sources.claim_lists import read_lists
 from certify.sources.class_lists import class_indices
 
@@ -30,12 +36,19 @@ class QuestionOptions(TypedDict, total=False):
     rankings: Any
     # A number, or one for each label.
     logit_threshold: Any
+    # Ask for a place among the K largest logits, or for a softmax probability above P.
+    top_k: int | None
+    min_probability: float | None
+    temperature: float | None
+    # Allow for the rounding of inference in this type.
+    precision: Literal["fp32", "fp16", "bf16"] | None
 
 
 # Of each group, at most one may be given.
 _EXCLUSIVE = (
-    ("label_sets", "top_sets", "rankings", "duplicates"),
-    ("logit_threshold", "top_sets", "rankings", "duplicates"),
+    ("label_sets", "top_sets", "rankings", "duplicates", "top_k", "min_probability"),
+    ("logit_threshold", "top_sets", "rankings", "duplicates", "top_k", "min_probability"),
+    ("duplicates", "precision"),
     ("argmax", "argmin", "label_sets"),
     ("argmax", "argmin", "logit_threshold"),
 )
@@ -79,6 +92,7 @@ def draft(
         excluded=class_indices(exclude, n),
         argmin=lowest_wins and question.thresholds is None,
         first_duplicate_wins="duplicates" in given,
+        precision=precision_named(given.get("precision")),
     )
     if statement.first_duplicate_wins and statement.margin < 0:
         raise InputError(
@@ -131,7 +145,9 @@ def _question(head: Head, given: dict[str, Any]) -> Question:
     for name, kind in (("top_sets", TopSets), ("rankings", Rankings)):
         if name in given:
             return kind(n, *read_lists(given[name], head, kind))
-    about_winners = given.keys() & {"argmax", "argmin"}
+    if question := decoder_question(n, given):
+        return question
+    about_winners = given.keys() & {"argmax", "argmin", "top_k"}
     if "logit_threshold" in given or (head.multi_label and not about_winners):
         require(
             "duplicates" not in given, "the head is multi-label, so --duplicates needs --argmax"
@@ -161,6 +177,8 @@ def require_known_logits(head: Head, statement: Statement) -> None:
         require_known_scale(head, "a margin" if statement.margin else "a threshold")
     if has_thresholds and head.soft_cap is not None:
         raise InputError("the model soft-caps its logits, so only a threshold of 0 can be asked")
+    if asked := depends_on_size(head, statement):
+        require_known_scale(head, asked)
 
 
 def require_known_scale(head: Head, asked: str) -> None:
@@ -178,10 +196,9 @@ def cautions(head: Head, statement: Statement) -> list[str]:
         )
     if head.argmin and compares_classes and not statement.argmin:
         notes.append("the model predicts its lowest logit, and this statement is about the highest")
-    if statement.margin < 0 and compares_classes and _all_tie_at_zero(head, statement.domain):
-        notes.append(
-            "with no bias every class ties at z = 0, so a negative margin refutes nothing here"
-        )
+    lenience = compares_classes and why_a_tie_will_do(statement)
+    if lenience and _all_tie_at_zero(head, statement.domain):
+        notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
     return notes
 
 

@@ -46,7 +46,7 @@ class Ledger:
         self.leads.update(outcome.leads)
         self.warnings += outcome.warnings
         if self.saved and fresh:
-            self.saved.save(Evidence.join(fresh))
+            self.saved.save(Evidence.join(fresh), second=self.statement.lenient)
 
     def _close(self, item: Item) -> Item | None:
         """The part of `item` that is about open claims, which it closes: a claim counts once."""

@@ -5,12 +5,14 @@ import os
 import time
 from collections.abc import Iterable
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from certify.base.budget import Budget
 from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
+from certify.kernel.certificate import Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import positive_number
@@ -19,10 +21,11 @@ from certify.kernel.statement import Statement
 from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.checking import load_for
+from certify.pipeline.deployment import in_two_parts
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
-from certify.pipeline.saved_work import open_saved_work
+from certify.pipeline.saved_work import SavedWork, open_saved_work
 from certify.pipeline.strategies import STRATEGIES
 from certify.pipeline.strategies.frank_wolfe import require_device
 from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Task
@@ -101,27 +104,35 @@ def decide(
         )
     if output is not None:
         require_distinct(output, head.origin.source)
-    problem, budget = Problem(head, statement), settings.budget
-    with (
-        nullcontext() if output is None else open_saved_work(Path(output), statement) as saved,
-        open_runner(head, statement, settings, jobs, client) as runner,
-    ):
-        if settings.device in ("cuda", "mps"):
-            list(runner.run([Task(require_device, (), 0)]))
+    warnings = cautions(head, statement)
+
+    def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
+        # A runner cancels its budget when it closes.
+        problem, budget = Problem(head, statement), settings.budget.extended(0)
         ledger = Ledger(statement, saved, [stage for x in STRATEGIES for stage in x.stages])
-        campaign = Campaign(problem, ledger, runner, budget, progress)
+        with open_runner(head, statement, replace(settings, budget=budget), jobs, client) as runner:
+            if settings.device in ("cuda", "mps"):
+                list(runner.run([Task(require_device, (), 0)]))
+            campaign = Campaign(problem, ledger, runner, budget, progress)
+            if saved:
+                campaign.judge(RESUMED, saved.second if statement.lenient else saved.evidence)
+                saved.rechecked &= not budget.extended(RESUME_GRACE_SECONDS).spent
+            for strategy in STRATEGIES:
+                wanted = strategy.accepts(problem) and (screen or not strategy.screens)
+                if wanted and ledger.open.any() and not budget.spent:
+                    strategy.run(campaign)
+            reason = "the time limit was reached" if budget.spent else "the search failed"
+        warnings.extend(ledger.warnings)
+        return ledger, ledger.verdicts(_hints(head), reason)
+
+    with nullcontext() if output is None else open_saved_work(Path(output), statement) as saved:
+        ledger, verdicts = search(statement, saved)
+        if statement.precision and len(verdicts.refuted):
+            _, second = search(replace(statement, claims=verdicts.refuted, lenient=True), saved)
+            verdicts = in_two_parts(verdicts, second)
         if saved:
-            campaign.judge(RESUMED, saved.evidence)
-        rechecked = not budget.extended(RESUME_GRACE_SECONDS).spent
-        for strategy in STRATEGIES:
-            wanted = strategy.accepts(problem) and (screen or not strategy.screens)
-            if wanted and ledger.open.any() and not budget.spent:
-                strategy.run(campaign)
-        reason = "the time limit was reached" if budget.spent else "the search failed"
-        verdicts = ledger.verdicts(_hints(head), reason)
-        if saved:
-            saved.finish(verdicts.certificate, rechecked=rechecked)
-    warnings = [*cautions(head, statement), *(saved.warnings if saved else ()), *ledger.warnings]
+            saved.finish(verdicts.certificate)
+            warnings += saved.warnings
     return result_of(head, verdicts, ledger.decided_by, warnings)
 
 
@@ -139,6 +150,8 @@ def as_cvxpy(
     """
     head = load_for(source, multi_label=asks_about_labels(question))
     statement = state(head, domain, classes=[index], exclude=exclude, **question)
+    if not statement.question.every_row:
+        raise InputError(f"the question {statement.question.kind} is not one of a margin")
     return margin_problem(Problem(head, statement), index)
 
 

@@ -26,15 +26,18 @@ class Result:
     certificate: Certificate
     decided_by: Mapping[str, int] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    # With a precision: the claims that rounding could tip either way. They are in no other list.
+    within_rounding: tuple[int, ...] = ()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate."""
         write_certificate(self.certificate, path)
 
     def __repr__(self) -> str:
+        close = f"{len(self.within_rounding)} within rounding, " if self.within_rounding else ""
         return (
             f"<Result: {len(self.argmaxable)} argmaxable, {len(self.unargmaxable)} unargmaxable, "
-            f"{len(self.undecided)} undecided; {self.domain}>"
+            f"{close}{len(self.undecided)} undecided; {self.domain}>"
         )
 
 
@@ -50,6 +53,7 @@ def result_of(
         unargmaxable=tuple(verdicts.refuted.tolist()),
         undecided=tuple(verdicts.undecided.tolist()),
         always_loses=tuple(verdicts.always_lose.tolist()),
+        within_rounding=tuple(verdicts.within_rounding.tolist()),
         domain=domain,
         own_range=domain in (head.own_range, *head.origin.former_ranges),
         certificate=verdicts.certificate,

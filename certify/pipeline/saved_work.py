@@ -42,19 +42,22 @@ class SavedWork:
         self.marker = self.folder / "statement.cert"
         self.warnings: list[str] = []
         blocks, proved = self._read_blocks(), self._read_output()
-        self._in_output = proved.claims
+        self._in_output = proved.evidence.claims
         # It is as untrusted as any proposal.
-        self.evidence = _once_each([proved, *blocks])
+        self.evidence = _once_each(part.evidence for part in [proved, *blocks])
+        self.second = _once_each(part.second for part in [proved, *blocks])
+        # Whether there was time to check all of it again.
+        self.rechecked = True
 
-    def _read_output(self) -> Evidence:
-        """The evidence in a certificate for the same question, whichever claims it covers."""
+    def _read_output(self) -> Certificate:
+        """A certificate for the same question, whichever claims it covers."""
         with contextlib.suppress(CertifyError):
             old = read_certificate(self.output)
             if not self._differences(replace(old.statement, claims=self.statement.claims)):
-                return old.evidence
-        return Evidence()
+                return old
+        return Certificate(self.statement, Evidence())
 
-    def _read_blocks(self) -> list[Evidence]:
+    def _read_blocks(self) -> list[Certificate]:
         if not self.marker.exists():
             if self.folder.exists() and not self.folder.is_dir():
                 raise InputError(f"cannot save work in {self.folder}: it is not a folder")
@@ -71,7 +74,7 @@ class SavedWork:
         parts = []
         for path in sorted(self.folder.glob("block-*.cert")):
             try:
-                parts.append(read_certificate(path).evidence)
+                parts.append(read_certificate(path))
             except CertifyError as error:
                 self.warnings.append(f"redoing a saved block: {error}")
         return parts
@@ -83,7 +86,7 @@ class SavedWork:
         same_claims = np.array_equal(saved.claims, wanted.claims)
         return saved.differences(wanted) + ([] if same_claims else ["it covers other classes"])
 
-    def save(self, evidence: Evidence) -> None:
+    def save(self, evidence: Evidence, *, second: bool = False) -> None:
         if not self.marker.exists():
             try:
                 self.folder.mkdir(exist_ok=True)
@@ -91,11 +94,13 @@ class SavedWork:
                 raise InputError(f"cannot save work in {self.folder}: {error.strerror}") from error
             write_certificate(Certificate(self.statement, Evidence()), self.marker)
         part = Certificate(replace(self.statement, claims=np.sort(evidence.claims)), evidence)
+        if second:
+            part = replace(part, evidence=Evidence(), second=evidence)
         write_certificate(part, self.folder / f"block-{secrets.token_hex(8)}.cert")
 
-    def finish(self, certificate: Certificate, *, rechecked: bool) -> None:
+    def finish(self, certificate: Certificate) -> None:
         """Write the output, unless it has evidence that this run had no time to look at."""
-        if not rechecked and np.isin(self._in_output, list(certificate.undecided)).any():
+        if not self.rechecked and np.isin(self._in_output, list(certificate.undecided)).any():
             self.warnings.append(
                 f"{self.output} is left as it was: it holds more than could be checked again "
                 "within the time limit"

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from certify.base.rounding import float_below, root_above
+from certify.base.rounding import float_above, float_below, root_above
 from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
 
@@ -37,7 +37,7 @@ class Geometry:
         self.weights = np.ldexp(weights, -exponent) if exponent else weights
         spread = np.ldexp(high, -exponent, dtype=float) - np.ldexp(low, -exponent, dtype=float)
         bias = np.ldexp(bias, -exponent)
-        need = np.ldexp(np.float64(statement.margin) / statement.scale, -exponent)
+        need = np.ldexp(float_above(problem.need), -exponent)
 
         (lower, upper), (gain, shift) = self.ends, domain.gain_and_shift(d)
         self.origin = np.clip(0.0, lower, upper)
@@ -58,6 +58,7 @@ class Geometry:
 
         # Up to a constant, the logits are `weights @ (gain * centre(x)) + offsets`, in this unit.
         self.unit = max(np.abs(gain * spread).max(), offset_spread) or 1.0
+        self.logit_unit = float(np.ldexp(self.unit, exponent)) * statement.scale
         self.gain, self.shift = gain / self.unit, shift / self.unit
         self.bias, self.need = bias / self.unit, need / self.unit
         self.offsets = (offsets - np.median(offsets)) / self.unit

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from certify.kernel.decoders import Probability, TopK
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Rankings, TopSets
 from certify.search.device import DeviceGeometry
@@ -50,6 +51,18 @@ class ArgmaxPricing(Pricing):
             worst.append(candidates.gather(1, logits.gather(1, candidates).topk(count).indices))
         rivals = torch.cat(worst).clamp(max=self.n - 1)
         return rivals, claims[:, None], rivals
+
+
+class TopKPricing(ArgmaxPricing):
+    """Passes over the rivals that may be let off, so a win is a place among the top K."""
+
+    def __init__(self, space: DeviceGeometry, problem: Problem) -> None:
+        super().__init__(space, problem)
+        self.spare = min(problem.question.spare, self.least_rivals - 1)
+
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        rivals = super().worst_rows(claims, x, count + self.spare, precise=precise)[0]
+        return rivals[:, self.spare :], claims[:, None], rivals[:, self.spare :]
 
 
 class EachLabelPricing(Pricing):
@@ -128,6 +141,8 @@ def _against_thresholds(labels: Tensor, on: Tensor, threshold: int) -> Priced:
 
 PRICINGS: dict[str, type[Pricing]] = {
     Argmax.kind: ArgmaxPricing,
+    TopK.kind: TopKPricing,
+    Probability.kind: ArgmaxPricing,
     EachLabel.kind: EachLabelPricing,
     LabelSets.kind: LabelSetPricing,
     TopSets.kind: TopSetPricing,

@@ -45,13 +45,18 @@ def propose_refutations(
         zero = np.full(len(v), np.linalg.norm(v) < 1e3 * ZERO)
     else:
         zero = (np.abs(v) < ZERO) | np.isinf(np.where(v > 0, geometry.upper, geometry.lower))
-    equations = _equations(geometry, claim, rows, zero)
-    guess = integers(weights)[0].tolist()
-    if len(equations) * len(rows) <= INLINE_CELLS:
-        balanced = null_vector_near(equations, guess)
-    else:
-        balanced = isolated(null_vector_near, equations, guess, budget=budget)
+    balanced = balanced_weights(geometry, claim, rows, integers(weights)[0].tolist(), zero, budget)
     yield refutation(claim, rows.tolist(), balanced)
+
+
+def balanced_weights(
+    geometry: Geometry, claim: int, rows: Indices, guess: list[int], zero: Mask, budget: Budget
+) -> list[int]:
+    """Weights near a multiple of `guess` for which v vanishes exactly where `zero` says."""
+    equations = _equations(geometry, claim, rows, zero)
+    if len(equations) * len(rows) <= INLINE_CELLS:
+        return null_vector_near(equations, guess)
+    return isolated(null_vector_near, equations, guess, budget=budget)
 
 
 def _equations(geometry: Geometry, claim: int, rows: Indices, zero: Mask) -> list[list[int]]:

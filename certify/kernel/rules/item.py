@@ -10,6 +10,7 @@ from certify.kernel.arrays import Arrays
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
+from certify.kernel.questions import Question
 from certify.kernel.statement import Statement
 
 
@@ -43,6 +44,10 @@ class Item:
     def about(self, claims: Set[int]) -> Self | None:
         """The part that concerns `claims`."""
         raise NotImplementedError
+
+    def applies_to(self, question: Question) -> bool:
+        """Showing that some row always fails refutes only a claim that needs them all."""
+        return self.holds or question.every_row
 
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         """Apply the rule, in integers alone if there is no float filter."""

@@ -62,6 +62,8 @@ class Witness(SingleItem):
         failing = problem.failing(self.claim, problem.domain.features(self.point), doubtful)
         if not len(failing):
             return None
+        if shortfall := question.shortfall:
+            return f"the witness {shortfall}"
         verb = "beat rival" if question.about_classes else "satisfy row"
         by = " by more than the margin" if problem.need else ""
         return f"the witness does not {verb} {failing[0]}{by}"

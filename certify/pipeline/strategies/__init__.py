@@ -2,8 +2,17 @@
 
 from certify.pipeline.strategies.duplicates import Duplicates
 from certify.pipeline.strategies.frank_wolfe import FrankWolfe
+from certify.pipeline.strategies.probability import Newton
 from certify.pipeline.strategies.solvers import Solvers
 from certify.pipeline.strategies.starts import Starts
 from certify.pipeline.strategies.strategy import Strategy
+from certify.pipeline.strategies.top_k import BranchAndCut
 
-STRATEGIES: list[Strategy] = [Duplicates(), Starts(), FrankWolfe(), Solvers()]
+STRATEGIES: list[Strategy] = [
+    Duplicates(),
+    Starts(),
+    FrankWolfe(),
+    Solvers(),
+    Newton(),
+    BranchAndCut(),
+]

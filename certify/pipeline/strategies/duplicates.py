@@ -12,7 +12,7 @@ class Duplicates(Strategy):
     stages = ("duplicates",)
 
     def accepts(self, problem: Problem) -> bool:
-        return problem.question.about_classes
+        return problem.question.about_classes and problem.question.every_row
 
     def run(self, campaign: Campaign) -> None:
         campaign.judge("duplicates", propose_duplicates(campaign.problem))

@@ -65,7 +65,8 @@ def _refute(worker: Worker, part: "Screened", outcome: Outcome) -> None:
         claim, used = int(part.claims[i]), part.rows[i] >= 0
         rows, alpha = part.rows[i][used], part.alpha[i][used]
         candidates = propose_refutations(geometry_of(worker), claim, rows, alpha, worker.budget)
-        if not (part.refuted[i] and settle(worker, "frank_wolfe", claim, candidates, outcome)):
+        refuted = part.refuted[i] and worker.problem.question.every_row
+        if not (refuted and settle(worker, "frank_wolfe", claim, candidates, outcome)):
             outcome.leads[claim] = rows
 
 

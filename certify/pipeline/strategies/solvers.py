@@ -1,10 +1,11 @@
 """Takes claims one at a time: a float solver, then SCS if it gave no answer, then rationals."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from certify.kernel.floats import Indices, row_slices
+from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
@@ -19,13 +20,23 @@ NO_ECOS = "ECOS is not installed, so Clarabel was used; the extra `ecos` install
 class Solvers(Strategy):
     stages, screens = (*SOLVERS, "rationals"), False
 
+    def accepts(self, problem: Problem) -> bool:
+        return problem.question.every_row
+
     def run(self, campaign: Campaign) -> None:
-        ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
-        pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
-        size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
-        blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
-        leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
-        campaign.run("solvers", [Task(solve, (block,), len(block)) for block in leads])
+        one_at_a_time(campaign, "solvers", solve)
+
+
+def one_at_a_time(
+    campaign: Campaign, title: str, function: Callable[[Worker, Mapping[int, Indices]], Outcome]
+) -> None:
+    """Run `function` on small blocks of the open claims, each with its working set."""
+    ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
+    pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
+    size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
+    blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
+    leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
+    campaign.run(title, [Task(function, (block,), len(block)) for block in leads])
 
 
 def solve(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:

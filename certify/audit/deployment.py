@@ -1,0 +1,55 @@
+"""What the verdicts on a deployment mean, in words and for JSON."""
+
+from collections import Counter
+from typing import Any
+
+from certify.base.head import Head
+from certify.base.rounding import shown_above
+from certify.kernel.precision import FEATURE_ROUNDINGS
+from certify.kernel.problem import Problem
+from certify.kernel.rules.branching import Branching
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.statement import Statement
+
+_SHARE_BITS = 32
+
+
+def rounding_error(head: Head, statement: Statement) -> float:
+    """E in logits, which is 0 without a precision."""
+    return float(Problem(head, statement).error)
+
+
+def precision_lines(head: Head, statement: Statement) -> dict[str, str]:
+    if not statement.precision:
+        return {}
+    name, error = statement.precision.name, shown_above(rounding_error(head, statement))
+    times = "once" if head.scale == 1 else "before and after scaling"
+    return {
+        "Precision": f"{name}: rounding moves any gap between logits by less than E = {error}",
+        "Inference": f"weights in {name}, features within {FEATURE_ROUNDINGS} roundings of the "
+        f"domain, sums in float32, logits rounded {times}",
+    }
+
+
+def deployment_json(head: Head, statement: Statement) -> dict[str, Any]:
+    arrays = statement.question.arrays() if statement.question.about_classes else {}
+    numbers = {name: array.item() for name, array in arrays.items()}
+    precision = statement.precision
+    return {
+        "top_k": numbers.get("k"),
+        "min_probability": numbers.get("probability"),
+        "temperature": numbers.get("temperature"),
+        "precision": precision and precision.name,
+        "rounding_error": precision and rounding_error(head, statement),
+    }
+
+
+def pooled(tree: Branching) -> Refutation:
+    """The rivals in a tree's refutations, each with its mean share of them. It is no evidence."""
+    shares = Counter[int]()
+    for refutation in tree.pool:
+        total = sum(refutation.weights)
+        for row, weight in zip(refutation.rows, refutation.weights, strict=True):
+            shares[row] += 1 + (weight << _SHARE_BITS) // total
+    rows = tuple(sorted(shares))
+    return Refutation(tree.claim, rows, tuple(shares[row] for row in rows))

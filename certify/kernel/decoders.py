@@ -1,0 +1,76 @@
+"""Questions about a class among its rivals, for decoders that do not simply take the argmax."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify.kernel.arrays import MAX_CLASSES, Arrays
+from certify.kernel.enclosures import exp_above, float_exp_above, log_above
+from certify.kernel.errors import require
+from certify.kernel.floats import RANGE_64, Floats, Indices, Mask, positive_number
+from certify.kernel.integers import fraction
+from certify.kernel.questions import Argmax, Leads
+
+# Covers every rounding in the float64 sum of exponentials.
+_SUM_LIMIT = 1 - 2.0**-26
+
+
+class TopK(Argmax):
+    """Claim j: class j beats all but at most K - 1 of its rivals."""
+
+    kind, every_row = "top-k", False
+
+    def __init__(self, n: int, k: int) -> None:
+        require(2 <= k <= MAX_CLASSES, "the K of a top-k is not 2 to 2^24")
+        self.n, self.k, self.spare = n, k, k - 1
+        self.shortfall = f"leaves {k} or more rivals unbeaten"
+
+    @classmethod
+    def read(cls, arrays: Arrays, n: int) -> Self:
+        return cls(n, int(arrays.take("question.k", "I64", 1)[0]))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"k": np.array([self.k], np.int64)}
+
+
+class Probability(Argmax):
+    """Claim j: class j has a softmax probability above P, at the temperature T."""
+
+    kind, every_row = "probability", False
+    _numbers = ("probability", "temperature")
+
+    def __init__(self, n: int, probability: object, temperature: object) -> None:
+        self.n, self.probability = n, positive_number(probability, "the probability")
+        self.temperature = positive_number(temperature, "the temperature")
+        require(self.probability < 1, f"the probability must be below 1, not {self.probability:g}")
+        self.t, self.odds_against = fraction(self.temperature), 1 / fraction(self.probability) - 1
+        self.lead = self.t * log_above(max(n - 1, 1) / self.odds_against)
+        self.shortfall = f"does not have a probability above {self.probability!r}"
+
+    @classmethod
+    def read(cls, arrays: Arrays, n: int) -> Self:
+        return cls(n, *(arrays.take(f"question.{x}", "F64", 1) for x in cls._numbers))
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {name: np.array([getattr(self, name)]) for name in self._numbers}
+
+    def unclear(self, leads: Floats, scale: Fraction) -> Mask:
+        rate, total = scale / self.t, np.inf
+        if 1 / RANGE_64 < rate < RANGE_64:
+            offset = float(log_above(1 / self.odds_against) - self.lead / self.t)
+            total = float_exp_above(offset - leads * float(rate)).sum()
+        return np.full(len(leads), not total < _SUM_LIMIT)
+
+    def failing(self, parts: Iterable[Leads]) -> Indices:
+        total = Fraction(0)
+        for rows, leads, denominator in parts:
+            for lead in leads:
+                exponent = -(Fraction(lead, denominator) + self.lead) / self.t
+                # The odds are below e^745, so a larger exponent fails in any case.
+                total += exp_above(min(exponent, Fraction(1000)))
+                if total >= self.odds_against:
+                    return rows
+        return np.zeros(0, np.int64)

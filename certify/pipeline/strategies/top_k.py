@@ -1,0 +1,146 @@
+"""Decides the top-k claims that the screen left, by branch and cut on the rivals that are let off.
+
+Each trial is an argmax with some rivals excluded. Its refutations collect in a pool, and a linear
+program says whether K - 1 rivals could spoil them all, or else which ones to let off next.
+"""
+
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
+
+import numpy as np
+
+from certify.base.head import Head
+from certify.kernel.evidence import Evidence
+from certify.kernel.floats import Indices
+from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
+from certify.kernel.rules.branching import Branching
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.item import Item
+from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.solvers import one_at_a_time, solve_claim
+from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.worker import Outcome, Worker
+from certify.search.children import SolveFailed, isolated
+from certify.search.packing import pack, unspoilable
+from certify.search.working_set import WorkingSet
+
+# A refutation is worth another linear program if the shares let off meet less of it than this.
+CUT = 0.95
+
+
+class BranchAndCut(Strategy):
+    stages, screens = ("branching",), False
+
+    def accepts(self, problem: Problem) -> bool:
+        return problem.question.spare > 0
+
+    def run(self, campaign: Campaign) -> None:
+        one_at_a_time(campaign, "branching", branch)
+
+
+def branch(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+    outcome = Outcome()
+    for claim, rows in leads.items():
+        if not worker.budget.spent:
+            settle(worker, "branching", claim, _Tree(worker, claim, rows).propose(), outcome)
+    return outcome
+
+
+class _Holds(Exception):
+    """A trial's point is a witness of the claim itself."""
+
+    def __init__(self, witness: Item) -> None:
+        self.witness = witness
+
+
+class _Tree:
+    def __init__(self, worker: Worker, claim: int, rows: Indices) -> None:
+        self.worker, self.claim, self.rows = worker, claim, rows
+        self.spare = worker.problem.question.spare
+        self.pool: list[Refutation] = []
+
+    def propose(self) -> Iterator[Item]:
+        try:
+            yield self._pruned(self._peel() or self._grow())
+        except _Holds as found:
+            yield found.witness
+
+    def _peel(self) -> list[tuple[int, ...]]:
+        """One leaf of K refutations on disjoint rivals, if taking them greedily gets that far."""
+        used: set[int] = set()
+        while len(self.pool) <= self.spare:
+            if (found := self._trial(used)) is None:
+                return []
+            used.update(found.rows)
+        return [tuple(range(len(self.pool)))]
+
+    def _grow(self) -> list[tuple[int, ...]]:
+        nodes, waiting = [], [(frozenset[int](), frozenset[int]())]
+        while waiting:
+            let_off, kept = waiting.pop()
+            nodes.append(node := self._node(let_off, kept))
+            if (rival := -1 - node[0]) >= 0:
+                waiting += [(let_off, kept | {rival}), (let_off | {rival}, kept)]
+        return nodes
+
+    def _node(self, let_off: Set[int], kept: Set[int]) -> tuple[int, ...]:
+        spare = self.spare - len(let_off)
+        while True:
+            usable = [i for i, found in enumerate(self.pool) if let_off.isdisjoint(found.rows)]
+            supports = [set(self.pool[i].rows).difference(kept) for i in usable]
+            for i, support in zip(usable, supports, strict=True):
+                if not (support and spare):
+                    return (i,)
+            shares: dict[int, float] = {}
+            if usable:
+                weights, shares = isolated(pack, supports, budget=self.worker.budget)
+                if leaf := unspoilable(supports, weights, spare):
+                    return tuple(usable[i] for i in leaf)
+            if not self._cut(let_off, shares, spare):
+                if not shares:
+                    raise SolveFailed("no rival is left to split on")
+                return (-1 - min(shares, key=lambda rival: abs(shares[rival] - 0.6)),)
+
+    def _cut(self, let_off: Set[int], shares: Mapping[int, float], spare: int) -> bool:
+        """Whether a refutation was found that these shares do not spoil."""
+        rivals = sorted(shares, key=lambda rival: -shares[rival])
+        fewest = min(spare, len(rivals))
+        for count in sorted({len(rivals), (len(rivals) + fewest) // 2, fewest}, reverse=True):
+            found = self._trial({*let_off, *rivals[:count]})
+            if found and sum(shares.get(rival, 0) for rival in found.rows) < CUT:
+                return True
+        return False
+
+    def _trial(self, without: Set[int]) -> Refutation | None:
+        """A refutation that does without these rivals, if there is one. It joins the pool."""
+        self.worker.budget.check()
+        problem, outcome = self.worker.problem, Outcome()
+        plain = replace(
+            problem.statement,
+            question=Argmax(problem.question.n),
+            claims=np.array([self.claim]),
+            excluded=np.union1d(problem.statement.excluded, np.fromiter(without, np.int64)),
+        )
+        assert isinstance(problem.model, Head)
+        worker = Worker(problem.model, plain, self.worker.settings)
+        working = WorkingSet(geometry_of(worker), self.claim, self.rows, worker.budget)
+        solve_claim(worker, working, outcome)
+        self.rows = working.rows
+        if not outcome.judgements:
+            worker.budget.check()
+            raise SolveFailed(outcome.reasons[self.claim])
+        [found] = outcome.judgements[0][1].accepted.items
+        if isinstance(found, Refutation):
+            self.pool.append(found)
+            return found
+        if self.worker.checker.judge(Evidence.of([found])).accepted.items:
+            raise _Holds(found)
+        return None
+
+    def _pruned(self, nodes: list[tuple[int, ...]]) -> Branching:
+        """Without the refutations that no leaf uses."""
+        used = sorted({i for node in nodes for i in node if i >= 0})
+        place = {i: position for position, i in enumerate(used)}
+        renumbered = (tuple(place.get(i, i) for i in node) for node in nodes)
+        return Branching(self.claim, tuple(self.pool[i] for i in used), tuple(renumbered))

@@ -1,0 +1,138 @@
+"""A class's best softmax probability, by Newton's method on a growing set of rivals.
+
+At a search point x, the rivals' odds against the class, as a share of the odds that P allows, are
+`exp(slopes @ x + offsets)`. The *excess* is the log of their sum, and the claim holds where it is
+below 0. The softmax α of those exponents bounds it from below everywhere, and so refutes.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from certify.base.budget import Budget
+from certify.kernel.decoders import Probability
+from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.rules.entropy import Entropy
+from certify.kernel.rules.point import WitnessBlock
+from certify.search.central_path import Region, central_path, log_sum_exp
+from certify.search.geometry import Geometry
+from certify.search.refutations import balanced_weights, refutation
+
+FEW_RIVALS = 32
+# An excess this small may be the noise of floats, or an exact tie.
+NOISE = 1e-11
+# Entries of v below this share of the slopes are meant to be zero.
+ZERO = 1e-5
+# Short weights make short certificates, and make equal what should be equal in a tie.
+WEIGHT_BITS = (7, 23, 47)
+
+
+@dataclass(frozen=True, eq=False)
+class _Iterate:
+    x: Floats
+    alpha: Floats
+    # The least excess on the working set lies between these.
+    floor: float
+    excess: float
+
+
+class SoftmaxSearch:
+    def __init__(self, geometry: Geometry, claim: int, rows: Indices, budget: Budget) -> None:
+        question = geometry.problem.question
+        assert isinstance(question, Probability)
+        self.geometry, self.claim, self.budget = geometry, claim, budget
+        self.rate = geometry.logit_unit / question.temperature
+        # The geometry's rows include the question's lead, which this takes off again.
+        self.crowd = math.log(question.n - 1)
+        rows = rows[geometry.problem.has_rows(claim, rows)]
+        if not len(rows):
+            rows = geometry.worst_rows(claim, geometry.first_guess(claim), FEW_RIVALS)
+        self._use(np.unique(rows))
+
+    def propose(self) -> Iterator[WitnessBlock | Entropy]:
+        """Candidates of either kind, until floats can tell no more."""
+        while True:
+            for step in self._path():
+                if step.floor > -NOISE:
+                    yield from self._refutations(step.alpha)
+                elif step.excess < min(step.floor / 2, -NOISE) or step.excess < -self.crowd - 1:
+                    break
+            excess, grown = self._price(step.x)
+            if excess < 0:
+                yield WitnessBlock(np.array([self.claim]), self.geometry.points(step.x[None]))
+            if not grown and (step.floor > -NOISE or step.excess >= -NOISE or excess < 0):
+                return
+
+    def least_excess(self, width: float, enough: float) -> float:
+        """An estimate to within `width`, or any that is below `enough`."""
+        while True:
+            for step in self._path():
+                if step.excess - step.floor < width / 2 or step.excess < enough - self.crowd:
+                    break
+            excess, grown = self._price(step.x)
+            if excess - step.floor < width or excess < enough or not grown:
+                return excess
+
+    def _use(self, rows: Indices) -> None:
+        atoms, lengths = self.geometry.atoms(self.claim, rows)
+        exponents = -self.rate * atoms * lengths[:, None]
+        self.rows, self.slopes, self.offsets = (
+            rows,
+            exponents[:, :-1],
+            exponents[:, -1] - self.crowd,
+        )
+
+    def _path(self) -> Iterator[_Iterate]:
+        geometry = self.geometry
+        region = Region(geometry.round, geometry.lower, geometry.upper)
+        for x, alpha in central_path(self.slopes, self.offsets, region):
+            self.budget.check()
+            excess = log_sum_exp(self.slopes @ x + self.offsets)
+            yield _Iterate(x, alpha, self._floor(alpha), excess)
+
+    def _price(self, x: Floats) -> tuple[float, bool]:
+        """The excess over all rivals, and whether the working set gained some that matter."""
+        geometry, rivals = self.geometry, self.geometry.problem.rows(self.claim)
+        logits = geometry.times(geometry.gain * geometry.centre(x)) + geometry.offsets
+        exponents = self.rate * (logits[rivals] - logits[self.claim] + geometry.need) - self.crowd
+        outside = ~np.isin(rivals, self.rows)
+        order = np.argsort(-exponents[outside])[: max(FEW_RIVALS, len(self.rows))]
+        if len(order):
+            self._use(np.append(self.rows, rivals[outside][order]))
+        return log_sum_exp(exponents), len(order) > 0
+
+    def _floor(self, alpha: Floats) -> float:
+        """What these weights show, if the entries of v that are meant to vanish do."""
+        v = -(alpha @ self.slopes)
+        v[self._vanishing(v)] = 0
+        entropy = -alpha @ np.log(alpha.clip(min=1e-300))
+        return float(alpha @ self.offsets + entropy - self.geometry.support(v))
+
+    def _vanishing(self, v: Floats) -> Mask:
+        if self.geometry.round:
+            return np.zeros(len(v), bool)
+        endless = np.isinf(self.geometry.lower) | np.isinf(self.geometry.upper)
+        return endless & (np.abs(v) <= ZERO * np.abs(self.slopes).max(axis=0))
+
+    def _refutations(self, alpha: Floats) -> Iterator[Entropy]:
+        """From the fewest of the heaviest rivals that seem to do, and then from more."""
+        order = np.argsort(-alpha)
+        counts = np.unique(np.geomspace(1, len(order), 24).round().astype(int))
+        for count in counts:
+            heavy = order[:count]
+            for bits in WEIGHT_BITS:
+                weights = np.zeros(len(alpha))
+                weights[heavy] = np.round(alpha[heavy] / alpha.max() * (2**bits - 1))
+                if self._floor(weights / weights.sum()) > -NOISE:
+                    yield self._refutation(heavy[weights[heavy] > 0], weights)
+                    break
+
+    def _refutation(self, used: Indices, weights: Floats) -> Entropy:
+        rows, guess = self.rows[used], [int(weight) for weight in weights[used]]
+        zero = self._vanishing(weights @ self.slopes / weights.sum())
+        if zero.any():
+            guess = balanced_weights(self.geometry, self.claim, rows, guess, zero, self.budget)
+        tidy = refutation(self.claim, rows.tolist(), guess)
+        return Entropy(self.claim, tidy.rows, tidy.weights)
