@@ -4,6 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from certify.audit.comparison import compare
+    from certify.audit.difference import diff
+    from certify.audit.explanation import explain
+    from certify.audit.generation import generate
+    from certify.audit.reporting import report
     from certify.base.head import Head
     from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
     from certify.kernel.errors import CertifyError, InputError, Rejected
@@ -24,13 +29,23 @@ __all__ = [
     "Result",
     "as_cvxpy",
     "check",
+    "compare",
+    "diff",
+    "explain",
     "export",
+    "generate",
     "load",
     "prove",
+    "report",
 ]
 
 # A name is imported when it is first used, so that checking never loads the search.
 _MODULES = {
+    "audit.comparison": ("compare",),
+    "audit.difference": ("diff",),
+    "audit.explanation": ("explain",),
+    "audit.generation": ("generate",),
+    "audit.reporting": ("report",),
     "base.head": ("Head",),
     "kernel.domains": ("Ball", "Box", "LayerNormRange", "RMSNormRange"),
     "kernel.errors": ("CertifyError", "InputError", "Rejected"),

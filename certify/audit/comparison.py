@@ -1,36 +1,51 @@
 """Grades a scanner's claims against checked verdicts."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.audit.scans import Scan
+from certify.audit.scans import read_scan
+from certify.audit.verifying import Expectation, opened, unstated, verified
+from certify.base.tables import Tabular
+from certify.base.text import counted
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
+from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.result import Result, fractions
+from certify.pipeline.runners import Progress
 
 
 @dataclass(frozen=True)
 class InvalidWitness:
-    witness: Witness
+    index: int
+    point: tuple[Fraction, ...]
     fault: str
     # A rival that it does not beat and the exact gap in logits, unless it is outside the domain.
     rival: int | None = None
     gap: Fraction | None = None
 
 
-@dataclass(frozen=True)
-class Comparison:
-    found: list[int]
-    misses: list[int]
-    false_alarms: list[int]
-    invalid_witnesses: list[InvalidWitness]
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison(Tabular):
+    result: Result
+    found: tuple[int, ...]
+    misses: tuple[int, ...]
+    false_alarms: tuple[int, ...]
+    # How many points the scanner gave, and those that are wrong.
+    witnesses: int
+    invalid_witnesses: tuple[InvalidWitness, ...]
     # Not graded: the certificate leaves them undecided, or does not cover them.
-    undecided: list[int]
-    uncovered: list[int]
+    undecided: tuple[int, ...]
+    uncovered: tuple[int, ...]
+    warnings: tuple[str, ...]
 
     @property
     def precision(self) -> float | None:
@@ -46,16 +61,65 @@ class Comparison:
     def errors(self) -> int:
         return len(self.misses) + len(self.false_alarms) + len(self.invalid_witnesses)
 
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each error, and for each class that was rightly flagged."""
+        grades = {
+            "miss": self.misses,
+            "false alarm": self.false_alarms,
+            "invalid witness": [wrong.index for wrong in self.invalid_witnesses],
+            "found": self.found,
+        }
+        label = self.result._label
+        return [
+            {"class": k, "label": label(k), "grade": grade}
+            for grade, classes in grades.items()
+            for k in classes
+        ]
 
-def compare(findings: Findings, scan: Scan) -> Comparison:
+    def _headline(self) -> str:
+        counts = [
+            f"{len(self.found):,} found",
+            counted(len(self.misses), "miss"),
+            counted(len(self.false_alarms), "false alarm"),
+            counted(len(self.invalid_witnesses), "invalid witness"),
+            f"{len(self.undecided) + len(self.uncovered):,} not graded",
+        ]
+        return f"{', '.join(counts)}; {self.result._setting()}"
+
+
+def compare(
+    certificate: CertificateLike | CertificateFile,
+    source: object,
+    claims: object,
+    *,
+    witnesses: Mapping[Any, Any] | None = None,
+    progress: Progress | None = None,
+    **expected: Unpack[Expectation],
+) -> Comparison:
+    """Verify a certificate, and grade a scanner against it.
+
+    `claims` is a file, a data frame, a mask, or the indices and labels that were flagged.
+    `witnesses` maps classes to the points at which the scanner says that they win. Further
+    keywords state what the certificate must be about, as for `check`.
+    """
+    file, head = opened(certificate, source)
+    scan = read_scan(Path(claims), head, file.statement.question)  # type: ignore[arg-type]
+    findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged
+    warnings = [*result.warnings, *unstated(findings, expected)]
+    if not flagged and not scan.witnesses:
+        name = claims if isinstance(claims, str | os.PathLike) else "the scan"
+        warnings.append(f"{name} names no class, so the scanner is taken to have flagged none")
     return Comparison(
-        found=sorted(flagged.intersection(result.unargmaxable)),
-        misses=sorted(set(result.unargmaxable) - flagged),
-        false_alarms=sorted(flagged.intersection(result.argmaxable)),
-        invalid_witnesses=_invalid(findings, [w for _, w in sorted(scan.witnesses.items())]),
-        undecided=list(result.undecided),
-        uncovered=[k for k in range(findings.question.count) if k not in findings.verdicts],
+        result=result,
+        found=tuple(sorted(flagged.intersection(result.unargmaxable))),
+        misses=tuple(sorted(set(result.unargmaxable) - flagged)),
+        false_alarms=tuple(sorted(flagged.intersection(result.argmaxable))),
+        witnesses=len(scan.witnesses),
+        invalid_witnesses=tuple(_invalid(findings, [w for _, w in sorted(scan.witnesses.items())])),
+        undecided=result.undecided,
+        uncovered=tuple(k for k in range(findings.question.count) if k not in findings.verdicts),
+        warnings=tuple(warnings),
     )
 
 
@@ -70,12 +134,13 @@ def _invalid(findings: Findings, witnesses: list[Witness]) -> list[InvalidWitnes
         for witness, doubtful in zip(batch, floats.doubtful_rows(block), strict=True):
             if not (fault := witness.fault(problem, floats, doubtful)):
                 continue
+            point = fractions(witness)
             if not problem.domain.contains(witness.point):
-                invalid.append(InvalidWitness(witness, fault))
+                invalid.append(InvalidWitness(witness.claim, point, fault))
                 continue
             z = problem.domain.features(witness.point)
             rows = problem.failing(witness.claim, z, doubtful)[:1]
             gaps, denominator = problem.gaps(witness.claim, z, rows)
             gap = Fraction(gaps[0], denominator) * problem.scale
-            invalid.append(InvalidWitness(witness, fault, int(rows[0]), gap))
+            invalid.append(InvalidWitness(witness.claim, point, fault, int(rows[0]), gap))
     return invalid

@@ -1,21 +1,86 @@
 """Which classes died or came back between two checked certificates."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 from certify.audit.findings import Findings
+from certify.audit.verifying import Expectation, opened, unstated, verified
+from certify.base.tables import Tabular
+from certify.kernel.duplicates import duplicate_groups
+from certify.kernel.errors import Rejected
+from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.result import Result
+from certify.pipeline.runners import Progress
+from certify.sources.class_lists import Names
 
 
-@dataclass(frozen=True)
-class Difference:
-    died: list[int]
-    revived: list[int]
-    still_unargmaxable: list[int]
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Difference(Tabular):
+    before: Result
+    after: Result
+    died: tuple[int, ...]
+    revived: tuple[int, ...]
+    still_unargmaxable: tuple[int, ...]
     # Covered by both and undecided in either.
-    undecided: list[int]
+    undecided: tuple[int, ...]
     # Covered by one certificate only, or with another meaning in each.
-    uncompared: list[int]
+    uncompared: tuple[int, ...]
+    # Those that may have died unseen: the new certificate does not cover them, or they are
+    # findings of it that the old one does not cover.
+    uncovered: tuple[int, ...]
+    # Classes that share a row in the new head, where at least one of them died. Largest first.
+    groups: tuple[tuple[int, ...], ...]
     # How the second statement differs from the first, the weights apart.
-    notes: list[str]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each class that changed, or may have. `group` is a position in `groups`."""
+        group_of = {k: number for number, group in enumerate(self.groups) for k in group}
+        new = self.after._verdicts()
+        return [
+            {
+                "class": k,
+                "label": (self.after if k in new else self.before)._label(k),
+                "change": change,
+                "group": group_of.get(k),
+            }
+            for change in ("died", "revived", "undecided", "uncovered")
+            for k in getattr(self, change)
+        ]
+
+    def _headline(self) -> str:
+        counts = f"{len(self.died):,} died, {len(self.revived):,} came back"
+        if unknown := len(self.undecided) + len(self.uncovered):
+            counts += f", {unknown:,} not known"
+        return counts + "; the statements differ" * bool(self.notes)
+
+
+def diff(
+    old_certificate: CertificateLike | CertificateFile,
+    old_source: object,
+    new_certificate: CertificateLike | CertificateFile,
+    new_source: object,
+    *,
+    classes: Names | None = None,
+    progress: Progress | None = None,
+    **expected: Unpack[Expectation],
+) -> Difference:
+    """Verify two certificates, and say which of `classes` died or came back: by default, of all.
+
+    Further keywords state what both certificates must be about, as for `check`.
+    """
+    pairs = opened(old_certificate, old_source), opened(new_certificate, new_source)
+    sides = []
+    for file, head in pairs:
+        try:
+            sides.append(verified(file, head, classes=classes, progress=progress, **expected))
+        except Rejected as error:
+            raise Rejected(f"{file.name}: {error}") from error
+    before, after = sides
+    watched = range(before.question.count) if classes is None else before.verdicts
+    return difference(before, after, watched, unstated(after, expected))
 
 
 def _same_claim(before: Findings, after: Findings, claim: int) -> bool:
@@ -27,12 +92,14 @@ def _same_claim(before: Findings, after: Findings, claim: int) -> bool:
     return before.words.details(claim, None) == after.words.details(claim, None)
 
 
-def difference(before: Findings, after: Findings) -> Difference:
+def difference(
+    before: Findings, after: Findings, watched: Iterable[int], warnings: Iterable[str]
+) -> Difference:
     old, new = before.verdicts, after.verdicts
     shared = [k for k in sorted(old.keys() & new.keys()) if _same_claim(before, after, k)]
 
-    def went(first: str, second: str) -> list[int]:
-        return [k for k in shared if (old[k], new[k]) == (first, second)]
+    def went(first: str, second: str) -> tuple[int, ...]:
+        return tuple(k for k in shared if (old[k], new[k]) == (first, second))
 
     uncompared = sorted((old.keys() | new.keys()).difference(shared))
     notes = after.statement.differences(before.statement)
@@ -50,11 +117,36 @@ def difference(before: Findings, after: Findings) -> Difference:
             f"{after.words.noun} {k} has another label, and classes are matched by index"
             for k in renamed[:1]
         ]
+    compared, died = set(shared), went("argmaxable", "unargmaxable")
+
+    def survives(k: int) -> bool:
+        return new.get(k) == "argmaxable" and _same_claim(before, after, k)
+
     return Difference(
-        died=went("argmaxable", "unargmaxable"),
+        before=before.result,
+        after=after.result,
+        died=died,
         revived=went("unargmaxable", "argmaxable"),
         still_unargmaxable=went("unargmaxable", "unargmaxable"),
-        undecided=[k for k in shared if "undecided" in (old[k], new[k])],
-        uncompared=uncompared,
-        notes=notes,
+        undecided=tuple(k for k in shared if "undecided" in (old[k], new[k])),
+        uncompared=tuple(uncompared),
+        uncovered=tuple(k for k in sorted(watched) if k not in compared and not survives(k)),
+        groups=_groups(after, set(died)),
+        notes=tuple(notes),
+        warnings=tuple(dict.fromkeys([*before.result.warnings, *after.result.warnings, *warnings])),
     )
+
+
+def _groups(findings: Findings, died: set[int]) -> tuple[tuple[int, ...], ...]:
+    if not died or not findings.question.about_classes:
+        return ()
+    groups = [tuple(group) for group in duplicate_groups(findings.head) if died.intersection(group)]
+    return tuple(sorted(groups, key=len, reverse=True))
+
+
+def ask_the_same(before: Result, after: Result) -> bool:
+    """Two models' own ranges count as the same domain."""
+    old, new = before.certificate.statement, after.certificate.statement
+    if before.own_range and after.own_range:
+        old = replace(old, domain=new.domain)
+    return not new.differences(old)

@@ -37,11 +37,7 @@ class Findings:
         self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
         self._blocks = evidence.of_kind(WitnessBlock)
         self._strict = frozenset(result.always_loses)
-        self.verdicts = {
-            claim: verdict
-            for verdict in ("argmaxable", "unargmaxable", "within_rounding", "undecided")
-            for claim in getattr(result, verdict)
-        }
+        self.verdicts = result._verdicts()
 
     @property
     def flagged(self) -> tuple[int, ...]:
@@ -64,6 +60,12 @@ class Findings:
         if self.verdicts[claim] == "within_rounding":
             return self.words.within_rounding(self.refutations[claim])
         return self.words.reason(self.refutations[claim], always_loses=claim in self._strict)
+
+    def row(self, claim: int) -> dict[str, Any]:
+        verdict = self.verdicts[claim]
+        reason = None if verdict == "argmaxable" else self.reason(claim)
+        label = self.words.label(claim)
+        return {"class": claim, "label": label, "verdict": verdict, "reason": reason}
 
     def entry(self, claim: int) -> dict[str, Any]:
         """The verdict and its exact evidence, for JSON."""

@@ -7,16 +7,23 @@ site itself with the face's bias plus δ, so its best margin is exactly δ. All 
 integers, halves and one power of two, so nothing is rounded.
 """
 
+import json
 import math
+import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from certify.base.files import atomic_write, require_writable
 from certify.base.head import Head
 from certify.kernel.domains import Ball
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
+from certify.sources import export
 
 # Whether a class of each kind can win.
 KINDS = {"outside": True, "inside": False, "tie": False, "duplicate": False, "buried": False}
@@ -28,15 +35,61 @@ MOST_CELLS = 2**27
 class Generated:
     # Its own range is the ball in which the answers hold, and its labels are the kinds.
     head: Head
-    unargmaxable: list[int]
+    unargmaxable: tuple[int, ...]
     radius: int
     depth: float
 
 
 def generate(
-    classes: int, features: int, *, difficulty: int, kinds: Sequence[str], seed: int
+    classes: int = 200,
+    features: int = 8,
+    *,
+    difficulty: int = 10,
+    kinds: Sequence[str] = tuple(KINDS),
+    seed: int = 0,
+    output: str | os.PathLike[str] | None = None,
 ) -> Generated:
-    """Planted classes lie 2^-difficulty logits inside or outside their faces."""
+    """A head with classes planted 2^-difficulty logits inside or outside their faces.
+
+    With `output`, the head is written to that npz file, and its answers beside it as JSON.
+    """
+    if output is not None:
+        _require_outputs(Path(output))
+    made = _planted(
+        classes, features, difficulty, [kinds] if isinstance(kinds, str) else kinds, seed
+    )
+    if output is not None:
+        export(made.head, output)
+        with atomic_write(Path(output).with_suffix(".json")) as file:
+            file.write(json.dumps(answers(made, seed)).encode() + b"\n")
+    return made
+
+
+def answers(made: Generated, seed: int) -> dict[str, Any]:
+    return {
+        "unargmaxable": made.unargmaxable,
+        "radius": made.radius,
+        "depth": made.depth,
+        "seed": int(seed),
+        "kinds": dict(sorted(Counter(made.head.labels or ()).items())),
+    }
+
+
+def _require_outputs(output: Path) -> None:
+    if output.suffix != ".npz":
+        raise InputError(f"the output {output} must end in .npz")
+    answers_path = output.with_suffix(".json")
+    require_writable(output)
+    require_writable(answers_path)
+    if answers_path.exists() and not output.exists():
+        raise InputError(f"the answers would overwrite {answers_path}: choose another output")
+
+
+def _planted(
+    classes: int, features: int, difficulty: int, kinds: Sequence[str], seed: int
+) -> Generated:
+    if not len(kinds):
+        raise InputError(f"name at least one kind: {', '.join(KINDS)}")
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"the kinds are {', '.join(KINDS)}, and not {unknown[0]!r}")
     if features < 1 or not 1 <= difficulty <= 52 or seed < 0:
@@ -91,7 +144,7 @@ def generate(
         own_range=Ball(radius),
     )
     dead = [k for k, kind in enumerate(labels) if not KINDS.get(kind, True)]
-    return Generated(head, dead, radius, depth)
+    return Generated(head, tuple(dead), radius, depth)
 
 
 def _sites(random: np.random.Generator, count: int, features: int) -> Indices:

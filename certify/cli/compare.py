@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from certify.audit import comparison
-from certify.audit.findings import Findings, evidence_json, exact_text
-from certify.audit.scans import read_scan
+from certify.audit.findings import Findings, exact_text
 from certify.base.text import counted
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
 from certify.cli.opening import open_pair
-from certify.cli.output import say, say_fields, say_json, warn
+from certify.cli.output import progress_bar, say, say_fields, say_json, warn
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import say_classes
+
+_LISTS = ("found", "misses", "false_alarms", "undecided", "uncovered", "warnings")
 
 
 @command
@@ -28,15 +29,18 @@ def compare(
 ) -> Exit:
     """Grade an approximate scanner's output against a certificate."""
     pair = open_pair(path, source, reading)
-    scan = read_scan(claims_path, pair.head, pair.question)
-    if not scan.flagged and not scan.witnesses:
-        warn([f"{claims_path} names no class, so the scanner is taken to have flagged none"])
-    findings = pair.checked(statement, question)
-    graded = comparison.compare(findings, scan)
+    with progress_bar() as progress:
+        expected = pair.expected(statement, question)
+        graded = comparison.compare(
+            pair.file, pair.head, claims_path, progress=progress, **expected
+        )
+    findings = Findings(pair.head, graded.result)
     if as_json:
         say_json(_document(findings, graded))
     else:
-        _say(findings, graded, len(scan.witnesses))
+        _say(findings, graded)
+    # Last, so that a perfect grade is not read without them.
+    warn(graded.warnings)
     if graded.errors:
         return Exit.REJECTED
     return Exit.UNDECIDED if graded.undecided or graded.uncovered else Exit.DONE
@@ -45,16 +49,16 @@ def compare(
 def _document(findings: Findings, graded: comparison.Comparison) -> dict[str, Any]:
     invalid = [
         {
-            "class": wrong.witness.claim,
+            "class": wrong.index,
             "fault": wrong.fault,
             "rival": wrong.rival,
             "gap": None if wrong.gap is None else exact_text(wrong.gap),
-            **evidence_json(wrong.witness),
+            "point": list(map(exact_text, wrong.point)),
         }
         for wrong in graded.invalid_witnesses
     ]
     return {
-        **vars(graded),
+        **{name: getattr(graded, name) for name in _LISTS},
         "invalid_witnesses": invalid,
         "precision": graded.precision,
         "recall": graded.recall,
@@ -63,13 +67,14 @@ def _document(findings: Findings, graded: comparison.Comparison) -> dict[str, An
     }
 
 
-def _say(findings: Findings, graded: comparison.Comparison, points: int) -> None:
+def _say(findings: Findings, graded: comparison.Comparison) -> None:
     def share(value: float | None) -> str:
         return "undefined" if value is None else f"{value:.2%}"
 
     say_fields(findings.statement_lines())
     say()
-    faults = {wrong.witness.claim: wrong.fault for wrong in graded.invalid_witnesses}
+    points = graded.witnesses
+    faults = {wrong.index: wrong.fault for wrong in graded.invalid_witnesses}
     wrong = [counted(len(graded.misses), "miss"), counted(len(graded.false_alarms), "false alarm")]
     say_fields(
         {

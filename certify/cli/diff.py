@@ -1,18 +1,23 @@
 """`certify diff`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from certify.audit.difference import difference
-from certify.cli.command import AsJson, Exit, argument, command
+from certify.audit import difference
+from certify.audit.difference import Difference
+from certify.audit.findings import Findings
+from certify.audit.gate import require_unclipped
+from certify.base.text import counted, shown_class, shown_ranges
+from certify.cli.command import AsJson, Classes, Exit, argument, command, option
 from certify.cli.opening import open_pair
-from certify.cli.output import say, say_fields, say_json
+from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import StatementOptions
-from certify.cli.summary import say_classes
-from certify.kernel.errors import Rejected
+from certify.cli.statement_options import StatementOptions, asked_claims
+from certify.cli.summary import LISTED, say_classes
+
+_LISTS = "died revived still_unargmaxable undecided uncompared uncovered groups notes warnings"
+_MEMBERS_SHOWN = 4
 
 
 @command
@@ -24,36 +29,94 @@ def diff(
     statement: StatementOptions,
     question: QuestionFlags,
     reading: SourceOptions,
+    gated: Annotated[bool, option("--fail-on-died", "Exit 1 if any class died.")] = False,
+    classes: Classes = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Verify two certificates, and show which classes died or came back.
 
     Source and statement flags apply to both.
     """
-    pairs = [(old_path, old_source), (new_path, new_source)]
-    sides = []
-    for path, pair in [(path, open_pair(path, source, reading)) for path, source in pairs]:
-        try:
-            sides.append(pair.checked(statement, question))
-        except Rejected as error:
-            raise Rejected(f"{path}: {error}") from error
-    before, after = sides
-    changes = difference(before, after)
-    if as_json:
-        statements = {"before": before.statement_json(), "after": after.statement_json()}
-        say_json({**asdict(changes), "same_statement": not changes.notes, **statements})
-    else:
-        for title, side in (("Before", before), ("After", after)):
-            say((title, "bold underline"))
-            say_fields(side.statement_lines())
-            say()
-        if changes.notes:
-            say(("The statements differ. ", "bold yellow"), f"After: {'; '.join(changes.notes)}.")
-        say(
-            (f"{len(changes.died):,} died, {len(changes.revived):,} came back", "bold"),
-            f", {len(changes.still_unargmaxable):,} stayed unargmaxable",
-            f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
+    old, new = open_pair(old_path, old_source, reading), open_pair(new_path, new_source, reading)
+    expected = old.expected(statement, question)
+    if statement.own_range:
+        # Each head has its own, which is the default once any keyword is given.
+        statement.domain(new.head)
+        expected |= {"domain": None, "margin": statement.margin or 0.0}
+    with progress_bar() as progress:
+        asked = asked_claims(classes, old.head, old.question)
+        changes = difference.diff(
+            old.file, old.head, new.file, new.head, classes=asked, progress=progress, **expected
         )
-        say_classes("Died", after, changes.died, after.reason)
-        say_classes("Came back", after, changes.revived, lambda k: f"before: {before.reason(k)}")
-    return Exit.UNDECIDED if changes.undecided else Exit.DONE
+    before, after = Findings(old.head, changes.before), Findings(new.head, changes.after)
+    failures = _failures(changes, after) if gated else []
+    unknown = bool(changes.undecided or changes.uncovered)
+    if as_json:
+        say_json(
+            {
+                **{name: getattr(changes, name) for name in _LISTS.split()},
+                "same_statement": not changes.notes,
+                "gate": {"passed": not failures and not unknown} if gated else None,
+                "before": before.statement_json(),
+                "after": after.statement_json(),
+            }
+        )
+    else:
+        _say_changes(changes, before, after)
+        if gated:
+            outcome = "not passed, as some may have died unseen" if unknown else "passed"
+            say()
+            say_fields({"Gate": f"FAILED: {'; '.join(failures)}" if failures else outcome})
+    warn(changes.warnings)
+    return Exit.REJECTED if failures else Exit.UNDECIDED if unknown else Exit.DONE
+
+
+def _failures(changes: Difference, after: Findings) -> list[str]:
+    require_unclipped(after.head, after.statement.domain)
+    failures = []
+    if died := list(changes.died):
+        failures.append(f"{counted(len(died), after.words.noun)} died ({shown_ranges(died)})")
+    if not difference.ask_the_same(changes.before, changes.after):
+        failures.append("the statements differ, which could hide a death")
+    return failures
+
+
+def _say_changes(changes: Difference, before: Findings, after: Findings) -> None:
+    for title, side in (("Before", before), ("After", after)):
+        say((title, "bold underline"))
+        say_fields(side.statement_lines())
+        say()
+    if changes.notes:
+        say(("The statements differ. ", "bold yellow"), f"After: {'; '.join(changes.notes)}.")
+    if uncovered := list(changes.uncovered):
+        say(
+            (f"{len(uncovered):,} not covered, and may have died: ", "bold yellow"),
+            f"{shown_ranges(uncovered)}. Of the rest:",
+        )
+    say(
+        (f"{len(changes.died):,} died, {len(changes.revived):,} came back", "bold"),
+        f", {len(changes.still_unargmaxable):,} stayed unargmaxable",
+        f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
+    )
+    _say_groups(changes, after)
+    grouped = {k for group in changes.groups for k in group}
+    alone = [k for k in changes.died if k not in grouped]
+    say_classes("Also died" if grouped else "Died", after, alone, after.reason)
+    say_classes("Came back", after, changes.revived, lambda k: f"before: {before.reason(k)}")
+
+
+def _say_groups(changes: Difference, after: Findings) -> None:
+    if not changes.groups:
+        return
+    died = set(changes.died)
+    deaths = [len(died.intersection(group)) for group in changes.groups]
+    say()
+    say((f"{sum(deaths):,} died in {counted(len(deaths), 'group')} with one row each", "bold"))
+    rows = []
+    for group, count in zip(changes.groups[:LISTED], deaths, strict=False):
+        names = [shown_class(after.head, k, 24) for k in group[:_MEMBERS_SHOWN]]
+        members = ", ".join(names + ["…"] * (len(group) > _MEMBERS_SHOWN))
+        rows.append((f"{count:,} of {len(group):,}", members))
+    say_table(rows)
+    if len(deaths) > LISTED:
+        say(f"  … and {counted(len(deaths) - LISTED, 'more group')}; --json lists them all")

@@ -3,13 +3,14 @@
 from fractions import Fraction
 from typing import Annotated
 
+from certify.audit import explanation
 from certify.audit.findings import Findings, shares
-from certify.audit.refinement import Refinement, refine_classes
+from certify.audit.refinement import Refinement
 from certify.audit.refinement_output import refinement_json, refinement_lines
 from certify.base.text import counted
 from certify.cli.command import AsJson, CertificatePath, Classes, Exit, Source, command, option
 from certify.cli.opening import open_pair
-from certify.cli.output import progress_bar, say, say_fields, say_json, say_table
+from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions, asked_claims
@@ -41,13 +42,18 @@ def explain(
     asked = set(asked_claims(classes, pair.head, pair.question) or ())
     labelled = [k for x in named or () for k in ClassNames(pair.head, pair.question).labelled(x)]
     asked.update(named_claims(labelled, pair.question).tolist())
-    findings = pair.checked(statement, question, classes=sorted(asked) or None)
-    chosen = sorted(asked or findings.flagged)
-    refined = {}
-    if refining:
-        decided = [k for k in chosen if findings.verdicts[k] != "undecided"]
-        with progress_bar() as progress:
-            refined = refine_classes(findings, decided, progress)
+    with progress_bar() as progress:
+        explained = explanation.explain(
+            pair.file,
+            pair.head,
+            classes=sorted(asked) or None,
+            refine=refining,
+            progress=progress,
+            **pair.expected(statement, question),
+        )
+    warn(explained.result.warnings)
+    findings = Findings(pair.head, explained.result)
+    chosen, refined = explained.classes, explained._refinements
     if as_json:
         entries = [
             findings.entry(k) | (refinement_json(findings, refined[k]) if k in refined else {})

@@ -1,16 +1,11 @@
 """`certify generate`."""
 
-import json
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from certify.audit import generation
-from certify.base.files import atomic_write, require_writable
 from certify.cli.command import AsJson, Exit, command, option
 from certify.cli.output import say_fields, say_json
-from certify.kernel.errors import InputError
-from certify.sources import export
 
 ALL_KINDS = ",".join(generation.KINDS)
 
@@ -28,25 +23,11 @@ def generate(
     as_json: AsJson = False,
 ) -> Exit:
     """Make a head whose answers are known by construction, to test scanners on."""
-    if output.suffix != ".npz":
-        raise InputError(f"the output {output} must end in .npz")
-    answers_path = output.with_suffix(".json")
-    require_writable(output)
-    require_writable(answers_path)
-    if answers_path.exists() and not output.exists():
-        raise InputError(f"the answers would overwrite {answers_path}: choose another output")
     chosen = [kind.strip() for kind in kinds.split(",")]
-    made = generation.generate(classes, features, difficulty=difficulty, kinds=chosen, seed=seed)
-    answers = {
-        "unargmaxable": made.unargmaxable,
-        "radius": made.radius,
-        "depth": made.depth,
-        "seed": seed,
-        "kinds": dict(sorted(Counter(made.head.labels or ()).items())),
-    }
-    export(made.head, output)
-    with atomic_write(answers_path) as file:
-        file.write(json.dumps(answers).encode() + b"\n")
+    made = generation.generate(
+        classes, features, difficulty=difficulty, kinds=chosen, seed=seed, output=output
+    )
+    answers, answers_path = generation.answers(made, seed), output.with_suffix(".json")
     if as_json:
         say_json({**answers, "head": str(output), "answers": str(answers_path)})
     else:

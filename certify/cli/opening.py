@@ -25,21 +25,24 @@ class Pair:
     def question(self) -> Question:
         return self.file.statement.question
 
+    def expected(self, statement: StatementOptions, flags: QuestionFlags) -> dict[str, Any]:
+        """The keywords that hold the certificate to these flags."""
+        return {
+            "domain": statement.domain(self.head),
+            "margin": statement.margin,
+            "exclude": statement.excluded(self.head),
+            **flags.options(),
+        }
+
     def checked(
         self, statement: StatementOptions, flags: QuestionFlags, *, gated: bool = False, **how: Any
     ) -> Findings:
         """Any flag of the statement, and any gate, holds it to the defaults of the other flags."""
+        expected = self.expected(statement, flags)
+        if gated and statement.margin is None:
+            expected["margin"] = 0.0
         with progress_bar() as progress:
-            result = check(
-                self.file,
-                self.head,
-                domain=statement.domain(self.head),
-                margin=0.0 if gated and statement.margin is None else statement.margin,
-                exclude=statement.excluded(self.head),
-                progress=progress,
-                **flags.options(),
-                **how,
-            )
+            result = check(self.file, self.head, progress=progress, **expected, **how)
         warn(result.warnings)
         return Findings(self.head, result)
 

@@ -20,7 +20,7 @@ from certify.pipeline.deployment import (
     why_a_tie_will_do,
 )
 from certify.sources.claim_lists import read_lists
-from certify.sources.class_lists import class_indices
+from certify.sources.class_lists import ClassNames, Names, class_indices
 
 
 class QuestionOptions(TypedDict, total=False):
@@ -58,13 +58,15 @@ def state(
     head: Head,
     domain: Domain | None = None,
     *,
-    classes: Iterable[int] | None = None,
+    classes: Names | None = None,
     margin: float = 0.0,
-    exclude: Iterable[int] = (),
+    exclude: Names = (),
     **options: Unpack[QuestionOptions],
 ) -> Statement:
     """The statement about `head`. By default: every claim, in its own range or else unbounded."""
-    return covering(draft(head, domain, margin=margin, exclude=exclude, **options), classes)
+    whole = draft(head, domain, margin=margin, exclude=exclude, **options)
+    named = None if classes is None else ClassNames(head, whole.question).numbered(classes)
+    return covering(whole, named)
 
 
 def draft(
@@ -72,7 +74,7 @@ def draft(
     domain: Domain | None,
     *,
     margin: float,
-    exclude: Iterable[int],
+    exclude: Names,
     **options: Unpack[QuestionOptions],
 ) -> Statement:
     """The statement about every claim, which `covering` narrows and validates."""
@@ -89,7 +91,7 @@ def draft(
         question=question,
         margin=finite_number(margin, "the margin"),
         claims=np.arange(question.count),
-        excluded=class_indices(exclude, n),
+        excluded=ClassNames(head).numbered(exclude),
         argmin=lowest_wins and question.thresholds is None,
         first_duplicate_wins="duplicates" in given,
         precision=precision_named(given.get("precision")),

@@ -1,7 +1,7 @@
 """Hands a certificate's bytes to the kernel. Nothing of the search is imported."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,6 +33,7 @@ from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
+from certify.sources.class_lists import ClassNames, Names
 
 CertificateLike = str | os.PathLike[str] | Result | Certificate
 
@@ -69,11 +70,11 @@ def check(
     certificate: CertificateLike | CertificateFile,
     source: object,
     *,
-    classes: Iterable[int] | None = None,
+    classes: Names | None = None,
     exact: bool = False,
     domain: Domain | None = None,
     margin: float | None = None,
-    exclude: Iterable[int] | None = None,
+    exclude: Names | None = None,
     all_classes: bool = False,
     device: str = "cpu",
     jobs: int | None = None,
@@ -100,7 +101,7 @@ def check(
         excluded = () if exclude is None else exclude
         wanted = draft(head, domain, margin=margin or 0, exclude=excluded, **question)
     if classes is not None:
-        claims = named_claims(classes, found.question)
+        claims = named_claims(ClassNames(head, found.question).numbered(classes), found.question)
         require(len(claims), f"no {found.question.noun} is asked about")
     require_known_logits(head, found)
     expected = Expected(

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -31,6 +30,7 @@ from certify.pipeline.strategies.frank_wolfe import require_device
 from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Task
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
+from certify.sources.class_lists import ClassNames, Names
 
 if TYPE_CHECKING:
     import cvxpy
@@ -42,9 +42,9 @@ def prove(
     source: object,
     domain: Domain | None = None,
     *,
-    classes: Iterable[int] | None = None,
+    classes: Names | None = None,
     margin: float = 0.0,
-    exclude: Iterable[int] = (),
+    exclude: Names = (),
     output: str | os.PathLike[str] | None = None,
     solver: str = "auto",
     screen: bool = True,
@@ -138,10 +138,10 @@ def decide(
 
 def as_cvxpy(
     source: object,
-    index: int,
+    index: int | str,
     domain: Domain | None = None,
     *,
-    exclude: Iterable[int] = (),
+    exclude: Names = (),
     **question: Unpack[QuestionOptions],
 ) -> "cvxpy.Problem":
     """Maximise one claim's margin over all its rows. The variables are "point" and "margin".
@@ -152,7 +152,7 @@ def as_cvxpy(
     statement = state(head, domain, classes=[index], exclude=exclude, **question)
     if not statement.question.every_row:
         raise InputError(f"the question {statement.question.kind} is not one of a margin")
-    return margin_problem(Problem(head, statement), index)
+    return margin_problem(Problem(head, statement), ClassNames(head, statement.question).one(index))
 
 
 def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:

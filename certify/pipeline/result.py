@@ -3,16 +3,22 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
+from fractions import Fraction
+from typing import Any
 
 from certify.base.certificates import write_certificate
 from certify.base.head import Head
+from certify.base.tables import FrozenMapping, Tabular
 from certify.kernel.certificate import Certificate, Verdicts
 from certify.kernel.domains import Domain
+from certify.kernel.questions import Listed
+from certify.kernel.rules.point import Witness
+
+VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Tabular):
     """Verdicts on the claims asked about, each from evidence that the checker accepted."""
 
     argmaxable: tuple[int, ...]
@@ -28,17 +34,48 @@ class Result:
     warnings: tuple[str, ...] = ()
     # With a precision: the claims that rounding could tip either way. They are in no other list.
     within_rounding: tuple[int, ...] = ()
+    # The head's, by class.
+    labels: tuple[str, ...] | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate."""
         write_certificate(self.certificate, path)
 
-    def __repr__(self) -> str:
-        close = f"{len(self.within_rounding)} within rounding, " if self.within_rounding else ""
-        return (
-            f"<Result: {len(self.argmaxable)} argmaxable, {len(self.unargmaxable)} unargmaxable, "
-            f"{close}{len(self.undecided)} undecided; {self.domain}>"
-        )
+    def rows(self) -> list[dict[str, Any]]:
+        """Each claim's number, label and verdict, as `pandas.DataFrame` takes them."""
+        return [
+            {"class": k, "label": self._label(k), "verdict": verdict}
+            for k, verdict in sorted(self._verdicts().items())
+        ]
+
+    def _verdicts(self) -> dict[int, str]:
+        return {claim: verdict for verdict in VERDICTS for claim in getattr(self, verdict)}
+
+    def _label(self, claim: int) -> str | None:
+        question, labels = self.certificate.statement.question, self.labels
+        if question.about_classes:
+            return labels[claim] if labels else None
+        members = question.listed(claim) if isinstance(question, Listed) else [claim % question.n]
+        names = ", ".join(labels[k] if labels else str(k) for k in members)
+        if isinstance(question, Listed):
+            return names
+        return f"{names} {'on' if claim < question.n else 'off'}"
+
+    def _setting(self) -> str:
+        margin = self.certificate.statement.margin
+        return str(self.domain) + f", margin {margin:g}" * bool(margin)
+
+    def _headline(self) -> str:
+        shown = [x for x in VERDICTS if x != "within_rounding" or self.within_rounding]
+        counts = ", ".join(f"{len(getattr(self, x))} {x.replace('_', ' ')}" for x in shown)
+        return f"{counts}; {self._setting()}"
+
+    def _notable_rows(self) -> list[dict[str, Any]]:
+        return [row for row in self.rows() if row["verdict"] != "argmaxable"]
+
+
+def fractions(witness: Witness) -> tuple[Fraction, ...]:
+    return tuple(Fraction(p, witness.denominator) for p in witness.numerators)
 
 
 def result_of(
@@ -57,6 +94,7 @@ def result_of(
         domain=domain,
         own_range=domain in (head.own_range, *head.origin.former_ranges),
         certificate=verdicts.certificate,
-        decided_by=MappingProxyType(dict(decided_by or {})),
+        decided_by=FrozenMapping(decided_by or {}),
+        labels=head.labels,
         warnings=tuple(dict.fromkeys(warnings)),
     )

@@ -11,11 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from certify.base.head import Head
-from certify.base.text import plural, shown_label
+from certify.base.text import plural, shown_label, shown_ranges
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
 from certify.kernel.questions import Argmax, Listed, Question
 from certify.sources.text import read_text
+
+# Indices and labels, or one label.
+Names = Iterable[int | str]
 
 LARGEST_LABEL_SET = 10_000
 _RANGE = re.compile(r"(-?[0-9]{1,18})(?:\.0+)?(?:\s*[-–]\s*([0-9]{1,18}))?")
@@ -66,6 +69,19 @@ class ClassNames:
         hint = f"; did you mean {json.dumps(near[0], ensure_ascii=False)}?" if near else ""
         cause = "" if self.labels else ": this head has no labels"
         raise InputError(f"no class is labelled {shown_label(label)}{cause}{hint}")
+
+    def numbered(self, names: Names) -> Indices:
+        """From Python, where a number is an index and a string is a label."""
+        each = names if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        lists = (self.labelled(name) if isinstance(name, str) else [name] for name in each)
+        return class_indices((k for found in lists for k in found), self.count, self.noun)
+
+    def one(self, name: int | str) -> int:
+        first, *others = self.numbered([name]).tolist()
+        if others:
+            classes = shown_ranges([first, *others])
+            raise InputError(f"classes {classes} are all labelled {shown_label(str(name))}")
+        return first
 
     def written(self, text: str) -> list[int]:
         """An entry of a file: `7`, `7-9`, `#7`, a label, or a label in JSON's quotes."""

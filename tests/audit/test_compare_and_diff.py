@@ -109,6 +109,6 @@ def test_diff(certify, here):
     assert (found["died"], found["undecided"]) == ([], [3])
 
     certify("prove", "new.npz", "--radius", 1, "--classes", "0-3", "-o", "new")
-    text = certify("diff", *pair)
+    text = certify("diff", *pair, code=3)
     assert "statements differ" in text and "ball of radius 1, not unbounded" in text
-    assert "0 came back" in text and "1 not compared" in text
+    assert "0 came back" in text and "1 not covered" in text

@@ -11,7 +11,7 @@ from certify.audit.generation import KINDS, generate
 def test_the_planted_answers_are_the_proved_ones(features, difficulty):
     made = generate(60, features, difficulty=difficulty, kinds=list(KINDS), seed=features)
     result = prove(made.head)
-    assert (list(result.unargmaxable), result.undecided) == (made.unargmaxable, ())
+    assert (result.unargmaxable, result.undecided) == (made.unargmaxable, ())
     assert set(KINDS) <= set(made.head.labels)
 
 

@@ -1,0 +1,77 @@
+"""Why classes can or cannot win."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from certify.audit.findings import Findings
+from certify.audit.refinement import Refinement, refine_classes
+from certify.audit.refinement_output import ends
+from certify.audit.verifying import Expectation, verified
+from certify.base.tables import FrozenMapping, Tabular
+from certify.base.text import counted
+from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.result import Result
+from certify.pipeline.runners import Progress
+from certify.sources.class_lists import Names
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation(Tabular):
+    # Its `witness` and `refutation` give the evidence.
+    result: Result
+    classes: tuple[int, ...]
+    _rows: tuple[Mapping[str, Any], ...]
+    _refinements: Mapping[int, Refinement]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Each class's verdict and reason, and its bounds if they were refined."""
+        return [dict(row) for row in self._rows]
+
+    def _headline(self) -> str:
+        noun = self.result.certificate.statement.question.noun
+        return f"{counted(len(self.classes), noun)}; {self.result.domain}"
+
+
+def explain(
+    certificate: CertificateLike | CertificateFile,
+    source: object,
+    *,
+    classes: Names | None = None,
+    refine: bool = False,
+    progress: Progress | None = None,
+    **expected: Unpack[Expectation],
+) -> Explanation:
+    """Verify a certificate, and explain `classes`: by default, all that are not argmaxable.
+
+    `refine` calls solvers to bound each one's best margin, critical radius and probability.
+    Further keywords state what the certificate must be about, as for `check`.
+    """
+    findings = verified(certificate, source, classes=classes, progress=progress, **expected)
+    verdicts, named = findings.verdicts, classes is not None
+    chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable"]
+    refined = {}
+    if refine:
+        decided = [k for k in chosen if verdicts[k] != "undecided"]
+        refined = refine_classes(findings, decided, progress)
+    rows = tuple(
+        findings.row(k) | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
+        for k in chosen
+    )
+    return Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))
+
+
+def bounds_row(findings: Findings, refinement: Refinement) -> dict[str, float | None]:
+    """None where nothing was proved."""
+    unknown = None, None
+    bias = "bias_decrease" if findings.statement.argmin else "bias_increase"
+    intervals = {
+        "margin": (math.inf, math.inf) if refinement.ray else ends(refinement.margin),
+        "critical_radius": ends(refinement.radius) if refinement.radius else unknown,
+        bias: refinement.bias_change or unknown,
+    }
+    row: dict[str, float | None] = {}
+    for name, (lower, upper) in intervals.items():
+        row |= {f"{name}_lower": lower, f"{name}_upper": upper}
+    return row | {"probability_at_most": refinement.probability}

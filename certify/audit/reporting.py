@@ -1,0 +1,78 @@
+"""Verifies a certificate and writes its report."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from certify.audit.explanation import Explanation, bounds_row
+from certify.audit.report import build_report, report_csv, report_html
+from certify.audit.verifying import Expectation, opened, verified
+from certify.base.files import atomic_write, require_distinct, require_writable
+from certify.base.tables import FrozenMapping
+from certify.kernel.errors import require
+from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.result import Result
+from certify.pipeline.runners import Progress
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    result: Result
+    # The argmaxable classes with the least margins, the weakest first.
+    weakest: Explanation
+    # Groups of classes with the same row.
+    duplicates: tuple[tuple[int, ...], ...]
+
+
+def report(
+    certificate: CertificateLike | CertificateFile,
+    source: object,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    csv: str | os.PathLike[str] | None = None,
+    weakest: int = 10,
+    progress: Progress | None = None,
+    **expected: Unpack[Expectation],
+) -> Report:
+    """Verify a certificate, then write a page to `output` and a row for each class to `csv`.
+
+    Further keywords state what the certificate must be about, as for `check`.
+    """
+    require_outputs(output, csv, weakest, certificate, source, *expected.values())
+    file, head = opened(certificate, source)
+    require_outputs(output, csv, weakest, head.origin.source)
+    findings = verified(file, head, progress=progress, **expected)
+    built = build_report(findings, weakest, progress)
+    if output is not None:
+        with atomic_write(output) as page:
+            page.write(report_html(built, Path(file.name).name).encode())
+    if csv is not None:
+        with atomic_write(csv) as table:
+            # The byte order mark tells Excel that this is UTF-8.
+            table.write(report_csv(built).encode("utf-8-sig"))
+    rows: tuple[Mapping[str, Any], ...] = tuple(
+        findings.row(k) | bounds_row(findings, bounds) for k, bounds in built.weakest.items()
+    )
+    return Report(
+        findings.result,
+        Explanation(findings.result, tuple(built.weakest), rows, FrozenMapping(built.weakest)),
+        tuple(map(tuple, built.duplicates)),
+    )
+
+
+def require_outputs(
+    page: str | os.PathLike[str] | None,
+    table: str | os.PathLike[str] | None,
+    weakest: int,
+    *inputs: object,
+) -> None:
+    """Fail now, rather than after the long work."""
+    require(weakest >= 0, f"--weakest must be at least 0, not {weakest}")
+    outputs = [Path(path) for path in (page, table) if path is not None]
+    distinct = {path.resolve() for path in outputs}
+    require(len(distinct) == len(outputs), "-o and --csv name the same file")
+    for output in outputs:
+        require_writable(output)
+        require_distinct(output, *inputs)
