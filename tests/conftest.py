@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from certify.cli.main import run
+from certify.cli.application import run
 from tests.cases import FIVE
 from tests.sources.hub import DOWNLOADED
 

@@ -4,23 +4,15 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from enum import IntEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from certify.cli.exits import Exit
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.sources import read_numbers
-
-
-class Exit(IntEnum):
-    DONE = 0
-    REJECTED = 1
-    BAD_INPUT = 2
-    UNDECIDED = 3
-    INTERRUPTED = 130
 
 
 def option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:

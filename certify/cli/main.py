@@ -1,92 +1,110 @@
-"""The `certify` command: its subcommands, and what each kind of failure exits with."""
+"""The `certify` process: Ctrl-C, and streams that cannot be written.
 
+Nothing slow is imported before it can be interrupted cleanly.
+"""
+
+import _thread
+import errno
 import gc
-import importlib
 import io
 import os
+import signal
 import sys
+import threading
 import traceback
 from collections.abc import Sequence
-from importlib.metadata import version
-from typing import Annotated
+from types import FrameType
+from typing import Any, TextIO
 
-import typer
-
-from certify.cli.command import Exit, option
-from certify.cli.output import say, say_json
-from certify.kernel.errors import CertifyError, Rejected
-
-# Each is a function of that name, in a module of that name.
-COMMANDS = ("prove", "check", "explain", "inspect", "report", "diff", "compare", "generate")
-
-
-def application(arguments: Sequence[str]) -> typer.Typer:
-    """Only the command that is named is imported, so `check` never loads the search."""
-    app = typer.Typer(
-        add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
-    )
-    app.callback(invoke_without_command=True)(certify)
-    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command()(getattr(importlib.import_module(f"certify.cli.{name}"), name))
-    return app
-
-
-def certify(
-    context: typer.Context,
-    show_version: Annotated[bool, option("--version", "Print the version.")] = False,
-) -> None:
-    """Find the classes that a classifier can never predict, and prove it.
-
-    Exit codes: 0 done, 1 rejected or gate failed, 2 bad input, 3 undecided, 130 interrupted.
-    """
-    if show_version:
-        say(f"certify {version('argmax-certify')}")
-        raise typer.Exit
-    if context.invoked_subcommand is None:
-        typer.echo(context.get_help())
-        raise typer.Exit(Exit.BAD_INPUT)
-
-
-def run(arguments: Sequence[str]) -> int:
-    def fail(code: Exit, kind: str, message: str) -> int:
-        say((f"{kind}: ", "bold red"), message, stderr=True)
-        if "--json" in arguments:
-            say_json({"error": message, "kind": kind})
-        return code
-
-    try:
-        app = application(arguments)
-        code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
-        # Typer turns Ctrl-C into this code.
-        if code == Exit.INTERRUPTED:
-            raise KeyboardInterrupt
-        sys.stdout.flush()
-    except Rejected as error:
-        return fail(Exit.REJECTED, "rejected", str(error))
-    except CertifyError as error:
-        return fail(Exit.BAD_INPUT, "error", str(error))
-    except typer.TyperException as error:
-        return fail(Exit.BAD_INPUT, "error", f"{error.format_message()} (see --help)")
-    except (KeyboardInterrupt, typer.Abort):
-        return fail(Exit.INTERRUPTED, "interrupted", "with -o, the same command resumes a proof")
-    except (BrokenPipeError, SystemExit):
-        # Typer and Rich exit with 1 when the reader has gone, which would mean "rejected".
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        return Exit.BAD_INPUT
-    except MemoryError:
-        return fail(Exit.BAD_INPUT, "error", "out of memory")
-    except Exception as error:
-        for line in traceback.format_exc().splitlines():
-            say(line, stderr=True)
-        return fail(Exit.BAD_INPUT, "crash", f"this is a bug in certify: {error!r}")
-    return code
+from certify.cli.exits import Exit, how_to_resume
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = sys.argv[1:]
+    stdout = sys.stdout = _Stream(sys.stdout)
+    sys.stderr = _Stream(sys.stderr)
     # A run makes few cycles, and looking for them among torch's objects takes a third of a second.
     gc.set_threshold(100_000)
-    code = run(sys.argv[1:])
+
+    # An exception in the middle of an import may be lost, or turn into another.
+    _on_interrupt(lambda *_: _stop_at_once(arguments))
+    try:
+        from certify.cli.application import run
+
+        code = run(arguments, on_start=lambda: _on_interrupt(_interrupt))
+        _on_interrupt(signal.SIG_IGN)
+    except KeyboardInterrupt:
+        # A second one, while the first was being reported.
+        os._exit(Exit.INTERRUPTED)
+    except ImportError as error:
+        print(f"error: certify is not installed whole: {error}", file=sys.stderr)
+        code = Exit.BAD_INPUT
+
+    stdout.flush()
+    if stdout.failure and code not in (Exit.BAD_INPUT, Exit.INTERRUPTED):
+        code = Exit.BAD_INPUT
+        _report(stdout.failure, arguments)
     gc.freeze()
     sys.exit(code)
+
+
+def _on_interrupt(handler: Any) -> None:
+    # A job in the background is meant to ignore it.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _stop_at_once(arguments: Sequence[str]) -> None:
+    print("interrupted: nothing had been started", file=sys.stderr, flush=True)
+    if "--json" in arguments:
+        print('{"error": "nothing had been started", "kind": "interrupted"}', flush=True)
+    os._exit(Exit.INTERRUPTED)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Raise KeyboardInterrupt once no import, such as torch's, is under way."""
+    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+    if "_find_and_load" not in callers:
+        raise KeyboardInterrupt
+    again = threading.Timer(0.05, _thread.interrupt_main, [number])
+    again.daemon = True
+    again.start()
+
+
+def _report(failure: OSError, arguments: Sequence[str]) -> None:
+    # A reader such as `head` leaves on purpose.
+    if not isinstance(failure, BrokenPipeError):
+        cause = "it is closed" if failure.errno == errno.EBADF else failure.strerror
+        advice = how_to_resume(arguments)
+        print(f"error: cannot write to stdout: {cause}{advice}", file=sys.stderr)
+
+
+class _Stream:
+    """Notes a failure to write, which Typer, Rich and Python would each end the process for."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        # A closed one's stand-in refuses every write, and keeps files from taking its number.
+        self.stream = stream or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+        self.failure: OSError | None = None
+        if isinstance(self.stream, io.TextIOWrapper):
+            self.stream.reconfigure(errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self.stream.write(text)
+        except OSError as error:
+            self._give_up(error)
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self.stream.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: OSError) -> None:
+        self.failure = error
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())

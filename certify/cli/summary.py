@@ -1,5 +1,6 @@
 """The verdicts of `prove` and `check`, as text or JSON."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
 
 LISTED = 10
+# How often JSON repeats one reason for being undecided.
+MOST_REPEATS = 10_000
 
 
 def summarise(
@@ -32,7 +35,7 @@ def summarise(
             "within_rounding": result.within_rounding,
             "undecided": result.undecided,
             "always_loses": result.always_loses,
-            "reasons": {k: findings.reason(k) for k in findings.flagged},
+            **_reasons(findings),
             "statement": findings.statement_json(),
             "gate": {"passed": not failures, **failures} if gate else None,
         }
@@ -43,6 +46,19 @@ def summarise(
         if gate:
             _say_gate(failures, findings.words.noun)
     return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
+
+
+def _reasons(findings: Findings) -> dict[str, Any]:
+    """A reason for each class, but that of a great many undecided ones is given once."""
+    result, sharing = findings.result, defaultdict(list)
+    for k in result.undecided:
+        sharing[result.certificate.undecided[k]].append(k)
+    left_out = max(sharing.values(), key=len, default=[])[MOST_REPEATS:]
+    unlisted = set(left_out)
+    return {
+        "reasons": {k: findings.reason(k) for k in findings.flagged if k not in unlisted},
+        "other_reason": findings.reason(left_out[0]) if left_out else None,
+    }
 
 
 def say_classes(

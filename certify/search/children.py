@@ -10,6 +10,7 @@ import math
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -65,8 +66,12 @@ def isolated(
 class _Child:
     def __init__(self) -> None:
         path = os.pathsep.join(filter(None, sys.path))
+        # Nothing is ever written to this pipe: it closes when this process ends, however that is.
+        lifeline, held = os.pipe()
+        self.lifeline = os.fdopen(held, "wb")
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve({lifeline})"],
+            pass_fds=[lifeline] if os.name == "posix" else [],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -74,6 +79,7 @@ class _Child:
             # Ctrl-C must reach the parent alone: ECOS would take it for its own.
             start_new_session=True,
         )
+        os.close(lifeline)
 
     def call(self, function: object, arguments: object) -> Any:
         self.process.stdin.write(pickle.dumps((function, arguments)))
@@ -83,6 +89,7 @@ class _Child:
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
+        self.lifeline.close()
         self.process.stdout.close()
         with contextlib.suppress(OSError):
             self.process.stdin.close()
@@ -102,8 +109,26 @@ def _close_idle() -> None:
         _idle.get_nowait().close()
 
 
-def serve() -> None:
-    """The child's loop. It ends when the parent closes the pipe or dies."""
+def _end_with_parent(lifeline: int) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel does it, as a solve that holds the GIL would keep the thread below waiting.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def serve(lifeline: int) -> None:
+    """The child's loop. It ends with the parent, even in the middle of a solve."""
+    if os.name == "posix":
+        _end_with_parent(lifeline)
     replies = os.fdopen(os.dup(1), "wb")
     # Solvers print, and that must not mix with the replies.
     os.dup2(2, 1)

@@ -1,7 +1,9 @@
 """Broken solvers. Child processes import them from here."""
 
 import os
+import signal
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -35,3 +37,10 @@ def crashes(*arguments):
 
 def hangs(*arguments):
     time.sleep(600)
+
+
+def spins_holding_the_gil(path):
+    """As python-flint does in a long solve. It gives up by itself after a minute."""
+    signal.alarm(60)
+    Path(path).write_text(str(os.getpid()))
+    sum(range(2**62))

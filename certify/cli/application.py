@@ -1,0 +1,77 @@
+"""The `certify` command: its subcommands, and what each kind of failure exits with."""
+
+import importlib
+import traceback
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from certify.cli.command import option
+from certify.cli.exits import Exit, how_to_resume
+from certify.cli.output import say, say_json
+from certify.kernel.errors import CertifyError, Rejected
+
+# Each is a function of that name, in a module of that name.
+COMMANDS = ("prove", "check", "explain", "inspect", "report", "diff", "compare", "generate")
+
+
+def application(arguments: Sequence[str]) -> typer.Typer:
+    """Only the command that is named is imported, so `check` never loads the search."""
+    app = typer.Typer(
+        add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback(invoke_without_command=True)(certify)
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command()(getattr(importlib.import_module(f"certify.cli.{name}"), name))
+    return app
+
+
+def certify(
+    context: typer.Context,
+    show_version: Annotated[bool, option("--version", "Print the version.")] = False,
+) -> None:
+    """Find the classes that a classifier can never predict, and prove it.
+
+    Exit codes: 0 done, 1 rejected or gate failed, 2 bad input, 3 undecided, 130 interrupted.
+    """
+    if show_version:
+        say(f"certify {version('argmax-certify')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        typer.echo(context.get_help())
+        raise typer.Exit(Exit.BAD_INPUT)
+
+
+def run(arguments: Sequence[str], on_start: Callable[[], object] = lambda: None) -> int:
+    """The exit code. `on_start` is called once the command has been imported."""
+
+    def fail(code: Exit, kind: str, message: str) -> int:
+        say((f"{kind}: ", "bold red"), message, stderr=True)
+        if "--json" in arguments:
+            say_json({"error": message, "kind": kind})
+        return code
+
+    try:
+        app = application(arguments)
+        on_start()
+        code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
+        # Typer turns Ctrl-C into this code.
+        if code == Exit.INTERRUPTED:
+            raise KeyboardInterrupt
+    except Rejected as error:
+        return fail(Exit.REJECTED, "rejected", str(error))
+    except CertifyError as error:
+        return fail(Exit.BAD_INPUT, "error", str(error))
+    except typer.TyperException as error:
+        return fail(Exit.BAD_INPUT, "error", f"{error.format_message()} (see --help)")
+    except (KeyboardInterrupt, typer.Abort):
+        return fail(Exit.INTERRUPTED, "interrupted", f"stopped by Ctrl-C{how_to_resume(arguments)}")
+    except MemoryError:
+        return fail(Exit.BAD_INPUT, "error", "out of memory")
+    except Exception as error:
+        for line in traceback.format_exc().splitlines():
+            say(line, stderr=True)
+        return fail(Exit.BAD_INPUT, "crash", f"this is a bug in certify: {error!r}")
+    return code

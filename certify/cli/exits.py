@@ -1,0 +1,21 @@
+"""How a command ends. This is imported before Ctrl-C is handled, so it imports nothing slow."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REJECTED = 1
+    BAD_INPUT = 2
+    UNDECIDED = 3
+    INTERRUPTED = 130
+
+
+def how_to_resume(arguments: Sequence[str]) -> str:
+    """The end of a message about a command that was cut short. Only `prove` saves its work."""
+    if "prove" not in arguments[:1]:
+        return ""
+    if any(argument.startswith(("-o", "--output")) for argument in arguments):
+        return "; finished work is saved, and the same command resumes from it"
+    return "; with -o, the same command would resume a proof"
