@@ -2,14 +2,14 @@
 
 import importlib
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from certify.cli.command import option
-from certify.cli.exits import Exit, how_to_resume
+from certify.cli.exits import Exit, interruption
 from certify.cli.output import say, say_json
 from certify.kernel.errors import CertifyError, Rejected
 
@@ -44,9 +44,7 @@ def certify(
         raise typer.Exit(Exit.BAD_INPUT)
 
 
-def run(arguments: Sequence[str], on_start: Callable[[], object] = lambda: None) -> int:
-    """The exit code. `on_start` is called once the command has been imported."""
-
+def run(arguments: Sequence[str]) -> int:
     def fail(code: Exit, kind: str, message: str) -> int:
         say((f"{kind}: ", "bold red"), message, stderr=True)
         if "--json" in arguments:
@@ -55,7 +53,6 @@ def run(arguments: Sequence[str], on_start: Callable[[], object] = lambda: None)
 
     try:
         app = application(arguments)
-        on_start()
         code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
         # Typer turns Ctrl-C into this code.
         if code == Exit.INTERRUPTED:
@@ -67,7 +64,7 @@ def run(arguments: Sequence[str], on_start: Callable[[], object] = lambda: None)
     except typer.TyperException as error:
         return fail(Exit.BAD_INPUT, "error", f"{error.format_message()} (see --help)")
     except (KeyboardInterrupt, typer.Abort):
-        return fail(Exit.INTERRUPTED, "interrupted", f"stopped by Ctrl-C{how_to_resume(arguments)}")
+        return fail(Exit.INTERRUPTED, "interrupted", interruption(arguments))
     except MemoryError:
         return fail(Exit.BAD_INPUT, "error", "out of memory")
     except Exception as error:

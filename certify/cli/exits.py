@@ -12,10 +12,14 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+def interruption(arguments: Sequence[str]) -> str:
+    return f"stopped by Ctrl-C{how_to_resume(arguments)}"
+
+
 def how_to_resume(arguments: Sequence[str]) -> str:
     """The end of a message about a command that was cut short. Only `prove` saves its work."""
     if "prove" not in arguments[:1]:
         return ""
     if any(argument.startswith(("-o", "--output")) for argument in arguments):
-        return "; finished work is saved, and the same command resumes from it"
+        return "; the same command resumes from any work that was finished"
     return "; with -o, the same command would resume a proof"

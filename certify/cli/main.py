@@ -3,20 +3,21 @@
 Nothing slow is imported before it can be interrupted cleanly.
 """
 
-import _thread
 import errno
 import gc
 import io
+import json
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
-from certify.cli.exits import Exit, how_to_resume
+from certify.cli.exits import Exit, how_to_resume, interruption
+
+CLEAR_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 
 def main() -> None:
@@ -26,18 +27,18 @@ def main() -> None:
     # A run makes few cycles, and looking for them among torch's objects takes a third of a second.
     gc.set_threshold(100_000)
 
-    # An exception in the middle of an import may be lost, or turn into another.
-    _on_interrupt(lambda *_: _stop_at_once(arguments))
+    # A job in the background is meant to ignore Ctrl-C.
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _interrupt)
     try:
         from certify.cli.application import run
 
-        code = run(arguments, on_start=lambda: _on_interrupt(_interrupt))
-        _on_interrupt(signal.SIG_IGN)
+        code = run(arguments)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     except KeyboardInterrupt:
-        # A second one, while the first was being reported.
-        os._exit(Exit.INTERRUPTED)
+        _stop_at_once(arguments)
     except ImportError as error:
-        print(f"error: certify is not installed whole: {error}", file=sys.stderr)
+        print(f"error: certify's installation is broken: {error}", file=sys.stderr)
         code = Exit.BAD_INPUT
 
     stdout.flush()
@@ -48,27 +49,21 @@ def main() -> None:
     sys.exit(code)
 
 
-def _on_interrupt(handler: Any) -> None:
-    # A job in the background is meant to ignore it.
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, handler)
+def _interrupt(_: int, frame: FrameType | None) -> None:
+    # An exception in the middle of an import may be lost, become another, or abort inside torch.
+    if any(caller.f_code.co_name == "_find_and_load" for caller, _ in traceback.walk_stack(frame)):
+        _stop_at_once(sys.argv[1:])
+    raise KeyboardInterrupt
 
 
-def _stop_at_once(arguments: Sequence[str]) -> None:
-    print("interrupted: nothing had been started", file=sys.stderr, flush=True)
+def _stop_at_once(arguments: Sequence[str]) -> NoReturn:
+    """Files are written whole or not at all, so this loses no more than a kill does."""
+    message = interruption(arguments)
+    undo_progress_bar = CLEAR_LINE_AND_SHOW_CURSOR if sys.stderr.isatty() else ""
+    print(f"{undo_progress_bar}interrupted: {message}", file=sys.stderr, flush=True)
     if "--json" in arguments:
-        print('{"error": "nothing had been started", "kind": "interrupted"}', flush=True)
+        print(json.dumps({"error": message, "kind": "interrupted"}), flush=True)
     os._exit(Exit.INTERRUPTED)
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Raise KeyboardInterrupt once no import, such as torch's, is under way."""
-    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
-    if "_find_and_load" not in callers:
-        raise KeyboardInterrupt
-    again = threading.Timer(0.05, _thread.interrupt_main, [number])
-    again.daemon = True
-    again.start()
 
 
 def _report(failure: OSError, arguments: Sequence[str]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -17,6 +18,12 @@ from certify.pipeline.worker import Outcome, Settings, Task, Worker
 
 # Called with a stage's name, the claims that it has been through, and how many it has in all.
 Progress = Callable[[str, int, int], None]
+
+# Pools are kept between runs, by size: torch never frees the memory of a thread that has used it.
+_idle_pools: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
+if sys.platform != "win32":
+    # A fork has none of their threads.
+    os.register_at_fork(after_in_child=_idle_pools.clear)
 
 
 class Runner(Protocol):
@@ -44,13 +51,19 @@ def open_runner(
 
 @contextmanager
 def thread_pool(jobs: int, budget: Budget) -> Iterator[ThreadPoolExecutor]:
-    pool = ThreadPoolExecutor(jobs)
+    try:
+        pool = _idle_pools[jobs].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(jobs)
     try:
         yield pool
-    finally:
+    except BaseException:
         # After Ctrl-C or an error, this ends the tasks that are running and their children.
         budget.cancel()
         pool.shutdown(cancel_futures=True)
+        raise
+    budget.cancel()
+    _idle_pools[jobs].append(pool)
 
 
 def job_count(jobs: int | None = None) -> int:
@@ -74,9 +87,18 @@ class Threads:
         threads = max(1, self.jobs // len(tasks))
         uses_torch = tasks[0].uses_torch
         with threadpool_limits(threads, user_api="blas"), _torch_threads(threads, uses_torch):
-            futures = {self.pool.submit(task.run, self.worker): task for task in tasks}
+            futures = {self.pool.submit(self._run, task, threads): task for task in tasks}
             for future in as_completed(futures):
                 yield futures.pop(future), future.result()
+
+    def _run(self, task: Task, threads: int) -> Outcome:
+        if task.uses_torch:
+            import torch
+
+            # Each thread keeps the number that it first saw.
+            if torch.get_num_threads() != threads:
+                torch.set_num_threads(threads)
+        return task.run(self.worker)
 
 
 @contextmanager

@@ -62,20 +62,14 @@ def test_a_closed_stderr_costs_nothing(shell):
     assert (done.returncode, json.loads(done.stdout)["argmaxable"]) == (0, 4)
 
 
-@pytest.mark.parametrize("module", ["typer", "numpy", "certify.pipeline.ledger"])
+@pytest.mark.parametrize("module", ["typer", "certify.pipeline.ledger", "torch._C"])
 def test_ctrl_c_during_start_up(here, module):
-    command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, "prove", "five.npz", "--json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (130, "interrupted: nothing had been started\n")
-    assert json.loads(done.stdout)["kind"] == "interrupted"
-
-
-def test_ctrl_c_during_a_later_import(here):
-    arguments = ["prove", "five.npz", "--no-screen", "-o", "c"]
-    command = [sys.executable, "-c", INTERRUPTED_IMPORT, "fcntl", *arguments]
+    arguments = ["prove", "five.npz", "-o", "c", "--json"]
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, *arguments]
     done = subprocess.run(command, capture_output=True, text=True)
     [said] = done.stderr.splitlines()
     assert done.returncode == 130 and "the same command resumes" in said
+    assert json.loads(done.stdout)["kind"] == "interrupted"
 
 
 @pytest.mark.parametrize(("repeats", "listed"), [(5, "01234"), (2, "01")])

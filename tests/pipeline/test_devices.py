@@ -18,7 +18,7 @@ from certify.pipeline import worker
 from certify.pipeline.asking import state
 from certify.pipeline.strategies import frank_wolfe
 from certify.search import frank_wolfe as screen
-from tests.cases import gaussian_head
+from tests.cases import FIVE, gaussian_head
 
 CPU = torch.device("cpu")
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
@@ -120,6 +120,20 @@ def test_one_thread_drives_a_device(sweeps, monkeypatch):
         result = prove(gaussian_head(300, 4), Ball(3), device="cuda", jobs=4)
         assert set(rounds) == set(sweeps) == {thread.submit(threading.current_thread).result()}
     assert (result.undecided, result.warnings) == ((), ())
+
+
+def test_later_runs_call_torch_from_the_same_thread(monkeypatch):
+    """torch keeps about 0.25 MB for ever for each thread that has used it."""
+    seen, one_round = set(), screen._round
+
+    def spy(*arguments, **options):
+        seen.add(threading.current_thread())
+        return one_round(*arguments, **options)
+
+    monkeypatch.setattr(screen, "_round", spy)
+    for _ in range(3):
+        prove(FIVE, jobs=1)
+    assert len(seen) == 1
 
 
 @NEEDS_CUDA
