@@ -1,9 +1,11 @@
 """Runs tasks on the workers of a Dask cluster."""
 
+import logging
 import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +48,7 @@ def open_cluster(
             if isinstance(client, str):
                 # A client that fails on its address stalls when it is collected.
                 distributed.comm.get_address_host_port(client)
+                stack.enter_context(_without_logging())
                 own = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
                 client = stack.enter_context(own)
             _wait_for_a_worker(client, settings.budget)
@@ -56,9 +59,30 @@ def open_cluster(
         )
         try:
             yield Cluster(client, job)
+        except Exception as error:
+            cut_off = isinstance(error, CancelledError | distributed.comm.CommClosedError)
+            if cut_off or not _connected(client):
+                raise InputError("the connection to the scheduler was lost") from error
+            raise
         finally:
-            with suppress(OSError):
-                client.run(_close, job.token, on_error="ignore")
+            if _connected(client):
+                with suppress(OSError):
+                    client.run(_close, job.token, on_error="ignore")
+
+
+def _connected(client: Any) -> bool:
+    """Any request to a client that is not would wait for its time-out."""
+    return client.status == "running"
+
+
+@contextmanager
+def _without_logging() -> Iterator[None]:
+    """A client of our own would log, with tracebacks, the faults that are raised here."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
 
 
 def _wait_for_a_worker(client: Any, budget: Budget) -> None:
@@ -90,7 +114,8 @@ class Cluster:
         except TimeoutError:
             self.budget.cancel()
         finally:
-            self.client.cancel(list(submitted))
+            if _connected(self.client):
+                self.client.cancel(list(submitted))
 
 
 def _outcome(future: Any, task: Task) -> Outcome:

@@ -16,7 +16,7 @@ from certify.base.files import sole_writer
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError
 from certify.kernel.evidence import Evidence
-from certify.kernel.floats import same_number
+from certify.kernel.floats import Indices, same_number
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 from certify.pipeline.asking import rescaled
@@ -42,7 +42,7 @@ class SavedWork:
         self.marker = self.folder / "statement.cert"
         self.warnings: list[str] = []
         blocks, proved = self._read_blocks(), self._read_output()
-        self._in_output = proved.evidence.claims
+        self._in_output = _claims_by_part(proved)
         # It is as untrusted as any proposal.
         self.evidence = _once_each(part.evidence for part in [proved, *blocks])
         self.second = _once_each(part.second for part in [proved, *blocks])
@@ -100,7 +100,7 @@ class SavedWork:
 
     def finish(self, certificate: Certificate) -> None:
         """Write the output, unless it has evidence that this run had no time to look at."""
-        if not self.rechecked and np.isin(self._in_output, list(certificate.undecided)).any():
+        if not self.rechecked and self._lacks_old_evidence(certificate):
             self.warnings.append(
                 f"{self.output} is left as it was: it holds more than could be checked again "
                 "within the time limit"
@@ -110,6 +110,12 @@ class SavedWork:
         if not certificate.undecided:
             self._discard()
 
+    def _lacks_old_evidence(self, certificate: Certificate) -> bool:
+        parts = zip(self._in_output, _claims_by_part(certificate), strict=True)
+        return any(
+            np.isin(np.setdiff1d(old, new), self.statement.claims).any() for old, new in parts
+        )
+
     def _discard(self) -> None:
         """Remove the files that were saved here, and nothing else."""
         with contextlib.suppress(OSError):
@@ -117,6 +123,10 @@ class SavedWork:
                 for path in list(self.folder.glob(pattern)):
                     path.unlink()
             self.folder.rmdir()
+
+
+def _claims_by_part(certificate: Certificate) -> tuple[Indices, Indices]:
+    return certificate.evidence.claims, certificate.second.claims
 
 
 def _once_each(parts: Iterable[Evidence]) -> Evidence:

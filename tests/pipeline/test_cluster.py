@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 from certify import Ball, InputError, Rejected, check, load, prove
 from certify.kernel.checker import Checker
 from certify.pipeline import cluster
+from certify.pipeline.ledger import Ledger
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(600, 4)
@@ -90,3 +91,23 @@ def test_no_scheduler_is_one_line(certify, here, monkeypatch):
 def test_the_time_limit_holds_without_any_worker():
     with LocalCluster(n_workers=0, **LOOPBACK) as empty:
         assert len(prove(HEAD, time_limit=1, client=empty.scheduler_address).undecided) == 600
+
+
+def test_a_lost_scheduler_is_one_line_and_the_work_is_resumed(source, certify, monkeypatch):
+    record, flags = Ledger.record, ["--radius", 3, "-o", "c"]
+    with LocalCluster(n_workers=1, processes=False, protocol="tcp", **LOOPBACK) as local:
+
+        def record_and_cut(ledger, outcome):
+            record(ledger, outcome)
+            for stream in list(local.scheduler.client_comms.values()):
+                local.loop.add_callback(stream.comm.abort)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Ledger, "record", record_and_cut)
+            address = ["--scheduler", local.scheduler_address]
+            said = certify("prove", source, *flags, "--no-screen", *address, code=2)
+    assert said.splitlines()[-1] == (
+        "error: the connection to the scheduler was lost (the same command resumes from c.work)"
+    )
+    assert "Traceback" not in said
+    assert certify("prove", source, *flags, "--json")["decided_by"]["resumed"]

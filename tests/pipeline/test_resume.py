@@ -17,6 +17,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline import proving, worker
+from certify.pipeline.saved_work import open_saved_work
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)
@@ -148,6 +149,16 @@ def test_an_output_that_there_is_no_time_to_check_is_left_alone(tmp_path, plain,
     result = prove(HEAD, Ball(3), output=tmp_path / "c", time_limit=1e-9)
     assert len(result.undecided) == 400 and "left as it was" in result.warnings[0]
     assert (tmp_path / "c").read_bytes() == before
+
+
+def test_the_second_part_of_an_output_is_kept_too(tmp_path):
+    head, output = gaussian_head(30, 2), tmp_path / "c"
+    whole = prove(head, Ball(3), precision="bf16", output=output).certificate
+    before = output.read_bytes()
+    with open_saved_work(output, whole.statement) as saved:
+        saved.rechecked = False
+        saved.finish(replace(whole, second=Evidence()))
+    assert len(whole.second.claims) and output.read_bytes() == before
 
 
 def test_an_output_for_some_classes_is_reused_for_more(tmp_path, plain):
