@@ -17,6 +17,7 @@ from certify.kernel.questions import Argmax
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.result import Result
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
@@ -152,7 +153,11 @@ def evidence_json(item: Witness | Refutation) -> dict[str, Any]:
     if isinstance(item, Witness):
         return {"point": [exact_text(Fraction(p, item.denominator)) for p in item.numerators]}
     pairs = zip(item.rows, item.weights, strict=True)
-    return {"rivals": {str(i): exact_text(Fraction(weight)) for i, weight in pairs}}
+    found = {"rivals": {str(i): exact_text(Fraction(weight)) for i, weight in pairs}}
+    if isinstance(item, Spanning):
+        numbers = {"correction": item.correction, "sigma": item.sigma, "constant": item.constant}
+        found["spanning"] = {name: exact_text(Fraction(x)) for name, x in numbers.items()}
+    return found
 
 
 def exact_text(number: Fraction) -> str:

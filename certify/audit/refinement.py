@@ -23,10 +23,12 @@ from certify.kernel.problem import Problem
 from certify.kernel.questions import Question
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.spanning import Spanning
 from certify.kernel.statement import Statement
 from certify.pipeline.asking import require_known_scale
 from certify.pipeline.runners import Progress, job_count, thread_pool
 from certify.pipeline.strategies.solvers import solve_claim
+from certify.pipeline.strategies.spanning import NARROW
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.search.working_set import WorkingSet
@@ -130,7 +132,11 @@ def _probability(search: "_Search", margin: Interval) -> float | None:
         or not isinstance(upper.evidence, Refutation)
     ):
         return None
-    return probability_bound(upper.evidence.weights, upper.value)
+    weights = upper.evidence.weights
+    if isinstance(upper.evidence, Spanning):
+        # The exact weights are unknown, but have no less entropy than this many equal ones.
+        weights = (1,) * max(1, sum(weights) // (max(weights) + upper.evidence.correction))
+    return probability_bound(weights, upper.value)
 
 
 def _without_thresholds(question: Question) -> Question:
@@ -149,9 +155,16 @@ class _Search:
         self.problem = Problem(self.head, self.statement)
         self.settings, self.trials = Settings(budget=budget), trials
         self.rows = np.array(evidence.rows if isinstance(evidence, Refutation) else (), int)
+        # Rows by the thousand, with nearly equal weights, are no lead for a solver.
+        self.balanced = len(self.rows) > max(NARROW, self.head.shape[1]) + 2
+        self.rows = self.rows[:0] if self.balanced else self.rows
 
     def decide(self, statement: Statement, head: Head | None = None) -> Witness | Refutation | None:
         worker, outcome = Worker(head or self.head, statement, self.settings), Outcome()
+        # Where v vanishes for want of a bias, no point is better than zero.
+        zero = Witness(self.claim, (0,) * self.head.shape[1], 1)
+        if self.balanced and zero.fault(worker.problem, worker.checker.filter) is None:
+            return zero
         working = WorkingSet(geometry_of(worker), self.claim, self.rows, worker.budget)
         solve_claim(worker, working, outcome)
         self.rows = working.support
@@ -214,7 +227,7 @@ class _Search:
             if not isinstance(found, Refutation):
                 break
             ceiling = self._ceiling(self._within(1.0), found)
-            if not ceiling.square:
+            if not ceiling.square or isinstance(found, Spanning):
                 # The accepted inequality does not involve the radius.
                 return Interval(Bound(math.inf, found))
             room = self.problem.need - ceiling.linear
@@ -240,4 +253,8 @@ class _Search:
         return ceiling
 
     def _holds(self, statement: Statement, refutation: Refutation) -> bool:
-        return refutation.judge(Problem(self.head, statement), None).accepted is not None
+        problem = Problem(self.head, statement)
+        if isinstance(refutation, Spanning):
+            # It was accepted, and nothing else in its rule involves the margin or the domain.
+            return refutation.ceiling(problem).at_most(problem.need)
+        return refutation.judge(problem, None).accepted is not None

@@ -24,6 +24,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.spanning import Spanning
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -155,12 +156,30 @@ def _section(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
     return {prefix + name: array for name, array in arrays.items()}
 
 
+def _spanning_arrays(items: list[Spanning]) -> dict[str, Any]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[item.rows, item.sigma, item.constant].append(item)
+    arrays: dict[str, Any] = {}
+    for number, ((rows, sigma, constant), group) in enumerate(groups.items()):
+        weights = np.array([item.weights for item in group], np.int64)
+        narrow = (weights.astype(np.int32) == weights).all()
+        arrays[f"span.{number}.classes"] = _indices(item.claim for item in group)
+        arrays[f"span.{number}.rivals"] = _indices(rows)
+        arrays[f"span.{number}.sigma"] = np.array([sigma], np.float64)
+        arrays[f"span.{number}.constant"] = np.array([constant], np.float64)
+        arrays[f"span.{number}.weights"] = weights.astype(np.int32) if narrow else weights
+        arrays[f"span.{number}.corrections"] = _indices(item.correction for item in group)
+    return arrays
+
+
 _WRITERS: dict[type[Item], Callable[[Any], dict[str, Any]]] = {
     WitnessBlock: _block_arrays,
     Witness: _witness_arrays,
     Refutation: _refutation_arrays,
     Entropy: _entropy_arrays,
     Branching: _branching_arrays,
+    Spanning: _spanning_arrays,
 }
 
 

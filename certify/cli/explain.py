@@ -15,6 +15,7 @@ from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions, asked_claims
 from certify.kernel.filters import rounded
+from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.asking import named_claims
 from certify.sources.class_lists import ClassNames
 
@@ -83,6 +84,8 @@ def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> Non
                 len(rest), "more rival" if findings.question.about_classes else "more row"
             )
             say(f"    … and {more} with {_percent(sum(share for _, share in rest))}; see --json")
+        if isinstance(findings.refutations[k], Spanning):
+            say("  These weights are rounded. The proof shows that exact ones lie next to them.")
     if refinement:
         for name, text in refinement_lines(findings, refinement).items():
             say((f"  {name:<16} ", "bold"), text)

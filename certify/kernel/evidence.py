@@ -12,8 +12,9 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.spanning import Spanning
 
-RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation, Branching, Entropy)
+RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation, Spanning, Branching, Entropy)
 
 _Kind = TypeVar("_Kind", bound=Item)
 

@@ -1,5 +1,6 @@
 """A statement bound to its model: the rows of each claim, in integers."""
 
+import threading
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -30,6 +31,9 @@ class Problem:
             self.deployed, self.error = statement.precision.deployed(model, self.domain)
         margin = fraction(statement.margin) + (-self.error if statement.lenient else self.error)
         self.need = (margin + self.question.lead) / self.scale
+        # What the spanning rule found for each matrix, since many claims may share one.
+        self.spans: dict[bytes, bool] = {}
+        self.lock = threading.Lock()
 
     @cached_property
     def head(self) -> Model:
@@ -66,19 +70,19 @@ class Problem:
             competing[self._later_twins[claim]] = False
         return competing
 
-    def exact_rows(self, claim: int, rows: Indices) -> Ratios:
-        """`(a, β)` for each of these rows of a claim."""
+    def exact_rows(self, claim: int, rows: Indices, *, slopes: bool = True) -> Ratios:
+        """`(a, β)` for each of these rows of a claim; without `slopes`, β alone."""
         sides = np.concatenate(self.question.sides(claim, rows))
         scores, positions = np.unique(sides, return_inverse=True)
-        table, denominator = self._scores(scores)
+        table, denominator = self._scores(scores, self.head.shape[1] if slopes else 0)
         return table[positions[: len(rows)]] - table[positions[len(rows) :]], denominator
 
-    def _scores(self, scores: Indices) -> Ratios:
-        """`(w, b)` for a logit, and `(0, t / τ)` for a threshold."""
-        (n, d), thresholds = self.head.shape, self.question.thresholds
+    def _scores(self, scores: Indices, d: int) -> Ratios:
+        """`(w, b)` for a logit, and `(0, t / τ)` for a threshold, with the first d entries of w."""
+        n, thresholds = self.head.shape[0], self.question.thresholds
         is_logit, classes = scores < n, scores[scores < n]
         table = np.zeros((len(scores), d + 1))
-        table[is_logit, :d] = widen(self.head.weights[classes])
+        table[is_logit, :d] = widen(self.head.weights[classes, :d])
         table[is_logit, d] = self.head.bias[classes]
         if thresholds is None:
             return integers(table)

@@ -52,7 +52,7 @@ class _State:
 
 
 def screen(
-    pricing: Pricing, claims: Indices, budget: Budget, *, precise: bool
+    pricing: Pricing, claims: Indices, budget: Budget, *, precise: bool, rounds: int
 ) -> Iterator[Screened]:
     """Run until every claim is won, refuted or stuck. `precise` prices in float64 if it can."""
     space, d = pricing.space, pricing.space.weights.shape[1]
@@ -60,25 +60,25 @@ def screen(
     waiting = [(_start(pricing, torch.tensor(claims).to(space.device)), 0)]
     while waiting:
         budget.check()
-        state, rounds = waiting.pop()
+        state, done = waiting.pop()
         batch, width = state.alpha.shape
         few = min(max(8, width // 3), 96)
         size = batch * (width + few) * (width + few + d)
         if size > cells and batch > 1:
             halves = slice(batch // 2, None), slice(batch // 2)
-            waiting += [(state.select(half), rounds) for half in halves]
+            waiting += [(state.select(half), done) for half in halves]
             continue
         try:
-            finished, going = _round(pricing, state, few, precise, last=rounds >= 40 + d // 4)
+            finished, going = _round(pricing, state, few, precise, last=done >= rounds)
         except RuntimeError as error:
             if batch == 1 or not _out_of_memory(error):
                 raise
             cells = size // 2
-            waiting.append((state, rounds))
+            waiting.append((state, done))
             continue
         yield from finished
         if len(going.claims):
-            waiting.append((going, rounds + 1))
+            waiting.append((going, done + 1))
 
 
 def _out_of_memory(error: RuntimeError) -> bool:

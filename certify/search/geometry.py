@@ -33,7 +33,9 @@ class Geometry:
 
         high, low = weights.max(axis=0), weights.min(axis=0)
         exponent = math.frexp(max(high.max(), -low.min()))[1]
-        exponent = exponent if abs(exponent) > 30 else 0
+        # The weights are divided by 2 to this power.
+        self.exponent = exponent = exponent if abs(exponent) > 30 else 0
+        self.largest = np.ldexp(np.maximum(high, -low), -exponent, dtype=float)
         self.weights = np.ldexp(weights, -exponent) if exponent else weights
         spread = np.ldexp(high, -exponent, dtype=float) - np.ldexp(low, -exponent, dtype=float)
         bias = np.ldexp(bias, -exponent)

@@ -49,7 +49,7 @@ def test_scs_is_the_fallback(first, domain, monkeypatch):
 
 
 def lying_screen(value):
-    def screen(pricing, classes, budget, *, precise):
+    def screen(pricing, classes, budget, *, precise, rounds):
         random, count = np.random.default_rng(0), len(classes)
         won = np.full(count, precise) ^ (classes % 2 == 0)
         rivals = random.integers(0, 12, (count, 3))

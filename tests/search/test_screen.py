@@ -21,7 +21,7 @@ GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
 def test_frank_wolfe_alone_yields_both_kinds_of_evidence(domain, precise):
     head = gaussian_head(500, 6)
     worker = Worker(head, state(head, domain), Settings(device="cpu"))
-    outcome = screen_block(worker, np.arange(500), precise)
+    outcome = screen_block(worker, np.arange(500), precise, 40)
     accepted = [judgement.accepted for _, judgement in outcome.judgements]
     won = sum(
         len(block.claims) for evidence in accepted for block in evidence.of_kind(WitnessBlock)

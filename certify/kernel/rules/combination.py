@@ -9,7 +9,9 @@ import numpy as np
 from certify.kernel.arrays import MAX_CLASSES, Arrays, runs
 from certify.kernel.errors import require
 from certify.kernel.filters import Filter
-from certify.kernel.integers import Ceiling, whole
+from certify.kernel.floats import row_slices
+from certify.kernel.integers import Ceiling, Ratios, whole
+from certify.kernel.means import Mean
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Ruling, SingleItem
 from certify.kernel.statement import Statement
@@ -39,6 +41,8 @@ class Refutation(SingleItem):
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         if fault := self.malformed(problem):
             return self.ruling(fault)
+        if floats and Mean(floats, self.claim, self.rows, self.weights).surely_refutes():
+            return self.ruling(None, strict=True)
         ceiling = self.ceiling(problem)
         if ceiling is None:
             gains = f"the {problem.question.noun} gains"
@@ -49,13 +53,20 @@ class Refutation(SingleItem):
 
     def ceiling(self, problem: Problem) -> Ceiling | None:
         """`(s(v) + β) / Σα`, which the least row never exceeds; None where s(v) is infinite."""
-        table, denominator = problem.exact_rows(self.claim, np.array(self.rows, np.int64))
-        mean = np.array([self.weights], object) @ table, denominator * sum(self.weights)
-        (combined,), total = problem.domain.pull_back(mean)
+        (combined,), total = problem.domain.pull_back(self.mean(problem))
         support = problem.domain.support(combined[:-1])
         if support is None:
             return None
         return Ceiling(Fraction(support.linear + combined[-1], total), support.square / total**2)
+
+    def mean(self, problem: Problem) -> Ratios:
+        """`(v, β) / Σα`, as a table of one row."""
+        d, alpha = problem.statement.shape[1], np.array([self.weights], object)
+        total, q = np.zeros((1, d + 1), object), 1
+        for part in row_slices(len(self.rows), d):
+            table, denominator = problem.exact_rows(self.claim, np.array(self.rows[part]))
+            total, q = total * denominator + alpha[:, part] @ table * q, q * denominator
+        return total, q * sum(self.weights)
 
     def malformed(self, problem: Problem) -> str | None:
         question, rows, weights = problem.question, self.rows, self.weights

@@ -9,8 +9,10 @@ from certify.base.budget import OutOfTime
 from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
+from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.spanning import is_wide
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.refutations import propose_refutations
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 # So few are the hard ones, for which pricing is a small part of the cost.
 FEW_CLAIMS = 1024
+BRIEF_ROUNDS = 6
 
 
 class FrankWolfe(Strategy):
@@ -31,13 +34,27 @@ class FrankWolfe(Strategy):
     def run(self, campaign: Campaign) -> None:
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
         for precise in (False, True) if len(campaign.ledger.pending) > FEW_CLAIMS else (True,):
-            blocks = campaign.blocks(campaign.problem.model.weights.size)
-            tasks = [Task(frank_wolfe, (b, precise), len(b), uses_torch=True) for b in blocks]
-            campaign.run("frank_wolfe", tasks)
+            _run(campaign, precise=precise, rounds=40 + campaign.problem.model.shape[1] // 4)
 
 
-def frank_wolfe(worker: Worker, claims: Indices, precise: bool) -> Outcome:
-    screened = on_device_thread(worker.shared(_device), _screen, worker, claims, precise)
+class BriefFrankWolfe(FrankWolfe):
+    """Settles what a few rows can, so that only the rest gets a refutation on thousands."""
+
+    def accepts(self, problem: Problem) -> bool:
+        return is_wide(problem)
+
+    def run(self, campaign: Campaign) -> None:
+        _run(campaign, precise=False, rounds=BRIEF_ROUNDS)
+
+
+def _run(campaign: Campaign, *, precise: bool, rounds: int) -> None:
+    blocks = campaign.blocks(campaign.problem.model.weights.size)
+    tasks = [Task(frank_wolfe, (b, precise, rounds), len(b), uses_torch=True) for b in blocks]
+    campaign.run("frank_wolfe", tasks)
+
+
+def frank_wolfe(worker: Worker, claims: Indices, precise: bool, rounds: int) -> Outcome:
+    screened = on_device_thread(worker.shared(_device), _screen, worker, claims, precise, rounds)
     outcome = Outcome()
     if screened:
         winners = np.concatenate([part.claims[part.won] for part in screened])
@@ -49,13 +66,15 @@ def frank_wolfe(worker: Worker, claims: Indices, precise: bool) -> Outcome:
     return outcome
 
 
-def _screen(worker: Worker, claims: Indices, precise: bool) -> list["Screened"]:
+def _screen(worker: Worker, claims: Indices, precise: bool, rounds: int) -> list["Screened"]:
     """All that touches the device."""
     from certify.search.frank_wolfe import screen
 
     screened = []
     with suppress(OutOfTime):
-        for part in screen(worker.shared(_pricing), claims, worker.budget, precise=precise):
+        for part in screen(
+            worker.shared(_pricing), claims, worker.budget, precise=precise, rounds=rounds
+        ):
             screened.append(part)
     return screened
 

@@ -1,0 +1,94 @@
+"""The spanning rule: near these rounded weights lie exact ones, a refutation with v = 0."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Self
+
+import numpy as np
+
+from certify.kernel.arrays import MAX_CLASSES, Arrays
+from certify.kernel.errors import require
+from certify.kernel.filters import Filter
+from certify.kernel.floats import Floats, positive_number, widen
+from certify.kernel.integers import Ceiling, fraction, whole
+from certify.kernel.means import Mean
+from certify.kernel.problem import Problem
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.item import Ruling
+from certify.kernel.singular import exceeds
+from certify.kernel.statement import Statement
+
+
+@dataclass(frozen=True)
+class Spanning(Refutation):
+    """Moving the weights by at most `correction` cancels v, as the rows span with `sigma`."""
+
+    version = 2
+    correction: int
+    sigma: float
+    constant: float
+
+    @classmethod
+    def read(cls, arrays: Arrays, statement: Statement) -> list[Self]:
+        spans: list[list[Self]] = []
+        while f"{(name := f'span.{len(spans)}')}.classes" in arrays.left:
+            claims = arrays.take(f"{name}.classes", "I64", None).tolist()
+            rows = tuple(arrays.take(f"{name}.rivals", "I64", None).tolist())
+            require(claims and 1 <= len(rows) <= MAX_CLASSES, f"{name!r} is empty or too large")
+            weights = arrays.take(f"{name}.weights", "I32 I64", len(claims), len(rows)).tolist()
+            corrections = arrays.take(f"{name}.corrections", "I64", len(claims)).tolist()
+            sigma = positive_number(arrays.take(f"{name}.sigma", "F64", 1), "a span's σ")
+            constant = positive_number(arrays.take(f"{name}.constant", "F64", 1), "a span's c")
+            each = zip(claims, weights, corrections, strict=True)
+            spans.append([cls(k, rows, tuple(own), rho, sigma, constant) for k, own, rho in each])
+        return [item for span in spans for item in span]
+
+    def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
+        if fault := self.malformed(problem):
+            return self.ruling(fault)
+        if not (whole(self.correction) and 0 <= self.correction < min(self.weights)):
+            return self.ruling("the refutation's correction is not from 0 to below every weight")
+        if not (ceiling := self.ceiling(problem)).at_most(problem.need):
+            return self.ruling("the refutation's inequality does not hold")
+        if not self._cancels(problem, floats):
+            return self.ruling("the refutation's weights leave more than its correction can cancel")
+        if not self._spans(problem, exact=floats is None):
+            return self.ruling("the refutation's rows do not span the features with its σ")
+        return self.ruling(None, strict=ceiling.below(problem.need))
+
+    def ceiling(self, problem: Problem) -> Ceiling:
+        """At least `β / Σα` for the corrected weights."""
+        table, denominator = problem.exact_rows(self.claim, np.array(self.rows), slopes=False)
+        beta, total = table[:, 0], denominator * sum(self.weights)
+        spread = beta @ beta - Fraction(sum(beta) ** 2, len(beta))
+        linear = Fraction(np.array(self.weights, object) @ beta, total)
+        return Ceiling(linear, Fraction(self.correction, total) ** 2 * spread)
+
+    def _cancels(self, problem: Problem, floats: Filter | None) -> bool:
+        """Whether ‖v‖ ≤ σρ."""
+        limit = fraction(self.sigma) * self.correction / sum(self.weights)
+        bound = Mean(floats, self.claim, self.rows, self.weights).norm_bound() if floats else np.inf
+        if np.isfinite(bound) and fraction(bound) <= limit:
+            return True
+        mean, q = self.mean(problem)
+        return bool(sum(mean[0, :-1] ** 2) <= (q * limit) ** 2)
+
+    def _spans(self, problem: Problem, *, exact: bool) -> bool:
+        (n, d), m = problem.statement.shape, len(self.rows)
+        sides = np.array(problem.question.sides(self.claim, np.array(self.rows)))
+        if (sides[0] == sides[0, 0]).all():
+            # A correction sums to zero, so it does not see this class. Score n has no weights.
+            sides[0] = n
+
+        def rows(part: slice) -> Floats:
+            scores = sides[:, part]
+            both = np.zeros((*scores.shape, d + 1))
+            both[scores < n, :d] = widen(problem.head.weights[scores[scores < n]])
+            both[0, :, d] = self.constant
+            return both
+
+        key = sides.tobytes() + np.array([self.sigma, self.constant]).tobytes()
+        with problem.lock:
+            if key not in problem.spans:
+                problem.spans[key] = m > d and n >= d and exceeds(rows, m, d + 1, self.sigma, exact)
+            return problem.spans[key]
