@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from certify.audit.generation import generate
     from certify.audit.reporting import report
     from certify.base.head import Head
-    from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
+    from certify.kernel.domains import Ball, Box, InputBox, LayerNormRange, RMSNormRange
     from certify.kernel.errors import CertifyError, InputError, Rejected
     from certify.pipeline.checking import check
     from certify.pipeline.proving import as_cvxpy, prove
@@ -22,6 +22,7 @@ __all__ = [
     "Box",
     "CertifyError",
     "Head",
+    "InputBox",
     "InputError",
     "LayerNormRange",
     "RMSNormRange",
@@ -47,7 +48,7 @@ _MODULES = {
     "audit.generation": ("generate",),
     "audit.reporting": ("report",),
     "base.head": ("Head",),
-    "kernel.domains": ("Ball", "Box", "LayerNormRange", "RMSNormRange"),
+    "kernel.domains": ("Ball", "Box", "InputBox", "LayerNormRange", "RMSNormRange"),
     "kernel.errors": ("CertifyError", "InputError", "Rejected"),
     "pipeline.checking": ("check",),
     "pipeline.proving": ("as_cvxpy", "prove"),

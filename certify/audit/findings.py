@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from certify.audit.deployment import deployment_json, pooled, precision_lines
+from certify.audit.trees import summary, tree_json
 from certify.audit.wording import WORDINGS
 from certify.base.head import Head
 from certify.base.text import counted, shown_ranges
+from certify.base.whole import model_for
 from certify.kernel.domains import Domain
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Floats
@@ -18,6 +20,7 @@ from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
+from certify.kernel.rules.split import TreeRefutation
 from certify.pipeline.result import Result
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
@@ -26,6 +29,7 @@ _DESCRIBED = ("radius", "lower", "upper")
 
 class Findings:
     def __init__(self, head: Head, result: Result) -> None:
+        head = model_for(head, result.domain)
         self.head, self.result = head, result
         self.statement = result.certificate.statement
         self.question = self.statement.question
@@ -35,6 +39,8 @@ class Findings:
         self.refutations = {r.claim: r for r in evidence.of_kind(Refutation)}
         self.branchings = {tree.claim: tree for tree in evidence.of_kind(Branching)}
         self.refutations |= {claim: pooled(tree) for claim, tree in self.branchings.items()}
+        self.trees = {r.claim: r.tree for r in evidence.of_kind(TreeRefutation)}
+        self.refutations |= {claim: summary(claim, tree) for claim, tree in self.trees.items()}
         self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
         self._blocks = evidence.of_kind(WitnessBlock)
         self._strict = frozenset(result.always_loses)
@@ -58,9 +64,12 @@ class Findings:
         """Why a claim is unargmaxable or undecided, in a few words."""
         if self.verdicts[claim] == "undecided":
             return self.result.certificate.undecided[claim][:200]
+        refutation, always_loses = self.refutations[claim], claim in self._strict
         if self.verdicts[claim] == "within_rounding":
-            return self.words.within_rounding(self.refutations[claim])
-        return self.words.reason(self.refutations[claim], always_loses=claim in self._strict)
+            return self.words.within_rounding(refutation)
+        if claim in self.trees:
+            return self.words.tree_reason(refutation, always_loses=always_loses)
+        return self.words.reason(refutation, always_loses=always_loses)
 
     def row(self, claim: int) -> dict[str, Any]:
         verdict = self.verdicts[claim]
@@ -85,6 +94,8 @@ class Findings:
             entry |= evidence_json(self.witness(claim))
         if tree := self.branchings.get(claim):
             return entry | {"refutations": list(map(evidence_json, tree.pool)), "nodes": tree.nodes}
+        if claim in self.trees:
+            return entry | {"tree": tree_json(self.trees[claim], self.head)}
         return entry if verdict == "undecided" else entry | evidence_json(self.evidence(claim))
 
     def statement_lines(self) -> dict[str, str]:
@@ -105,6 +116,12 @@ class Findings:
             "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, sha256 {head.sha256[:16]}",
             "Domain": domain,
         }
+        if network := head.network:
+            sizes = (
+                counted(network.inputs, "input"),
+                counted(network.variables - network.inputs, "ReLU unit"),
+            )
+            lines["Network"] = "{} and {}; the hash covers every layer".format(*sizes)
         plain = self.question.kind == Argmax.kind and not statement.first_duplicate_wins
         if statement.argmin or not plain:
             lines["Question"] = self.words.asks

@@ -63,6 +63,10 @@ class Wording:
     def within_rounding(self, refutation: Refutation) -> str:
         return "rounding could tip it either way"
 
+    def tree_reason(self, used: Refutation, *, always_loses: bool) -> str:
+        """`used` has the rows that some leaf of the tree uses."""
+        return f"{self.reason(used, always_loses=always_loses)}, for any input in the box"
+
     def details(self, claim: int, refutation: Refutation | None) -> dict[str, Any]:
         """For JSON: the claim's classes, and the two sides of each row that has a weight."""
         details: dict[str, Any] = {}
@@ -130,6 +134,11 @@ class ArgmaxWording(Wording):
 
     def within_rounding(self, refutation: Refutation) -> str:
         return f"rounding could tip it either way against {self._rivals(refutation)}"
+
+    def tree_reason(self, used: Refutation, *, always_loses: bool) -> str:
+        first, *others = used.rows
+        rivals = counted(len(used.rows), "rival") if others else f"class {self._named(first)}"
+        return f"{self._fate(always_loses)}: buried by {rivals} all over the box"
 
     def details(self, claim: int, refutation: Refutation | None) -> dict[str, Any]:
         return {}

@@ -18,6 +18,11 @@ class Budget:
     def spent(self) -> bool:
         return time.time() >= self.deadline
 
+    @property
+    def left(self) -> float:
+        """In seconds."""
+        return max(0.0, self.deadline - time.time())
+
     def check(self) -> None:
         if self.spent:
             raise OutOfTime

@@ -25,6 +25,7 @@ from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
+from certify.kernel.rules.split import TreeRefutation
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -173,6 +174,25 @@ def _spanning_arrays(items: list[Spanning]) -> dict[str, Any]:
     return arrays
 
 
+def _tree_arrays(refutations: list[TreeRefutation]) -> dict[str, Any]:
+    if not refutations:
+        return {}
+    trees = [r.tree for r in refutations]
+    arrays = {
+        "tree.classes": _indices(r.claim for r in refutations),
+        "tree.sizes": _indices(len(tree.splits) for tree in trees),
+        "tree.splits": np.concatenate([tree.splits for tree in trees]),
+        "tree.cuts": np.concatenate([tree.cuts for tree in trees]),
+    }
+    for name in ("bounds", "weights", "multipliers"):
+        lists, label = [getattr(tree, name) for tree in trees], f"tree.{name}.values"
+        values = np.concatenate([each.values for each in lists])
+        arrays[f"tree.{name}.counts"] = np.concatenate([np.diff(each.starts) for each in lists])
+        arrays[f"tree.{name}.ids"] = np.concatenate([each.ids for each in lists])
+        arrays |= {label: values} if name == "bounds" else _integers(label, values)
+    return arrays
+
+
 _WRITERS: dict[type[Item], Callable[[Any], dict[str, Any]]] = {
     WitnessBlock: _block_arrays,
     Witness: _witness_arrays,
@@ -180,6 +200,7 @@ _WRITERS: dict[type[Item], Callable[[Any], dict[str, Any]]] = {
     Entropy: _entropy_arrays,
     Branching: _branching_arrays,
     Spanning: _spanning_arrays,
+    TreeRefutation: _tree_arrays,
 }
 
 

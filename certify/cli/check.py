@@ -6,6 +6,7 @@ from certify.cli.command import (
     AsJson,
     CertificatePath,
     Classes,
+    Data,
     Exit,
     Jobs,
     Scheduler,
@@ -38,6 +39,7 @@ def check(
         bool, option("--all-classes", "Reject a certificate that covers fewer.")
     ] = False,
     exact: Annotated[bool, option("--exact", "Use integers only: slow on a large head.")] = False,
+    data: Data = None,
     as_json: AsJson = False,
     device: Device = "cpu",
     jobs: Jobs = None,
@@ -57,6 +59,7 @@ def check(
         classes=asked,
         exact=exact,
         all_classes=all_classes,
+        data=data,
         device=device,
         jobs=jobs,
         client=scheduler,

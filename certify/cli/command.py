@@ -29,6 +29,9 @@ Source = Annotated[str, argument("SOURCE", "A file, a model folder or a Hugging 
 CertificatePath = Annotated[Path, argument("CERT", "A certificate made by `certify prove`.")]
 AsJson = Annotated[bool, option("--json", "Print one JSON document.")]
 Classes = Annotated[str | None, option("--classes", "Only these, such as 0-99,512.", "LIST")]
+Data = Annotated[
+    Path | None, option("--data", "Real inputs, or features: which classes occur?", "FILE")
+]
 Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", "Running")]
 Scheduler = Annotated[
     str | None, option("--scheduler", "Use this Dask scheduler's workers.", "ADDRESS", "Running")

@@ -6,7 +6,17 @@ from typing import Annotated, Literal
 
 from certify.audit.findings import Findings
 from certify.base.files import require_distinct, require_writable
-from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, Source, command, option
+from certify.cli.command import (
+    AsJson,
+    Classes,
+    Data,
+    Exit,
+    Jobs,
+    Scheduler,
+    Source,
+    command,
+    option,
+)
 from certify.cli.opening import open_head
 from certify.cli.output import STAGE_NAMES, file_size, progress_bar, warn
 from certify.cli.question_options import QuestionFlags
@@ -26,7 +36,7 @@ NoScreen = Annotated[
 ]
 Device = Annotated[
     Literal["auto", "cpu", "cuda", "mps"],
-    option("--device", "For the sweep and the screen.", "auto|cpu|cuda|mps", "Running"),
+    option("--device", "For the sweep and the searches.", "auto|cpu|cuda|mps", "Running"),
 ]
 TimeLimit = Annotated[
     float | None, option("--time-limit", "Then stop, with a partial proof.", "SECONDS", "Running")
@@ -42,6 +52,7 @@ def prove(
     reading: SourceOptions,
     output: Output = None,
     classes: Classes = None,
+    data: Data = None,
     as_json: AsJson = False,
     solver: Solver = "auto",
     no_screen: NoScreen = False,
@@ -56,7 +67,7 @@ def prove(
     if output:
         require_writable(output)
         named = [value for group in (question, gating, reading) for value in vars(group).values()]
-        require_distinct(output, source, *statement.files, *named)
+        require_distinct(output, source, data, *statement.files, *named)
     head = open_head(source, reading, multi_label=asks_about_labels(options))
     domain, excluded = statement.domain(head), statement.excluded(head) or ()
     if domain is None and head.own_range is None and head.origin.range_note:
@@ -69,6 +80,7 @@ def prove(
             head,
             covering(whole, asked),
             settings,
+            data=data,
             output=output,
             screen=not no_screen,
             jobs=jobs,

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
+
 from certify.audit.gate import Gate
 from certify.base.head import Head
+from certify.base.whole import whole_model
 from certify.cli.command import number_or_file, option
-from certify.kernel.domains import Ball, Box, Domain
+from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, positive_number
 from certify.kernel.questions import Question
@@ -31,6 +34,18 @@ class StatementOptions:
     upper: Annotated[
         str | None, option("--upper", "z ≤ U: a number, or a file of d numbers.", "U", _PANEL)
     ] = None
+    input_lower: Annotated[
+        str | None,
+        option(
+            "--input-lower",
+            "Prove the whole network, for inputs ≥ L: a number or a file.",
+            "L",
+            _PANEL,
+        ),
+    ] = None
+    input_upper: Annotated[
+        str | None, option("--input-upper", "And for inputs ≤ U. Both must be finite.", "U", _PANEL)
+    ] = None
     unbounded: Annotated[bool, option("--unbounded", "Any z at all.", panel=_PANEL)] = False
     own_range: Annotated[
         bool, option("--own-range", "The model's own range: the default, if known.", panel=_PANEL)
@@ -48,17 +63,23 @@ class StatementOptions:
         given = {
             "--radius": self.radius is not None,
             "--lower or --upper": self.lower is not None or self.upper is not None,
+            "--input-lower": self.input_lower is not None,
             "--unbounded": self.unbounded,
             "--own-range": self.own_range,
         }
         if len(named := [flag for flag in given if given[flag]]) > 1:
             raise InputError(f"{named[0]} and {named[1]} state different domains: give one")
+        if (self.input_lower is None) != (self.input_upper is None):
+            raise InputError("--input-lower and --input-upper need each other: give both")
         if self.radius is not None:
             positive_number(self.radius, "the radius")
         elif self.norm is not None:
             raise InputError("--norm needs --radius")
 
     def domain(self, head: Head) -> Domain | None:
+        if self.input_lower is not None and self.input_upper is not None:
+            lower = _input_ends(self.input_lower, "--input-lower", head)
+            return InputBox(lower, _input_ends(self.input_upper, "--input-upper", head))
         if self.radius is not None:
             return Box(-self.radius, self.radius) if self.norm == "inf" else Ball(self.radius)
         if self.lower is not None or self.upper is not None:
@@ -82,7 +103,7 @@ class StatementOptions:
     @property
     def files(self) -> list[str | None]:
         """The values that may name a file."""
-        return [self.lower, self.upper, self.exclude]
+        return [self.lower, self.upper, self.input_lower, self.input_upper, self.exclude]
 
 
 def _ends(text: str | None, flag: str, default: float, head: Head) -> float | Floats:
@@ -91,6 +112,14 @@ def _ends(text: str | None, flag: str, default: float, head: Head) -> float | Fl
     ends = number_or_file(text, flag)
     if not isinstance(ends, float) and len(ends) != head.shape[1]:
         raise InputError(f"{flag}: {text} holds {len(ends)} numbers for {head.shape[1]} features")
+    return ends
+
+
+def _input_ends(text: str, flag: str, head: Head) -> float | Floats:
+    ends = number_or_file(text, flag)
+    network = None if isinstance(ends, float) else whole_model(head).network
+    if network and (count := np.size(ends)) != network.inputs:
+        raise InputError(f"{flag}: {text} holds {count} numbers for {network.inputs} inputs")
     return ends
 
 

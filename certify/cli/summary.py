@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from certify.audit.findings import Findings
@@ -39,6 +40,8 @@ def summarise(
             "statement": findings.statement_json(),
             "gate": {"passed": not failures, **failures} if gate else None,
         }
+        if result.data:
+            document["data"] = {**asdict(result.data), "impossible": result.unargmaxable}
         say_json({**document, **extra})
     else:
         _say_verdicts(findings)
@@ -89,6 +92,13 @@ def _say_verdicts(findings: Findings) -> None:
         (close, "bold red" if result.within_rounding else ""),
         (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
     )
+    if data := result.data:
+        outside = f", of which {data.outside:,} outside the domain" if data.outside else ""
+        say(
+            f"{len(data.seen):,} seen in the data, {len(data.never_seen):,} possible but never "
+            f"seen, {len(result.unargmaxable):,} impossible ({counted(data.rows, 'row')}{outside})"
+        )
+        say_classes("Possible but never seen", findings, data.never_seen, lambda _: "")
     say_classes("Unargmaxable", findings, result.unargmaxable, findings.reason)
     say_classes("Within rounding", findings, result.within_rounding, findings.reason)
     say_classes("Undecided", findings, result.undecided, findings.reason)

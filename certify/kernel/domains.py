@@ -14,10 +14,11 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.kernel.arrays import Arrays
-from certify.kernel.errors import InputError
+from certify.kernel.arrays import MAX_FEATURES, Arrays
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import RANGE_64, Floats, Mask, frozen_vector, ordinals, positive_number
 from certify.kernel.integers import Ceiling, Integers, Ratios, fraction, integers
+from certify.kernel.layers import Network
 from certify.kernel.values import Value
 
 
@@ -27,6 +28,8 @@ class Domain(Value):
     point_name: ClassVar[str] = "z"
     # Whether a point's mean is subtracted before anything else.
     centred: ClassVar[bool] = False
+    # A point's size, if the points are a network's inputs.
+    inputs: int | None = None
 
     @classmethod
     def read(cls, arrays: Arrays, features: int) -> Self:
@@ -89,7 +92,7 @@ class Domain(Value):
 class Box(Domain):
     """Every z with lower ≤ z ≤ upper. An end is a number or d numbers. `Box()` is unbounded."""
 
-    kind = "box"
+    kind, entry_name = "box", "feature"
     lower: Floats
     upper: Floats
 
@@ -103,7 +106,7 @@ class Box(Domain):
         empty = (ordinals(low) > ordinals(high)) | (low == np.inf) | (high == -np.inf)
         if empty.any():
             j = int(empty.argmax())
-            where = f" for feature {j}" if size > 1 else ""
+            where = f" for {self.entry_name} {j}" if size > 1 else ""
             raise InputError(
                 f"the box is empty{where}: no number is at least the lower bound "
                 f"{_short(low[j])} and at most the upper bound {_short(high[j])}"
@@ -122,8 +125,9 @@ class Box(Domain):
 
     def sized(self, features: int) -> "Box":
         if len(self.lower) not in (1, features):
-            raise InputError(f"there are {len(self.lower)} bounds for {features} features")
-        return Box(*self.ends(features))
+            count = len(self.lower)
+            raise InputError(f"there are {count} bounds for {features} {self.entry_name}s")
+        return type(self)(*self.ends(features))
 
     def contains(self, point: Ratios) -> bool:
         numerators, q = point
@@ -144,7 +148,34 @@ class Box(Domain):
     def __str__(self) -> str:
         if np.isinf(self.lower).all() and np.isinf(self.upper).all():
             return "unbounded"
-        return f"box from {_span(self.lower)} to {_span(self.upper)}"
+        lower, upper = (_span(ends, self.entry_name) for ends in (self.lower, self.upper))
+        return f"{'inputs in a ' * bool(self.inputs)}box from {lower} to {upper}"
+
+
+class InputBox(Box):
+    """Every flattened input x with lower ≤ x ≤ upper. An end is one finite number, or one each."""
+
+    kind, point_name, entry_name, version = "inputs", "x", "input", 2
+    # Set by `Problem`, from the model. A certificate never holds the layers.
+    network: Network
+
+    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        super().__init__(lower, upper)
+        require(np.isfinite([self.lower, self.upper]).all(), "bounds on inputs must be finite")
+        require(1 <= len(self.lower) <= MAX_FEATURES, "the number of inputs is not 1 to 2^20")
+        vars(self).update(inputs=len(self.lower))
+
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
+        lower = arrays.take("domain.lower", "F64", None)
+        return cls(lower, arrays.take("domain.upper", "F64", len(lower)))
+
+    def features(self, point: Ratios) -> Ratios:
+        return self.network.forward(*point)
+
+    def support(self, direction: Integers) -> Ceiling | None:
+        """Rows that cancel need no layers. All others take the split rule."""
+        return None if direction.any() else Ceiling(Fraction(0), Fraction(0))
 
 
 class _Round(Domain):
@@ -291,10 +322,12 @@ def _short(value: float) -> str:
     return repr(float(value)).removesuffix(".0")
 
 
-def _span(ends: Floats) -> str:
+def _span(ends: Floats, entry_name: str) -> str:
     low, high = _short(ends.min()), _short(ends.max())
     if low == high:
         return low
     return (
-        f"({', '.join(map(_short, ends))})" if len(ends) <= 4 else f"[{low} … {high}, by feature]"
+        f"({', '.join(map(_short, ends))})"
+        if len(ends) <= 4
+        else f"[{low} … {high}, by {entry_name}]"
     )

@@ -13,8 +13,17 @@ from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
+from certify.kernel.rules.split import TreeRefutation
 
-RULES: tuple[type[Item], ...] = (WitnessBlock, Witness, Refutation, Spanning, Branching, Entropy)
+RULES: tuple[type[Item], ...] = (
+    WitnessBlock,
+    Witness,
+    Refutation,
+    Spanning,
+    Branching,
+    Entropy,
+    TreeRefutation,
+)
 
 _Kind = TypeVar("_Kind", bound=Item)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats, canonical_bytes, row_slices
+from certify.kernel.layers import Network
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,8 @@ class Model:
     scale: float
     # The model then applies `soft_cap * tanh(logit / soft_cap)`, which keeps the order.
     soft_cap: float | None
+    # The layers before the head, if the model is asked about from its inputs.
+    network: Network | None = field(default=None, repr=False, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -28,9 +31,11 @@ class Model:
 
     @cached_property
     def sha256(self) -> str:
-        """A hash of the shape and the exact values of weights and bias, whatever their dtype."""
+        """A hash of the shapes and exact values of weights and biases, whatever their dtype."""
         digest = hashlib.sha256(struct.pack("<QQ", *self.shape))
         for rows in row_slices(*self.shape, cells=2**16):
             digest.update(canonical_bytes(self.weights[rows]))
         digest.update(canonical_bytes(self.bias))
+        for part in self.network.hashed_bytes() if self.network else ():
+            digest.update(part)
         return digest.hexdigest()

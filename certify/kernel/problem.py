@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from copy import copy
 from fractions import Fraction
 from functools import cached_property
 
@@ -24,6 +25,9 @@ class Problem:
             raise Rejected(f"the statement is about another head: {mismatch}")
         self.model, self.statement = model, statement
         self.domain, self.question = statement.domain, statement.question
+        if model.network:
+            self.domain = copy(self.domain)
+            vars(self.domain).update(network=model.network)
         self.scale = fraction(statement.scale)
         # The weights that run, and E: how far a gap that is computed with them may be off.
         self.deployed, self.error = model, Fraction(0)

@@ -15,7 +15,7 @@ from certify.kernel.arrays import (
 )
 from certify.kernel.certificate import Certificate
 from certify.kernel.decoders import Probability, TopK
-from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, RMSNormRange
+from certify.kernel.domains import Ball, Box, Domain, InputBox, LayerNormRange, RMSNormRange
 from certify.kernel.errors import Rejected, require
 from certify.kernel.evidence import RULES, Evidence
 from certify.kernel.floats import Indices, finite_number, positive_number
@@ -24,7 +24,9 @@ from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Ran
 from certify.kernel.statement import Statement
 
 FORMAT, VERSIONS = "certify", (1, 2)
-DOMAINS: dict[str, type[Domain]] = {x.kind: x for x in (Ball, Box, RMSNormRange, LayerNormRange)}
+DOMAINS: dict[str, type[Domain]] = {
+    x.kind: x for x in (Ball, Box, RMSNormRange, LayerNormRange, InputBox)
+}
 # Besides the argmax, which a manifest does not name.
 QUESTIONS: dict[str, type[Question]] = {
     x.kind: x for x in (EachLabel, LabelSets, TopSets, Rankings, TopK, Probability)

@@ -43,6 +43,10 @@ class Statement:
         return competing
 
     @property
+    def point_size(self) -> int:
+        return self.domain.inputs or self.shape[1]
+
+    @property
     def version(self) -> int:
         """The first format that can hold it."""
         plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
@@ -64,6 +68,9 @@ class Statement:
             require(not self.precision, "duplicates need not tie after rounding")
         if question.kind == Probability.kind:
             require(not fraction(self.margin), "a probability has no margin")
+        if self.domain.inputs:
+            require(question.every_row, f"{question.kind} cannot be asked about a box of inputs")
+            require(not self.precision, "a precision covers the head's rounding, not a network's")
         if question.about_classes:
             rivals = self.competing.sum() - self.competing[self.claims]
             if not rivals.all():
@@ -77,6 +84,8 @@ class Statement:
             return "its head is {} by {}, and the source's is {} by {}".format(*sizes)
         if self.sha256 != model.sha256:
             return f"its hash is {self.sha256[:16]}…, and the source's is {model.sha256[:16]}…"
+        if self.domain.inputs != (model.network and model.network.inputs):
+            return "its domain is not one of the source's inputs or features"
         if not same_number(self.scale, model.scale):
             return f"its logit scale is {self.scale!r}, and the source's is {model.scale!r}"
         return None

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from certify.base.head import Head
+from certify.base.whole import model_for
 from certify.kernel.domains import Box, Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, Indices, finite_number, frozen_vector
@@ -78,16 +79,19 @@ def draft(
     **options: Unpack[QuestionOptions],
 ) -> Statement:
     """The statement about every claim, which `covering` narrows and validates."""
-    (n, d), given = head.shape, given_options(options)
     if not isinstance(domain, Domain | None):
         raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
+    head = model_for(head, domain)
+    (n, d), given = head.shape, given_options(options)
     question = _question(head, given)
     lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
     statement = Statement(
         sha256=head.sha256,
         shape=(n, d),
         scale=head.scale,
-        domain=(domain or head.own_range or Box()).sized(d),
+        domain=(domain or head.own_range or Box()).sized(
+            head.network.inputs if head.network else d
+        ),
         question=question,
         margin=finite_number(margin, "the margin"),
         claims=np.arange(question.count),
@@ -205,6 +209,8 @@ def cautions(head: Head, statement: Statement) -> list[str]:
 
 
 def _all_tie_at_zero(head: Head, domain: Domain) -> bool:
+    if head.network:
+        return False
     origin = np.zeros(head.shape[1], object), 1
     has_zero = domain.contains(origin) and not any(domain.features(origin)[0])
     return has_zero and not np.ptp(head.bias)

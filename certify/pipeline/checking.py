@@ -11,11 +11,13 @@ from threadpoolctl import threadpool_limits
 
 from certify.base.certificates import naming, read_bytes, serialise
 from certify.base.head import Head
+from certify.base.lowering import NotANetwork
+from certify.base.whole import model_for
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Judgement
 from certify.kernel.domains import Domain
 from certify.kernel.entry import Expected, verify
-from certify.kernel.errors import InputError, Unreadable, require
+from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.portions import portions
 from certify.kernel.reader import parse_statement
@@ -29,6 +31,7 @@ from certify.pipeline.asking import (
     require_known_logits,
     rescaled,
 )
+from certify.pipeline.observing import observe
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
 from certify.pipeline.worker import Settings, judging, sweep_for
@@ -76,6 +79,7 @@ def check(
     margin: float | None = None,
     exclude: Names | None = None,
     all_classes: bool = False,
+    data: object = None,
     device: str = "cpu",
     jobs: int | None = None,
     client: Any = None,
@@ -87,6 +91,7 @@ def check(
     If any of `domain`, `margin`, `exclude` and the keywords of a question is given, the statement
     must be the one that `prove` would make from them. `classes` checks and reports on those alone.
     `exact` uses no floats. `device="cuda"` sweeps on the GPU, and so trusts it and torch.
+    `data` is as for `prove`, and changes no verdict.
     """
     require(device in ("cpu", "cuda"), f"the device of a check must be cpu or cuda, not {device!r}")
     require(device == "cpu" or not exact, "an exact check uses no floats, and so no GPU")
@@ -104,6 +109,10 @@ def check(
         claims = named_claims(ClassNames(head, found.question).numbered(classes), found.question)
         require(len(claims), f"no {found.question.noun} is asked about")
     require_known_logits(head, found)
+    try:
+        head = model_for(head, found.domain)
+    except NotANetwork as error:
+        raise Rejected(f"the certificate is about a whole network: {error}") from error
     expected = Expected(
         statement=wanted, claims=claims, complete=all_classes, ranges=head.origin.former_ranges
     )
@@ -122,7 +131,8 @@ def check(
         )
     statement = rescaled(verdicts.certificate.statement, head.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
-    return result_of(head, verdicts, warnings=cautions(head, statement))
+    result = result_of(head, verdicts, warnings=cautions(head, statement))
+    return result if data is None else observe(head, statement, data).added_to(result)
 
 
 def _with_scale(head: Head, scale: float) -> Head:

@@ -13,6 +13,7 @@ from typing import Any
 from certify.base.budget import Budget
 from certify.base.head import Head
 from certify.base.origin import Origin
+from certify.base.whole import model_for
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
@@ -146,7 +147,7 @@ def _head(job: _Job) -> Head:
     if isinstance(job.head, Head):
         return job.head
     try:
-        head = load(job.head.source, **job.head.options)
+        head = model_for(load(job.head.source, **job.head.options), job.statement.domain)
     except InputError as error:
         raise InputError(f"a worker cannot open the source: {error}") from error
     if head.sha256 != job.statement.sha256:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from certify.base.budget import Budget
 from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
+from certify.base.whole import model_for
 from certify.kernel.certificate import Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
@@ -22,6 +23,7 @@ from certify.pipeline.campaign import Campaign
 from certify.pipeline.checking import load_for
 from certify.pipeline.deployment import in_two_parts
 from certify.pipeline.ledger import Ledger
+from certify.pipeline.observing import observe
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork, open_saved_work
@@ -45,6 +47,7 @@ def prove(
     classes: Names | None = None,
     margin: float = 0.0,
     exclude: Names = (),
+    data: object = None,
     output: str | os.PathLike[str] | None = None,
     solver: str = "auto",
     screen: bool = True,
@@ -58,8 +61,9 @@ def prove(
     """Decide which classes can win in `domain`: by default the own range, or else unbounded.
 
     `source` is anything that `load` takes. With `output`, the certificate is written there and an
-    interrupted run is resumed. `client` is a Dask client or a scheduler's address. Further
-    keywords, such as `argmin` or `label_sets`, ask another question.
+    interrupted run is resumed. `client` is a Dask client or a scheduler's address. `data` is a
+    file or an array of real points, which are tried first. Further keywords, such as `argmin` or
+    `label_sets`, ask another question.
     """
     settings = settings_for(solver, device, time_limit)
     if output is not None:
@@ -70,6 +74,7 @@ def prove(
         head,
         statement,
         settings,
+        data=data,
         output=output,
         screen=screen,
         jobs=jobs,
@@ -91,6 +96,7 @@ def decide(
     statement: Statement,
     settings: Settings,
     *,
+    data: object = None,
     output: str | os.PathLike[str] | None = None,
     screen: bool = True,
     jobs: int | None = None,
@@ -102,14 +108,18 @@ def decide(
         raise InputError(
             f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos, clarabel or scs"
         )
+    if statement.domain.inputs and settings.solver not in ("auto", "highs"):
+        raise InputError(f"a network's leaves are LPs, which go to HiGHS and not {settings.solver}")
     if output is not None:
-        require_distinct(output, head.origin.source)
+        require_distinct(output, head.origin.source, data)
+    head = model_for(head, statement.domain)
+    observation = None if data is None else observe(head, statement, data)
     warnings = cautions(head, statement)
 
     def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
         # A runner cancels its budget when it closes.
         problem, budget = Problem(head, statement), settings.budget.extended(0)
-        ledger = Ledger(statement, saved, [stage for x in STRATEGIES for stage in x.stages])
+        ledger = Ledger(statement, saved, ["data", *(s for x in STRATEGIES for s in x.stages)])
         with open_runner(head, statement, replace(settings, budget=budget), jobs, client) as runner:
             if settings.device in ("cuda", "mps"):
                 list(runner.run([Task(require_device, (), 0)]))
@@ -117,8 +127,11 @@ def decide(
             if saved:
                 campaign.judge(RESUMED, saved.second if statement.lenient else saved.evidence)
                 saved.rechecked &= not budget.extended(RESUME_GRACE_SECONDS).spent
+            if observation:
+                campaign.judge("data", observation.evidence)
             for strategy in STRATEGIES:
                 wanted = strategy.accepts(problem) and (screen or not strategy.screens)
+                wanted &= strategy.through_layers or not head.network
                 if wanted and ledger.open.any() and not budget.spent:
                     strategy.run(campaign)
             reason = "the time limit was reached" if budget.spent else "the search failed"
@@ -133,7 +146,8 @@ def decide(
         if saved:
             saved.finish(verdicts.certificate)
             warnings += saved.warnings
-    return result_of(head, verdicts, ledger.decided_by, warnings)
+    result = result_of(head, verdicts, ledger.decided_by, warnings)
+    return observation.added_to(result) if observation else result
 
 
 def as_cvxpy(

@@ -17,6 +17,19 @@ from certify.kernel.rules.point import Witness
 VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")
 
 
+@dataclass(frozen=True)
+class Sightings:
+    """What the user's data adds to the verdicts. An unargmaxable claim is impossible."""
+
+    rows: int
+    # How many of the rows lie outside the domain, and so count for nothing.
+    outside: int
+    # The claims that hold at some row.
+    seen: tuple[int, ...]
+    # The argmaxable ones that hold at none.
+    never_seen: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Tabular):
     """Verdicts on the claims asked about, each from evidence that the checker accepted."""
@@ -36,6 +49,7 @@ class Result(Tabular):
     within_rounding: tuple[int, ...] = ()
     # The head's, by class.
     labels: tuple[str, ...] | None = None
+    data: Sightings | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate."""

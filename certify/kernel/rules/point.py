@@ -30,7 +30,7 @@ class Witness(SingleItem):
 
     @classmethod
     def read(cls, arrays: Arrays, statement: Statement) -> list[Self]:
-        claims, d = arrays.take("witness.classes", "I64", None).tolist(), statement.shape[1]
+        claims, d = arrays.take("witness.classes", "I64", None).tolist(), statement.point_size
         numerators = arrays.take_integers("witness.numerators", len(claims) * d)
         denominators = arrays.take_integers("witness.denominators", len(claims))
         return [
@@ -49,7 +49,7 @@ class Witness(SingleItem):
         self, problem: Problem, floats: Filter | None, doubtful: Indices | None = None
     ) -> str | None:
         """The rule that it breaks. Rows outside `doubtful` are known to hold."""
-        question, d = problem.question, problem.statement.shape[1]
+        question, d = problem.question, problem.statement.point_size
         if not whole(self.claim, self.denominator, *self.numerators):
             return "the witness holds something other than integers"
         if not 0 <= self.claim < question.count:
@@ -70,7 +70,7 @@ class Witness(SingleItem):
 
     def doubtful_rows(self, problem: Problem, floats: Filter | None) -> Indices:
         """The rows that only integers can decide at this point."""
-        if floats is None:
+        if floats is None or problem.model.network:
             return problem.rows(self.claim)
         # Only the quotient's leading bits matter, and a fraction of long integers is slow.
         cut = [Fraction((p << _PLACES) // self.denominator, 1 << _PLACES) for p in self.numerators]
@@ -146,7 +146,9 @@ class WitnessBlock(Points, Item):
     def _malformed(self, problem: Problem) -> dict[int, str]:
         claims, basis, d = self.claims, self.basis, problem.statement.shape[1]
         width = d if basis is None else len(basis)
-        if basis is not None and not (1 <= width <= d and basis.shape == (width, d)):
+        if problem.model.network:
+            broken, rule = claims, "an input must be a rational witness, not one of a block"
+        elif basis is not None and not (1 <= width <= d and basis.shape == (width, d)):
             broken, rule = claims, f"the basis is not 1 to {d} vectors of {d} numbers"
         elif basis is not None and not np.isfinite(basis).all():
             broken, rule = claims, "the basis holds a NaN or an infinity"

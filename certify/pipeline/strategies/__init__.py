@@ -2,6 +2,7 @@
 
 from certify.pipeline.strategies.duplicates import Duplicates
 from certify.pipeline.strategies.frank_wolfe import BriefFrankWolfe, FrankWolfe
+from certify.pipeline.strategies.network import Ascent, Splitting
 from certify.pipeline.strategies.probability import Newton
 from certify.pipeline.strategies.solvers import Solvers
 from certify.pipeline.strategies.spanning import Spanning
@@ -18,4 +19,6 @@ STRATEGIES: list[Strategy] = [
     Solvers(),
     Newton(),
     BranchAndCut(),
+    Ascent(),
+    Splitting(),
 ]

@@ -9,7 +9,7 @@ from certify.pipeline.strategies.strategy import Strategy
 
 
 class Duplicates(Strategy):
-    stages = ("duplicates",)
+    stages, through_layers = ("duplicates",), True
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.about_classes and problem.question.every_row

@@ -20,6 +20,8 @@ class Strategy:
     stages: ClassVar[tuple[str, ...]]
     # Whether it is a shortcut, which `--no-screen` leaves out.
     screens: ClassVar[bool] = True
+    # Whether it can take a box of a network's inputs.
+    through_layers: ClassVar[bool] = False
 
     def accepts(self, problem: Problem) -> bool:
         return True

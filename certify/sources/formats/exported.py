@@ -12,6 +12,7 @@ from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange,
 from certify.kernel.errors import InputError
 from certify.kernel.floats import finite_number
 from certify.sources.choices import Choices
+from certify.sources.formats.exported_network import PREFIX, network_arrays, read_network
 from certify.sources.reading import Reading
 from certify.sources.state.reading import as_applied, read_state
 from certify.sources.tensors import QUANTISED, Tensors
@@ -61,13 +62,15 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
     for name in ("suppressed", "suppressed_first"):
         if getattr(head.origin, name):
             arrays[name] = np.array(getattr(head.origin, name))
+    arrays |= network_arrays(head, head.chain)
     with atomic_write(path) as file:
         np.savez(file, **arrays)
 
 
 def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """A head named W, with whichever of the other arrays of an export are there."""
-    described = {*_NOTES, *_SWITCHES}
+    layers = [name for name in tensors if name.startswith(PREFIX) and f"{PREFIX}inputs" in tensors]
+    described = {*_NOTES, *_SWITCHES, *layers}
     if "range" in tensors:
         described.update(*_RANGE_ARRAYS.values())
     rest = {name: tensor for name, tensor in tensors.items() if name not in described}
@@ -91,6 +94,8 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         setattr(reading, name, name in tensors and bool(tensors[name].floats().any()))
     if "labels" in tensors and choices.labels is None:
         _read_labels(reading, source)
+    if layers and not choices.transpose:
+        reading.chain = read_network(reading, source)
     rows = len(reading.weights)
     reading.first_padding_row = next(iter(_rows(tensors, "first_padding_row", rows)), None)
     reading.suppressed = _rows(tensors, "suppressed", rows)

@@ -1,0 +1,32 @@
+"""A head together with the layers before it."""
+
+from copy import copy
+
+from certify.base.head import Head
+from certify.base.lowering import NotANetwork, lowered
+from certify.kernel.domains import Domain
+
+
+def model_for(head: Head, domain: Domain | None) -> Head:
+    """What a statement about `domain` is about: the whole network, or else the head alone."""
+    alone = head.alone or head
+    if domain is None or domain.inputs is None:
+        return alone
+    return head if head.network else whole_model(alone)
+
+
+def whole_model(head: Head) -> Head:
+    try:
+        model = lowered(head, head.chain)
+    except NotANetwork as error:
+        known = f"in its own range ({head.own_range})" if head.own_range else "for any features"
+        raise NotANetwork(
+            f"{head.origin.name} cannot be proved from its inputs: {error}. Without --input-lower "
+            f"and --input-upper its head can still be proved, {known} or within --lower and "
+            "--upper on the features"
+        ) from error
+    whole = copy(head)
+    # The hash is cached, and now covers the layers too.
+    vars(whole).pop("sha256", None)
+    vars(whole).update(vars(model), alone=head)
+    return whole

@@ -1,0 +1,81 @@
+"""The split rule: a claim fails on a box of inputs if it fails on every leaf of a tree."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from certify.kernel.arrays import MAX_INTEGERS, Arrays, runs
+from certify.kernel.errors import Rejected, require
+from certify.kernel.filters import Filter
+from certify.kernel.floats import Indices
+from certify.kernel.integers import Ratios, whole
+from certify.kernel.problem import Problem
+from certify.kernel.rules.item import Ruling, SingleItem
+from certify.kernel.statement import Statement
+from certify.kernel.tree import Lists, Tree, Walk, demand
+
+
+@dataclass(frozen=True, eq=False)
+class TreeRefutation(SingleItem):
+    holds, version = False, 2
+    tree: Tree
+
+    @classmethod
+    def read(cls, arrays: Arrays, statement: Statement) -> list[Self]:
+        if "tree.classes" not in arrays.left:
+            return []
+        claims = arrays.take("tree.classes", "I64", None).tolist()
+        require(claims, "'tree.classes' is empty")
+        sizes = _take_counts(arrays, "tree.sizes", len(claims))
+        require(sizes.all(), "a tree has no node")
+        splits = arrays.take("tree.splits", "I64", count := int(sizes.sum()))
+        cuts = arrays.take("tree.cuts", "F32", count)
+        lists = [_take_lists(arrays, name, count) for name in ("bounds", "weights", "multipliers")]
+        return [
+            cls(claim, Tree(splits[nodes], cuts[nodes], *(each.of(nodes) for each in lists)))
+            for claim, nodes in zip(claims, runs(sizes), strict=True)
+        ]
+
+    @classmethod
+    def per_task(cls, statement: Statement) -> int:
+        return 1
+
+    def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
+        network, question = problem.model.network, problem.question
+        if network is None:
+            return self.ruling("a tree needs a box of inputs")
+        if not (whole(self.claim) and 0 <= self.claim < question.count):
+            return self.ruling(f"no such {question.noun}")
+        try:
+            ids = np.unique(self.tree.weights.ids)
+            demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
+            walk = Walk(network, self.tree, ids, rows_less_margin(problem, self.claim, ids))
+            strict = walk.run(*problem.domain.ends(network.inputs), use_floats=floats is not None)
+        except Rejected as broken:
+            return self.ruling(f"in the tree, {broken}")
+        return self.ruling(None, strict=strict)
+
+
+def rows_less_margin(problem: Problem, claim: int, ids: Indices) -> Ratios:
+    """`(a, β - need)`: the claim holds where all of them are positive."""
+    (table, denominator), need = problem.exact_rows(claim, ids), problem.need
+    table = table * need.denominator
+    table[:, -1] -= need.numerator * denominator
+    return table, denominator * need.denominator
+
+
+def _take_counts(arrays: Arrays, name: str, length: int) -> Indices:
+    counts = arrays.take(name, "I64", length)
+    in_range = ((counts >= 0) & (counts <= MAX_INTEGERS)).all() and counts.sum() <= MAX_INTEGERS
+    require(in_range, f"{name!r} has a negative count, or is over the limit of 2^26 in all")
+    return counts
+
+
+def _take_lists(arrays: Arrays, name: str, nodes: int) -> Lists:
+    starts = np.append(0, _take_counts(arrays, f"tree.{name}.counts", nodes).cumsum())
+    count, values = int(starts[-1]), f"tree.{name}.values"
+    ids = arrays.take(f"tree.{name}.ids", "I64", count)
+    if name == "bounds":
+        return Lists(starts, ids, arrays.take(values, "F32", count))
+    return Lists(starts, ids, np.array(arrays.take_integers(values, count), object))

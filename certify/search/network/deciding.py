@@ -1,0 +1,63 @@
+"""One claim, from the cheapest search to the complete one."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from certify.base.budget import Budget, OutOfTime
+from certify.kernel.integers import Ratios
+from certify.kernel.tree import Tree
+from certify.search.children import SolveFailed
+from certify.search.network.ascent import FIRST_STEP, climb, samples
+from certify.search.network.branching import branch
+from certify.search.network.goal import Goal
+
+# A lead of this share of a row's terms survives inference in float32.
+ROOM = 2.0**-16
+# The size of the tree that looks for such a lead, once the claim is known to hold.
+NODES_FOR_ROOM = 2000
+
+
+@torch.inference_mode()
+def by_ascent(goal: Goal, budget: Budget) -> Ratios | None:
+    point = climb(goal, samples(goal.net))
+    return point and _with_room(goal, point, budget)
+
+
+@torch.inference_mode()
+def by_branching(
+    goal: Goal, budget: Budget, most_nodes: float, closed: Callable[[float], None]
+) -> Ratios | Tree:
+    found = branch(goal, budget, most_nodes=most_nodes, closed=closed)
+    if isinstance(found, Tree):
+        return found
+    return _with_room(goal, _polished(goal, found) or found, budget)
+
+
+def _polished(goal: Goal, point: Ratios) -> Ratios | None:
+    """A winning input that float32 holds. The winning region may be tiny, so the steps vary."""
+    start = _floats(goal, point)
+    climbs = (climb(goal, start, FIRST_STEP * shrink) for shrink in (1e-1, 1e-3))
+    return max(
+        filter(None, climbs), key=lambda x: goal.leads(_floats(goal, x)).item(), default=None
+    )
+
+
+def _with_room(goal: Goal, point: Ratios, budget: Budget) -> Ratios:
+    """The point, or if it only just wins, one that wins by more."""
+    x = _floats(goal, point)
+    terms = goal.net.features(x).abs() @ goal.rows[:, :-1].abs().T + goal.rows[:, -1].abs()
+    room = ROOM * terms.max().item()
+    if goal.leads(x) < room:
+        with suppress(SolveFailed, OutOfTime):
+            found = branch(goal.raised_by(room), budget, most_nodes=NODES_FOR_ROOM)
+            if not isinstance(found, Tree):
+                return _polished(goal, found) or point
+    return point
+
+
+def _floats(goal: Goal, point: Ratios) -> Tensor:
+    numerators, denominator = point
+    return goal.net.tensor((numerators[None] / denominator).astype(float))

@@ -1,0 +1,68 @@
+"""A node's program in floats."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from certify.base.budget import Budget
+from certify.kernel.floats import Floats
+from certify.search.network.programs import IMPLIED, Program
+
+PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    # The greatest value of the least row, and the input where it is reached.
+    value: float
+    point: Floats
+    # Dual values, on the rows and on the facts.
+    weights: Floats
+    multipliers: Floats
+
+
+def solve_in_floats(program: Program, inputs: int, budget: Budget) -> Solution | None:
+    """If the node is empty, the facts may fall short too, and the duals show that they must."""
+    return _highs(program, inputs, 0, budget) or _highs(program, inputs, 1, budget)
+
+
+def _highs(program: Program, inputs: int, give: float, budget: Budget) -> Solution | None:
+    import highspy
+
+    # The faces of the box are handed over as bounds, which makes the inputs run from 0 to 1.
+    lower, upper = -program.facts[:inputs, -1], program.facts[inputs : 2 * inputs, -1]
+    count = len(program.rows)
+    functions = np.vstack([program.rows, program.facts[2 * inputs :]])
+    functions[:, -1] += functions[:, :inputs] @ lower
+    functions[:, :inputs] *= upper - lower
+    lengths = np.abs(functions).max(axis=1)
+    lengths[:count] = lengths[:count].max()
+    lengths[lengths == 0] = 1
+    functions /= lengths[:, None]
+    shortfall = np.append(np.ones(count), give * (program.ids[2 * inputs :] != IMPLIED))
+    matrix = np.column_stack([functions[:, :-1], -shortfall])
+    height, width = matrix.shape
+    free = np.full(width - inputs, np.inf)
+
+    highs: Any = highspy.Highs()
+    options = {"output_flag": False, "threads": 1, "presolve": "off"}
+    options |= {"primal_feasibility_tolerance": 1e-9, "dual_feasibility_tolerance": 1e-9}
+    for name, value in {**options, "time_limit": min(PATIENCE_SECONDS, budget.left)}.items():
+        highs.setOptionValue(name, value)
+    highs.addVars(width, np.append(np.zeros(inputs), -free), np.append(np.ones(inputs), free))
+    highs.changeColCost(width - 1, -1.0)
+    at_row, at_column = np.nonzero(matrix)
+    starts = np.searchsorted(at_row, np.arange(height))
+    entries = len(at_row), starts, at_column, matrix[at_row, at_column]
+    added = highs.addRows(height, -functions[:, -1], np.full(height, np.inf), *entries)
+    if added != highspy.HighsStatus.kError:
+        highs.run()
+    if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
+        return None
+    solution = highs.getSolution()
+    values = np.array(solution.col_value)
+    duals = np.maximum(solution.row_dual, 0) * lengths[0] / lengths
+    point = np.clip(lower + values[:inputs] * (upper - lower), lower, upper)
+    multipliers = np.append(np.zeros(2 * inputs), duals[count:])
+    return Solution(values[-1] * lengths[0], point, duals[:count], multipliers)

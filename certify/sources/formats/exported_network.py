@@ -1,0 +1,71 @@
+"""The layers in an export. docs/network-certificate.md names the arrays."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from certify.base import layers
+from certify.base.chain import Chain
+from certify.base.lowering import NotANetwork, lowered
+from certify.kernel.errors import InputError, require
+from certify.kernel.model import Model
+from certify.sources.reading import Reading
+from certify.sources.tensors import Tensors
+
+PREFIX = "network."
+
+
+def network_arrays(head: Model, chain: Chain | None) -> dict[str, Any]:
+    """Nothing, for a model that cannot be proved through."""
+    with suppress(NotANetwork):
+        whole = lowered(head, chain)
+        assert chain and whole.network
+        arrays = {"W": whole.weights, "b": whole.bias, "scale": whole.scale}
+        arrays["inputs"] = whole.network.inputs
+        for k, layer in enumerate(whole.network.layers):
+            arrays |= {f"{k}.{name}": getattr(layer, name) for name in ("weights", "bias", "leak")}
+        if chain.clipping:
+            # No checker needs these. They let `load` tell the head from the layers again.
+            unclipped = lowered(head, replace(chain, clipping=None)).network
+            assert unclipped
+            clip = chain.clipping if isinstance(chain.clipping, layers.Clip) else layers.Clip(0.0)
+            arrays |= {"clip": (clip.lower, clip.upper), "before_head": len(unclipped.layers)}
+        return {PREFIX + name: np.asarray(array) for name, array in arrays.items()}
+    return {}
+
+
+def read_network(reading: Reading, source: str) -> Chain:
+    """The chain that gives the stored layers again."""
+    tensors, n = reading.tensors, len(reading.weights)
+    bias = np.zeros(n) if reading.bias is None else reading.bias
+    try:
+        chain = _chain(tensors, layers.Dense(reading.weights, bias))
+        again = network_arrays(Model(reading.weights, bias, None, reading.scale, None), chain)
+        stored = {name for name in tensors if name.startswith(PREFIX)}
+        same = stored == again.keys() and all(
+            np.array_equal(tensors[name].floats(), array) for name, array in again.items()
+        )
+        require(same, "they do not lead to W and b")
+    except (KeyError, ValueError, TypeError, IndexError, OverflowError) as error:
+        raise InputError(f"the layers in {source} are damaged: {error}") from error
+    return chain
+
+
+def _chain(tensors: Tensors, head: layers.Dense) -> Chain:
+    def array(name: str) -> Any:
+        return tensors[PREFIX + name].floats()
+
+    count = sum(name.startswith(PREFIX) and name.endswith(".leak") for name in tensors)
+    clips = [layers.Clip(*array("clip").tolist())] if PREFIX + "clip" in tensors else []
+    steps: list[layers.Layer] = []
+    for k in range(int(array("before_head")) if clips else count):
+        weights, bias, leak = (array(f"{k}.{name}") for name in ("weights", "bias", "leak"))
+        steps.append((layers.Scale if weights.ndim == 1 else layers.Dense)(weights, bias))
+        if leak != 1:
+            steps.append(layers.LeakyRelu(float(leak)) if leak else layers.Relu())
+    position = range(len(steps), len(steps) + 1)
+    chain = Chain((int(array("inputs")),), [*steps, head, *clips], head=position)
+    assert chain.shapes
+    return replace(chain, clipping=clips[0]) if clips else chain
