@@ -1,17 +1,28 @@
 """What the verdicts on a deployment mean, in words and for JSON."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from certify.base.head import Head
 from certify.base.rounding import shown_above
 from certify.kernel.precision import FEATURE_ROUNDINGS
 from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.statement import Statement
 
 _SHARE_BITS = 32
+
+
+def as_stored(statement: Statement) -> Statement:
+    """The statement about margins in exact arithmetic that lies behind one about a deployment."""
+    question = statement.question
+    if question.every_row and not statement.precision:
+        return statement
+    plain = question if question.every_row else Argmax(question.n)
+    return replace(statement, question=plain, precision=None)
 
 
 def rounding_error(head: Head, statement: Statement) -> float:

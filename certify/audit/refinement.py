@@ -13,6 +13,9 @@ from fractions import Fraction
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from certify.audit.best_probability import best_probability
+from certify.audit.bounds import Bound, Interval
+from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
 from certify.base.budget import Budget
 from certify.base.head import Head
@@ -40,22 +43,6 @@ LARGEST_RADIUS = 1e150
 
 
 @dataclass(frozen=True)
-class Bound:
-    """The checker accepted `evidence` with the margin, or the radius, set to `value`."""
-
-    value: float
-    evidence: Witness | Refutation
-
-
-@dataclass(frozen=True)
-class Interval:
-    """An end is None where nothing was proved."""
-
-    lower: Bound | None = None
-    upper: Bound | None = None
-
-
-@dataclass(frozen=True)
 class Refinement:
     margin: Interval = Interval()
     # A direction that stays in the domain and gains on every rival: the margin is unbounded.
@@ -65,6 +52,11 @@ class Refinement:
     # A change in its favour of up to the first does not revive the class; one of the second does.
     bias_change: tuple[float | None, float | None] | None = None
     probability: float | None = None
+    best_probability: Interval | None = None
+
+    @property
+    def intervals(self) -> dict[str, Interval | None]:
+        return {"margin": self.margin, "radius": self.radius, "probability": self.best_probability}
 
 
 def refine_classes(
@@ -79,9 +71,16 @@ def refine_classes(
         require_known_scale(findings.head, "a bound on a margin")
     budget, refined = Budget(), {}
 
+    @np.errstate(all="ignore")
     def refine(k: int) -> Refinement:
-        evidence = findings.evidence(k)
-        return _refine(_Search(findings, evidence, budget, trials), evidence)
+        search = _Search(findings, findings.evidence(k), budget, trials)
+        plain = search.statement is findings.statement
+        evidence = findings.evidence(k) if plain else search.decide(search.statement)
+        refinement = _refine(search, evidence) if evidence else Refinement()
+        if trials < MOST_TRIALS or not has_softmax(findings):
+            return refinement
+        best = best_probability(findings.head, findings.statement, k, search.settings)
+        return replace(refinement, best_probability=best)
 
     with thread_pool(job_count(), budget) as pool, threadpool_limits(1, user_api="blas"):
         for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
@@ -91,14 +90,18 @@ def refine_classes(
     return refined
 
 
-@np.errstate(all="ignore")
+def has_softmax(findings: Findings) -> bool:
+    asked = findings.statement
+    return asked.question.about_classes and not (asked.argmin or findings.head.soft_cap)
+
+
 def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
     statement = search.statement
     if isinstance(evidence, Witness):
         limit = search.any_ceiling()
         if isinstance(limit, Witness):
             return Refinement(ray=limit)
-        margin = search.best_margin(limit, Bound(statement.margin, evidence))
+        margin = search.best_margin(limit, Bound(statement.margin, evidence, statement))
         return Refinement(margin, probability=_probability(search, margin))
     margin = search.best_margin(evidence, None)
 
@@ -151,7 +154,8 @@ class _Search:
     def __init__(
         self, findings: Findings, evidence: Witness | Refutation, budget: Budget, trials: int
     ) -> None:
-        self.head, self.statement, self.claim = findings.head, findings.statement, evidence.claim
+        self.head, self.claim = findings.head, evidence.claim
+        self.statement = as_stored(findings.statement)
         self.problem = Problem(self.head, self.statement)
         self.settings, self.trials = Settings(budget=budget), trials
         self.rows = np.array(evidence.rows if isinstance(evidence, Refutation) else (), int)
@@ -211,12 +215,12 @@ class _Search:
             value = float_above(top)
             if not math.isfinite(value) or not self._holds(self._by(value), found):
                 break
-            upper = Bound(value, found)
+            upper = Bound(value, found, self._by(value))
             level = math.nextafter(value - WIDTH * (abs(value) or 1e-9), -math.inf)
             if not math.isfinite(level) or (lower and level <= lower.value):
                 break
             if isinstance(found := self.decide(self._by(level)), Witness):
-                lower = Bound(level, found)
+                lower = Bound(level, found, self._by(level))
         return Interval(lower, upper)
 
     def critical_radius(self, found: Witness | Refutation | None) -> Interval | None:
@@ -229,16 +233,16 @@ class _Search:
             ceiling = self._ceiling(self._within(1.0), found)
             if not ceiling.square or isinstance(found, Spanning):
                 # The accepted inequality does not involve the radius.
-                return Interval(Bound(math.inf, found))
+                return Interval(Bound(math.inf, found, self.statement))
             room = self.problem.need - ceiling.linear
             value = float_below(room / root_above(ceiling.square))
             if value <= 0 or not self._holds(self._within(value), found):
                 break
-            lower, level = Bound(value, found), value * (1 + WIDTH)
+            lower, level = Bound(value, found, self._within(value)), value * (1 + WIDTH)
             if level > LARGEST_RADIUS:
                 break
             if isinstance(found := self.decide(self._within(level)), Witness):
-                return Interval(lower, Bound(level, found))
+                return Interval(lower, Bound(level, found, self._within(level)))
         return Interval(lower)
 
     def _by(self, margin: float) -> Statement:

@@ -3,8 +3,10 @@
 import math
 from typing import Any
 
+from certify.audit.best_probability import temperature_of
+from certify.audit.bounds import Bound, Interval
 from certify.audit.findings import Findings, evidence_json, logits
-from certify.audit.refinement import Bound, Interval, Refinement
+from certify.audit.refinement import Refinement
 from certify.base.rounding import float_below, root_above, shown_above, shown_below
 
 
@@ -30,11 +32,17 @@ def refinement_lines(findings: Findings, refinement: Refinement) -> dict[str, st
     if refinement.bias_change:
         name = "Bias decrease" if statement.argmin else "Bias increase"
         lines[name] = f"it revives past a threshold {_between(*refinement.bias_change)}"
-    if refinement.probability is not None:
+    best = refinement.best_probability
+    if best and (best.lower or best.upper):
+        softmax = f"plain softmax at temperature {temperature_of(statement):g}"
+        lines["Probability"] = f"{_between(*ends(best))} at best, under {softmax}"
+    elif refinement.probability is not None:
         bound = shown_above(refinement.probability)
         lines["Probability"] = f"at most {bound}, under plain softmax at temperature 1"
     elif head.soft_cap is not None:
         lines["Probability"] = "no bound, because the model soft-caps its logits"
+    if statement.precision:
+        lines["Arithmetic"] = "these bounds are exact, and about the head before it is rounded"
     return lines
 
 
@@ -51,6 +59,8 @@ def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any
     change = refinement.bias_change and dict(
         zip(("lower", "upper"), refinement.bias_change, strict=True)
     )
+    best, temperature = refinement.best_probability, temperature_of(findings.statement)
+    ceilings = [refinement.probability, ends(best)[1] if best and temperature == 1 else None]
     return {
         "margin": {
             **_interval_json(margin),
@@ -62,7 +72,8 @@ def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any
         and {**_interval_json(radius), "never": ends(radius)[0] == math.inf},
         "bias_increase": None if argmin else change,
         "bias_decrease": change if argmin else None,
-        "probability_at_most": refinement.probability,
+        "probability_at_most": min((x for x in ceilings if x is not None), default=None),
+        "probability": best and {**_interval_json(best), "temperature": temperature},
     }
 
 
