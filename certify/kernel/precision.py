@@ -16,7 +16,7 @@ from certify.kernel.floats import EPSILON_32, Floats, row_slices, widen
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
 
-FEATURE_ROUNDINGS = 4
+FEATURE_ROUNDINGS = 3
 # Sizes are rounded up to this many significant bits, and terms to this many below the largest.
 SIZE_BITS, TERM_BITS = 12, 20
 
@@ -56,16 +56,16 @@ class Precision:
         d, scale = head.shape[1], fraction(head.scale)
         tiny = Fraction(2) ** max(self.lowest, -100)
         spreads, offsets = _feature_sizes(domain, d, tiny)
-        roundings = FEATURE_ROUNDINGS + (1 if scale == 1 else 3)
-        share = Fraction(roundings, 2**self.bits) + (2 * d + 16) * Fraction(EPSILON_32)
-        limit = (2 - Fraction(2, 2**self.bits)) * 2**self.highest * (1 - share)
-        largest = max(spreads) + max(offsets)
-        require(largest < limit, f"the features in this domain could overflow {self.name}")
-        logit = _logit_size(head, spreads, offsets) + tiny * (
-            4 + 1 / scale + sum(spreads + offsets)
-        )
+        # The relative errors of the features, and of computing a logit from them.
+        u, sums = Fraction(1, 2**self.bits), (d + 8) * Fraction(EPSILON_32)
+        before, after = FEATURE_ROUNDINGS * u + sums, (1 if scale == 1 else 3) * u + sums
+        room = 1 - before - after
+        limit = (2 - 2 * u) * 2**self.highest * room
+        require(max(spreads) + max(offsets) < limit, f"the features could overflow {self.name}")
+        logit, centred = _logit_sizes(head, np.array([spreads, offsets], float))
+        logit += tiny * (4 + 1 / scale + sum(spreads + offsets))
         require(max(logit, logit * scale) < limit, f"the logits could overflow {self.name}")
-        return _above(2 * scale * logit * share / (1 - share))
+        return _above(scale * (before * max(2 * centred, logit) + after * 2 * logit) / room)
 
 
 PRECISIONS = {
@@ -89,19 +89,19 @@ def _feature_sizes(domain: Domain, d: int, tiny: Fraction) -> tuple[list[Fractio
     return [_above(radius * (g + tiny) + tiny) for g in gains], offsets
 
 
-def _logit_size(head: Model, spreads: list[Fraction], offsets: list[Fraction]) -> Fraction:
-    """At least `‖spreads ⊙ w‖ + offsets·|w| + |b|`, for every class."""
-    spread, offset, weights = np.array(spreads, float), np.array(offsets, float), head.weights
-    columns = np.maximum(weights.max(axis=0), -weights.min(axis=0))
-    largest = max((columns * np.maximum(spread, offset)).max(), np.abs(head.bias).max())
-    unit = 2.0 ** (math.frexp(largest)[1] - TERM_BITS)
-    sizes = np.ceil(np.abs(head.bias) / unit).astype(np.int64)
-    for part in row_slices(*head.shape, cells=2**15):
-        magnitudes = np.abs(weights[part])
-        terms = np.ceil(magnitudes * (spread / unit)).astype(np.int64)
-        sizes[part] += [math.isqrt(x) + 1 for x in np.einsum("ij,ij->i", terms, terms).tolist()]
-        sizes[part] += np.ceil(magnitudes * (offset / unit)).sum(axis=1).astype(np.int64)
-    return int(sizes.max()) * Fraction(unit)
+def _logit_sizes(head: Model, sizes: Floats) -> tuple[Fraction, Fraction]:
+    """At least every `‖spreads ⊙ w‖ + offsets·|w| + |b|`; and the same for centred w, without b."""
+    ends = np.array([head.weights.min(axis=0), head.weights.max(axis=0)])[:, None] * sizes
+    unit = 2.0 ** (math.frexp(max(np.abs(ends).max(), np.abs(head.bias).max()))[1] - TERM_BITS)
+    middles = np.floor(ends / unit).astype(np.int64).sum(axis=0) // 2
+    totals = np.outer([1, 0], np.ceil(np.abs(head.bias) / unit).astype(np.int64))
+    for part in row_slices(*head.shape, cells=2**14):
+        terms = np.floor(head.weights[part, None] * (sizes / unit)).astype(np.int64)
+        for total, middle in zip(totals, (0, middles), strict=True):
+            spread, offset = (np.abs(terms - middle) + 1).swapaxes(0, 1)
+            roots = [math.isqrt(x) + 1 for x in np.einsum("ij,ij->i", spread, spread).tolist()]
+            total[part] += roots + offset.sum(axis=1)
+    return int(totals[0].max()) * Fraction(unit), int(totals[1].max()) * Fraction(unit)
 
 
 def _above(x: Fraction) -> Fraction:
