@@ -38,13 +38,11 @@ def require_folder(folder: Path) -> None:
         raise InputError(f"cannot save bounds in {folder}: {error.strerror}") from error
 
 
-def save_bounds(intervals: Mapping[str, Interval | None], folder: Path) -> list[Path]:
+def save(intervals: Mapping[str, Interval | None], folder: Path) -> None:
     """Write a certificate for each finite end, with a name like `9219-margin-upper.cert`."""
-    paths = []
     for quantity, interval in intervals.items():
         for end, bound in vars(interval or Interval()).items():
             if bound and math.isfinite(bound.value):
                 statement = replace(bound.statement, claims=bound.evidence.covered)
-                paths.append(folder / f"{bound.evidence.claim}-{quantity}-{end}.cert")
-                write_certificate(Certificate(statement, Evidence.of([bound.evidence])), paths[-1])
-    return paths
+                path = folder / f"{bound.evidence.claim}-{quantity}-{end}.cert"
+                write_certificate(Certificate(statement, Evidence.of([bound.evidence])), path)

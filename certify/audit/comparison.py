@@ -14,6 +14,7 @@ from certify.audit.scans import read_scan
 from certify.audit.verifying import Expectation, opened, unstated, verified
 from certify.base.tables import Tabular
 from certify.base.text import counted
+from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import row_slices
 from certify.kernel.problem import Problem
@@ -103,6 +104,8 @@ def compare(
     keywords state what the certificate must be about, as for `check`.
     """
     file, head = opened(certificate, source)
+    if file.statement.precision:
+        raise InputError("a scanner is graded in exact arithmetic: prove without --precision")
     scan = read_scan(Path(claims), head, file.statement.question)  # type: ignore[arg-type]
     findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged
@@ -135,7 +138,7 @@ def _invalid(findings: Findings, witnesses: list[Witness]) -> list[InvalidWitnes
             if not (fault := witness.fault(problem, floats, doubtful)):
                 continue
             point = fractions(witness)
-            if not problem.domain.contains(witness.point):
+            if not (problem.domain.contains(witness.point) and problem.question.every_row):
                 invalid.append(InvalidWitness(witness.claim, point, fault))
                 continue
             z = problem.domain.features(witness.point)

@@ -22,6 +22,9 @@ class Difference(Tabular):
     died: tuple[int, ...]
     revived: tuple[int, ...]
     still_unargmaxable: tuple[int, ...]
+    # With a precision: those that are now within rounding, and of them, those that used to win.
+    within_rounding: tuple[int, ...]
+    endangered: tuple[int, ...]
     # Covered by both and undecided in either.
     undecided: tuple[int, ...]
     # Covered by one certificate only, or with another meaning in each.
@@ -46,12 +49,13 @@ class Difference(Tabular):
                 "change": change,
                 "group": group_of.get(k),
             }
-            for change in ("died", "revived", "undecided", "uncovered")
+            for change in ("died", "endangered", "revived", "undecided", "uncovered")
             for k in getattr(self, change)
         ]
 
     def _headline(self) -> str:
         counts = f"{len(self.died):,} died, {len(self.revived):,} came back"
+        counts += f", {len(self.endangered):,} now within rounding" * bool(self.endangered)
         if unknown := len(self.undecided) + len(self.uncovered):
             counts += f", {unknown:,} not known"
         return counts + "; the statements differ" * bool(self.notes)
@@ -98,8 +102,8 @@ def difference(
     old, new = before.verdicts, after.verdicts
     shared = [k for k in sorted(old.keys() & new.keys()) if _same_claim(before, after, k)]
 
-    def went(first: str, second: str) -> tuple[int, ...]:
-        return tuple(k for k in shared if (old[k], new[k]) == (first, second))
+    def went(*firsts: str, to: str) -> tuple[int, ...]:
+        return tuple(k for k in shared if old[k] in firsts and new[k] == to)
 
     uncompared = sorted((old.keys() | new.keys()).difference(shared))
     notes = after.statement.differences(before.statement)
@@ -117,7 +121,7 @@ def difference(
             f"{after.words.noun} {k} has another label, and classes are matched by index"
             for k in renamed[:1]
         ]
-    compared, died = set(shared), went("argmaxable", "unargmaxable")
+    compared, died = set(shared), went("argmaxable", "within_rounding", to="unargmaxable")
 
     def survives(k: int) -> bool:
         return new.get(k) == "argmaxable" and _same_claim(before, after, k)
@@ -126,8 +130,10 @@ def difference(
         before=before.result,
         after=after.result,
         died=died,
-        revived=went("unargmaxable", "argmaxable"),
-        still_unargmaxable=went("unargmaxable", "unargmaxable"),
+        revived=went("unargmaxable", "within_rounding", to="argmaxable"),
+        still_unargmaxable=went("unargmaxable", to="unargmaxable"),
+        within_rounding=went("argmaxable", "unargmaxable", "within_rounding", to="within_rounding"),
+        endangered=went("argmaxable", to="within_rounding"),
         undecided=tuple(k for k in shared if "undecided" in (old[k], new[k])),
         uncompared=tuple(uncompared),
         uncovered=tuple(k for k in sorted(watched) if k not in compared and not survives(k)),

@@ -1,10 +1,14 @@
 """Why classes can or cannot win."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Unpack
 
+from certify.audit import bounds
+from certify.audit.bounds import Interval
 from certify.audit.findings import Findings
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
@@ -40,21 +44,28 @@ def explain(
     *,
     classes: Names | None = None,
     refine: bool = False,
+    save_bounds: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     **expected: Unpack[Expectation],
 ) -> Explanation:
     """Verify a certificate, and explain `classes`: by default, all that are not argmaxable.
 
     `refine` calls solvers to bound each one's best margin, critical radius and probability.
+    `save_bounds` does so too, and names a folder for a certificate of each end of each interval.
     Further keywords state what the certificate must be about, as for `check`.
     """
     findings = verified(certificate, source, classes=classes, progress=progress, **expected)
     verdicts, named = findings.verdicts, classes is not None
     chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable"]
-    refined = {}
+    refined, refine = {}, refine or save_bounds is not None
+    if save_bounds is not None:
+        bounds.require_folder(Path(save_bounds))
     if refine:
         decided = [k for k in chosen if verdicts[k] != "undecided"]
         refined = refine_classes(findings, decided, progress)
+    if save_bounds is not None:
+        for refinement in refined.values():
+            bounds.save(refinement.intervals, Path(save_bounds))
     rows = tuple(
         findings.row(k) | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
         for k in chosen
@@ -70,8 +81,9 @@ def bounds_row(findings: Findings, refinement: Refinement) -> dict[str, float | 
         "margin": (math.inf, math.inf) if refinement.ray else ends(refinement.margin),
         "critical_radius": ends(refinement.radius) if refinement.radius else unknown,
         bias: refinement.bias_change or unknown,
+        "probability": ends(refinement.best_probability or Interval()),
     }
     row: dict[str, float | None] = {}
     for name, (lower, upper) in intervals.items():
         row |= {f"{name}_lower": lower, f"{name}_upper": upper}
-    return row | {"probability_at_most": refinement.probability}
+    return row | {"probability_at_most": refinement.probability_at_most}

@@ -7,13 +7,13 @@ up to its own ceiling, so the next trial is just past that. The first witness cl
 import math
 from collections.abc import Callable
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from certify.audit.best_probability import best_probability
+from certify.audit.best_probability import best_probability, temperature_of
 from certify.audit.bounds import Bound, Interval
 from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
@@ -44,7 +44,7 @@ LARGEST_RADIUS = 1e150
 
 @dataclass(frozen=True)
 class Refinement:
-    margin: Interval = Interval()
+    margin: Interval = field(default_factory=Interval)
     # A direction that stays in the domain and gains on every rival: the margin is unbounded.
     ray: Witness | None = None
     # Only for an unargmaxable class in a ball or a norm's range. A lower end of infinity: never.
@@ -53,6 +53,14 @@ class Refinement:
     bias_change: tuple[float | None, float | None] | None = None
     probability: float | None = None
     best_probability: Interval | None = None
+
+    @property
+    def probability_at_most(self) -> float | None:
+        """At temperature 1: the better of the margin's bound and the interval's."""
+        best = self.best_probability and self.best_probability.upper
+        if not best or temperature_of(best.statement) != 1:
+            return self.probability
+        return min(best.value, 1.0 if self.probability is None else self.probability)
 
     @property
     def intervals(self) -> dict[str, Interval | None]:

@@ -60,7 +60,6 @@ def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any
         zip(("lower", "upper"), refinement.bias_change, strict=True)
     )
     best, temperature = refinement.best_probability, temperature_of(findings.statement)
-    ceilings = [refinement.probability, ends(best)[1] if best and temperature == 1 else None]
     return {
         "margin": {
             **_interval_json(margin),
@@ -72,7 +71,7 @@ def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any
         and {**_interval_json(radius), "never": ends(radius)[0] == math.inf},
         "bias_increase": None if argmin else change,
         "bias_decrease": change if argmin else None,
-        "probability_at_most": min((x for x in ceilings if x is not None), default=None),
+        "probability_at_most": refinement.probability_at_most,
         "probability": best and {**_interval_json(best), "temperature": temperature},
     }
 

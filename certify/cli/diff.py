@@ -17,6 +17,7 @@ from certify.cli.statement_options import StatementOptions, asked_claims
 from certify.cli.summary import LISTED, say_classes
 
 _LISTS = "died revived still_unargmaxable undecided uncompared uncovered groups notes warnings"
+_LISTS += " within_rounding endangered"
 _MEMBERS_SHOWN = 4
 
 
@@ -76,6 +77,8 @@ def _failures(changes: Difference, after: Findings) -> list[str]:
     failures = []
     if died := list(changes.died):
         failures.append(f"{counted(len(died), after.words.noun)} died ({shown_ranges(died)})")
+    if close := list(changes.endangered):
+        failures.append(f"{len(close):,} fell to within rounding ({shown_ranges(close)})")
     if not difference.ask_the_same(changes.before, changes.after):
         failures.append("the statements differ, which could hide a death")
     return failures
@@ -96,12 +99,14 @@ def _say_changes(changes: Difference, before: Findings, after: Findings) -> None
     say(
         (f"{len(changes.died):,} died, {len(changes.revived):,} came back", "bold"),
         f", {len(changes.still_unargmaxable):,} stayed unargmaxable",
+        f", {len(changes.within_rounding):,} within rounding" * bool(after.statement.precision),
         f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
     )
     _say_groups(changes, after)
     grouped = {k for group in changes.groups for k in group}
     alone = [k for k in changes.died if k not in grouped]
     say_classes("Also died" if grouped else "Died", after, alone, after.reason)
+    say_classes("Won before, and now within rounding", after, changes.endangered, after.reason)
     say_classes("Came back", after, changes.revived, lambda k: f"before: {before.reason(k)}")
 
 

@@ -1,6 +1,7 @@
 """`certify explain`."""
 
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated
 
 from certify.audit import explanation
@@ -36,6 +37,10 @@ def explain(
     refining: Annotated[
         bool, option("--refine", "Also bound margin, radius and probability. Uses solvers.")
     ] = False,
+    save_bounds: Annotated[
+        Path | None,
+        option("--save-bounds", "Refine, and write a certificate for each bound.", "DIR"),
+    ] = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Show why classes can or cannot win: those named, or else the findings."""
@@ -49,6 +54,7 @@ def explain(
             pair.head,
             classes=sorted(asked) or None,
             refine=refining,
+            save_bounds=save_bounds,
             progress=progress,
             **pair.expected(statement, question),
         )
@@ -65,6 +71,9 @@ def explain(
         say_fields(findings.statement_lines())
         for k in chosen:
             _say_class(findings, k, refined.get(k))
+        if save_bounds and refined:
+            say()
+            say(f"{save_bounds} has a certificate for each bound, which `certify check` verifies.")
         if not chosen:
             say()
             say(f"There are no findings. Name a {findings.words.noun} with --classes or --label.")

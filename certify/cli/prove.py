@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from certify.audit.findings import Findings
+from certify.audit.rounding_notice import rounding_notice
 from certify.base.files import require_distinct, require_writable
 from certify.cli.command import (
     AsJson,
@@ -87,7 +88,8 @@ def prove(
             client=scheduler,
             progress=progress,
         )
-    warn(result.warnings)
+    findings = Findings(head, result)
+    warn([*result.warnings, *rounding_notice(findings, time.monotonic() - started)])
     seconds = time.monotonic() - started
     stages = [f"{STAGE_NAMES.get(s, s)} {n:,}" for s, n in result.decided_by.items() if n]
     saved = "not saved; add -o FILE to keep it"
@@ -95,7 +97,7 @@ def prove(
         saved = f"{output} ({file_size(output.stat().st_size)})"
         saved += "; the same command goes on from here" if result.undecided else ""
     return summarise(
-        Findings(head, result),
+        findings,
         gate,
         as_json=as_json,
         fields={

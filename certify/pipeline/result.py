@@ -76,8 +76,12 @@ class Result(Tabular):
         return f"{names} {'on' if claim < question.n else 'off'}"
 
     def _setting(self) -> str:
-        margin = self.certificate.statement.margin
-        return str(self.domain) + f", margin {margin:g}" * bool(margin)
+        asked = self.certificate.statement
+        parts = [str(self.domain)] + [f"margin {asked.margin:g}"] * bool(asked.margin)
+        if not asked.question.every_row:
+            numbers = (f"{name} {x.item():g}" for name, x in asked.question.arrays().items())
+            parts += [f"top-{x}" if x.startswith("k ") else x for x in numbers]
+        return ", ".join(parts + ([asked.precision.name] if asked.precision else []))
 
     def _headline(self) -> str:
         shown = [x for x in VERDICTS if x != "within_rounding" or self.within_rounding]

@@ -1,0 +1,117 @@
+"""Looks, briefly, for a verdict that the rounding of the head's own type could overturn.
+
+It is a float estimate on the few likeliest classes, so that a plain run stays as fast as it was.
+"""
+
+import math
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from certify.audit.findings import Findings
+from certify.base.budget import Budget, OutOfTime
+from certify.kernel.decoders import Probability
+from certify.kernel.errors import InputError
+from certify.kernel.filters import Filter, Points
+from certify.kernel.floats import Floats, Indices
+from certify.kernel.model import Model
+from certify.kernel.precision import PRECISIONS, Precision
+from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
+from certify.kernel.rules.point import WitnessBlock
+from certify.search.geometry import Geometry
+from certify.search.softmax import SoftmaxSearch
+
+STORED_TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+# How many products the look at witnesses may take, and how many classes each step may take.
+PRODUCTS, GLANCED, SOLVED, SAMPLED_ROWS = 2**29, 256, 8, 1024
+# The solves get this share of the run's time, or else this many seconds.
+SHARE, LEAST_SECONDS = 0.03, 0.5
+
+
+@np.errstate(all="ignore")
+def rounding_notice(findings: Findings, seconds: float) -> list[str]:
+    """One line or none, after a run that took `seconds`."""
+    head, statement, stored = findings.head, findings.statement, findings.head.origin.dtype
+    plain = findings.question.kind == Argmax.kind and not statement.precision
+    if not plain or stored not in STORED_TYPES or head.soft_cap or head.origin.unknown_scale:
+        return []
+    precision = PRECISIONS[STORED_TYPES[stored]]
+    # No notice is worth an error, such as that the domain is unbounded.
+    with suppress(InputError, OutOfTime, ArithmeticError, np.linalg.LinAlgError):
+        if (k := _narrow_class(findings, precision, seconds)) is not None:
+            verb = "wins" if findings.verdicts[k] == "argmaxable" else "loses"
+            return [
+                f"class {k} {verb} by less than the rounding of {stored}, in which the head is "
+                f"stored, and others may too: --precision {precision.name} allows for it"
+            ]
+    return []
+
+
+def _narrow_class(findings: Findings, precision: Precision, seconds: float) -> int | None:
+    head, statement, n = findings.head, findings.statement, findings.head.shape[0]
+    winners = _hardest_winners(findings)
+    if not len(winners) and not findings.refutations:
+        return None
+    # E of a sample of the rows is at most that of them all.
+    rows = slice(None, None, 1 + n // SAMPLED_ROWS)
+    sample = Model(head.weights[rows], head.bias[rows], None, head.scale, None)
+    error = float(precision.error(sample, statement.domain))
+    # At so low a temperature, the best log odds give the best margin to within E / 8.
+    temperature = error / (8 * math.log(n))
+    cold = replace(statement, question=Probability(n, 0.5, temperature), margin=0.0)
+    geometry = Geometry(Problem(head, cold))
+    budget = Budget(time.time() + max(LEAST_SECONDS, SHARE * seconds))
+    for gaps in (lambda: _ceilings(findings, geometry), lambda: _leads(findings, winners)):
+        near = {k: abs(gap - statement.margin) for k, gap in gaps().items()}
+        for k in [k for k in sorted(near, key=near.__getitem__) if near[k] < error][:SOLVED]:
+            search = SoftmaxSearch(geometry, k, np.zeros(0, np.int64), budget)
+            enough = -(statement.margin + error) / temperature
+            margin = -temperature * search.least_excess(math.log(n), enough)
+            if abs(margin - statement.margin) < 0.75 * error:
+                return k
+    return None
+
+
+def _hardest_winners(findings: Findings) -> Indices:
+    """Those that were decided last. In a large head, not those that won at their start."""
+    result = findings.result
+    winners = result.certificate.evidence.showing(holds=True).claims[::-1]
+    count = min(GLANCED, PRODUCTS // findings.head.weights.size)
+    if count < GLANCED:
+        count = min(count, len(winners) - result.decided_by.get("starts", 0))
+    return winners[:count]
+
+
+def _ceilings(findings: Findings, geometry: Geometry) -> dict[int, float]:
+    """About the most by which each refuted class can win, by its refutation."""
+    ceilings = {}
+    for k, refutation in list(findings.refutations.items())[-GLANCED:]:
+        total = sum(refutation.weights)
+        atoms, lengths = geometry.atoms(k, np.array(refutation.rows))
+        mean = np.array([weight / total for weight in refutation.weights]) * lengths @ atoms
+        ceilings[k] = (geometry.support(mean[:-1]) + mean[-1] + geometry.need) * geometry.logit_unit
+    return ceilings
+
+
+def _leads(findings: Findings, winners: Indices) -> dict[int, float]:
+    """By how much each class wins at its witness."""
+    if not len(winners):
+        return {}
+    statement, points = findings.statement, dict[int, Floats]()
+    for item in findings.result.certificate.evidence.showing(holds=True).about(winners).items:
+        if isinstance(item, WitnessBlock):
+            y = item.coordinates.astype(float)
+            points |= dict(
+                zip(item.claims, y if item.basis is None else y @ item.basis, strict=True)
+            )
+    block = Points(np.array(list(points), np.int64), np.array(list(points.values())))
+    # Only the narrowest wins need a rational witness.
+    margins = dict.fromkeys(winners.tolist(), statement.margin)
+    if points:
+        leads = Filter(Problem(findings.head, statement)).leads(block)
+        for k, (_, lead) in zip(block.claims.tolist(), leads, strict=True):
+            margins[k] += lead.min(initial=np.inf) * statement.scale
+    return margins
