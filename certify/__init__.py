@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from certify.audit.explanation import explain
     from certify.audit.generation import generate
     from certify.audit.reporting import report
+    from certify.audit.surveying import survey
     from certify.base.head import Head
     from certify.kernel.domains import Ball, Box, InputBox, LayerNormRange, RMSNormRange
     from certify.kernel.errors import CertifyError, InputError, Rejected
@@ -38,6 +39,7 @@ __all__ = [
     "load",
     "prove",
     "report",
+    "survey",
 ]
 
 # A name is imported when it is first used, so that checking never loads the search.
@@ -47,6 +49,7 @@ _MODULES = {
     "audit.explanation": ("explain",),
     "audit.generation": ("generate",),
     "audit.reporting": ("report",),
+    "audit.surveying": ("survey",),
     "base.head": ("Head",),
     "kernel.domains": ("Ball", "Box", "InputBox", "LayerNormRange", "RMSNormRange"),
     "kernel.errors": ("CertifyError", "InputError", "Rejected"),

@@ -14,7 +14,17 @@ from certify.cli.output import say, say_json
 from certify.kernel.errors import CertifyError, Rejected
 
 # Each is a function of that name, in a module of that name.
-COMMANDS = ("prove", "check", "explain", "inspect", "report", "diff", "compare", "generate")
+COMMANDS = (
+    "prove",
+    "check",
+    "explain",
+    "inspect",
+    "report",
+    "survey",
+    "diff",
+    "compare",
+    "generate",
+)
 
 
 def application(arguments: Sequence[str]) -> typer.Typer:

@@ -17,9 +17,9 @@ def interruption(arguments: Sequence[str]) -> str:
 
 
 def how_to_resume(arguments: Sequence[str]) -> str:
-    """The end of a message about a command that was cut short. Only `prove` saves its work."""
-    if "prove" not in arguments[:1]:
+    """The end of a message about a command that was cut short. Only proofs are saved."""
+    if not {"prove", "survey"}.intersection(arguments[:1]):
         return ""
-    if any(argument.startswith(("-o", "--output")) for argument in arguments):
+    if any(argument.startswith(("-o", "--output", "--certificates")) for argument in arguments):
         return "; the same command resumes from any work that was finished"
     return "; with -o, the same command would resume a proof"

@@ -37,9 +37,8 @@ class _Job:
 
 
 @contextmanager
-def open_cluster(
-    client: Any, head: Head, statement: Statement, settings: Settings
-) -> Iterator["Cluster"]:
+def connected(client: Any, budget: Budget) -> Iterator[Any]:
+    """A client with a worker, from a client or a scheduler's address."""
     try:
         import distributed
     except ImportError as error:
@@ -52,9 +51,19 @@ def open_cluster(
                 stack.enter_context(_without_logging())
                 own = distributed.Client(client, timeout=CONNECT_SECONDS, set_as_default=False)
                 client = stack.enter_context(own)
-            _wait_for_a_worker(client, settings.budget)
+            _wait_for_a_worker(client, budget)
         except (OSError, ValueError) as error:
             raise InputError(f"cannot use the scheduler {client}: {error}") from error
+        yield client
+
+
+@contextmanager
+def open_cluster(
+    client: Any, head: Head, statement: Statement, settings: Settings
+) -> Iterator["Cluster"]:
+    with connected(client, settings.budget) as client:
+        import distributed
+
         job = _Job(
             uuid.uuid4().hex, head.origin if head.origin.source else head, statement, settings
         )

@@ -1,0 +1,153 @@
+"""One question, asked of many heads."""
+
+import os
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from certify.audit.survey_table import Survey, SurveyRow, row_of, write_csv
+from certify.base.files import require_distinct, require_writable
+from certify.base.head import Head
+from certify.kernel.domains import Domain
+from certify.kernel.errors import CertifyError, InputError, require
+from certify.kernel.statement import Statement
+from certify.pipeline.asking import QuestionOptions, asks_about_labels, given_options, state
+from certify.pipeline.checking import check, open_certificate
+from certify.pipeline.result import Result
+from certify.pipeline.runners import Progress
+from certify.pipeline.spreading import Method, Spreader, open_spreader
+from certify.sources.choices import Choices
+from certify.sources.class_lists import Names
+from certify.sources.many import Member, members
+
+# Heads that wait for each worker, so that none is idle and few are in memory.
+_QUEUED = 4
+_LONGEST_STEM = 120
+
+
+def survey(
+    sources: object,
+    domain: Domain | Callable[[Head], Domain | None] | None = None,
+    *,
+    classes: Names | Callable[[Head], Names | None] | None = None,
+    margin: float = 0.0,
+    exclude: Names | Callable[[Head], Names] = (),
+    csv: str | os.PathLike[str] | None = None,
+    certificates: str | os.PathLike[str] | None = None,
+    load: Mapping[str, Any] | None = None,
+    solver: str = "auto",
+    screen: bool = True,
+    device: str = "auto",
+    time_limit: float | None = None,
+    jobs: int | None = None,
+    client: Any = None,
+    progress: Progress | None = None,
+    **question: Unpack[QuestionOptions],
+) -> Survey:
+    """Prove many heads, and give a row for each, in order. One that fails is a row with an error.
+
+    `sources` is a list of sources, or a mapping from names to them. A folder stands for the models
+    in it, and a 3-D array for its matrices. `load` holds keywords of `certify.load`. `domain`,
+    `classes` and `exclude` may be functions of the head. With `certificates`, they are kept in
+    that folder, and one that is already there is checked and not proved again. The rest is as for
+    `prove`; the time limit is for each head.
+    """
+    method, choices = Method(solver, screen, device, time_limit), Choices(**(load or {}))
+    choices = replace(choices, multi_label=choices.multi_label or asks_about_labels(question))
+    options = [*given_options(question).values(), *choices.given().values()]
+    if csv is not None:
+        require_writable(csv)
+        require_distinct(csv, *options, *(sources if isinstance(sources, list) else [sources]))
+    paths = [x for x in (csv, certificates, *options) if isinstance(x, str | os.PathLike)]
+    heads = members(sources, choices, {Path(os.path.realpath(path)) for path in paths})
+    require(heads, "there is nothing to survey")
+    asked = {"domain": domain, "classes": classes, "margin": margin, "exclude": exclude, **question}
+    # An iterator would be empty for every head but the first.
+    asked = {name: list(x) if isinstance(x, Iterator) else x for name, x in asked.items()}
+    rows = []
+    with open_spreader(method, jobs, client) as spreader:
+        for row in _rows(heads, _outputs(heads, certificates), asked, spreader):
+            rows.append(row)
+            if progress:
+                progress("survey", len(rows), len(heads))
+    found = Survey(tuple(rows))
+    if csv is not None:
+        write_csv(found, csv)
+    return found
+
+
+def _outputs(heads: list[Member], folder: str | os.PathLike[str] | None) -> list[Path | None]:
+    """A file for each head, named after its source."""
+    if folder is None:
+        return [None] * len(heads)
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot keep certificates in {folder}: {error.strerror}") from error
+    paths: dict[str, Path | None] = {}
+    for head in heads:
+        stem = re.sub(r"(?a)[^\w.-]+", "_", head.name)[-_LONGEST_STEM:].strip("._-") or "head"
+        name, copies = stem, 1
+        while name.casefold() in paths:
+            name = f"{stem}~{(copies := copies + 1)}"
+        paths[name.casefold()] = Path(folder, f"{name}.cert")
+    return list(paths.values())
+
+
+def _rows(
+    heads: list[Member], outputs: list[Path | None], asked: dict[str, Any], spreader: Spreader
+) -> Iterator[SurveyRow]:
+    waiting: deque[tuple[str, Callable[[], SurveyRow]]] = deque()
+    for done, (head, output) in enumerate(zip(heads, outputs, strict=True)):
+        try:
+            waiting.append((head.name, _start(head, output, asked, spreader, len(heads) - done)))
+        except Exception as error:
+            waiting.append((head.name, partial(SurveyRow, head.name, error=_reason(error))))
+        while len(waiting) > _QUEUED * spreader.width:
+            yield _finish(*waiting.popleft())
+    yield from (_finish(*pending) for pending in waiting)
+
+
+def _start(
+    member: Member, output: Path | None, asked: dict[str, Any], spreader: Spreader, left: int
+) -> Callable[[], SurveyRow]:
+    head = member.load()
+    own = {name: value(head) if callable(value) else value for name, value in asked.items()}
+    statement, started = state(head, **own), time.monotonic()
+    # Without the head, which may be large, so that only one is in memory at a time.
+    row = partial(row_of, member.name, head.origin, output)
+    if output and (checked := _already_proved(output, head, statement, own, spreader.jobs)):
+        return partial(row, checked, time.monotonic() - started, reused=True)
+    pending = spreader.start(head, statement, output, left)
+    return lambda: row(*pending(), reused=False)
+
+
+def _already_proved(
+    path: Path, head: Head, statement: Statement, asked: dict[str, Any], jobs: int
+) -> Result | None:
+    """A certificate in the folder is as untrusted as any other."""
+    with suppress(CertifyError):
+        found = (file := open_certificate(path)).statement
+        if not found.differences(statement) and np.array_equal(found.claims, statement.claims):
+            result = check(file, head, jobs=jobs, **asked)
+            return None if result.undecided else result
+    return None
+
+
+def _finish(name: str, pending: Callable[[], SurveyRow]) -> SurveyRow:
+    try:
+        return pending()
+    except Exception as error:
+        return SurveyRow(name, error=_reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return str(error) if isinstance(error, CertifyError) else f"the proof crashed: {error!r}"

@@ -1,0 +1,120 @@
+"""`certify survey`."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from certify.audit import surveying
+from certify.audit.survey_table import Survey, SurveyRow
+from certify.base.files import require_distinct
+from certify.base.head import Head
+from certify.base.text import shown_ranges
+from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, argument, command, option
+from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
+from certify.cli.prove import Device, NoScreen, Solver, TimeLimit
+from certify.cli.question_options import QuestionFlags
+from certify.cli.source_options import SourceOptions
+from certify.cli.statement_options import StatementOptions, asked_claims
+from certify.pipeline.asking import state
+
+_MOST_LINES = 50
+
+
+@command
+def survey(
+    sources: Annotated[list[str], argument("SOURCE...", "Names, files, folders or 3-D arrays.")],
+    statement: StatementOptions,
+    question: QuestionFlags,
+    reading: SourceOptions,
+    table: Annotated[Path | None, option("--csv", "Write a row for each head.", "FILE")] = None,
+    folder: Annotated[
+        Path | None,
+        option("-o --certificates", "Keep them here, and skip what is proved.", "FOLDER"),
+    ] = None,
+    classes: Classes = None,
+    as_json: AsJson = False,
+    solver: Solver = "auto",
+    no_screen: NoScreen = False,
+    device: Device = "auto",
+    time_limit: TimeLimit = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> Exit:
+    """Ask one question of many heads, and write a row for each."""
+    options = question.options()
+    if table:
+        require_distinct(table, *statement.files, *vars(question).values())
+
+    def claims(head: Head) -> list[int] | None:
+        whole = state(head, statement.domain(head), **options)
+        return asked_claims(classes, head, whole.question)
+
+    with progress_bar() as progress:
+        found = surveying.survey(
+            sources,
+            statement.domain,
+            classes=None if classes is None else claims,
+            margin=statement.margin or 0.0,
+            exclude=lambda head: statement.excluded(head) or (),
+            csv=table,
+            certificates=folder,
+            load=reading.given(),
+            solver=solver,
+            screen=not no_screen,
+            device=device,
+            time_limit=time_limit,
+            jobs=jobs,
+            client=scheduler,
+            progress=progress,
+            **options,
+        )
+    rows = found._rows
+    if as_json:
+        say_json({"rows": found.rows()})
+    else:
+        _say_rows(found, table, folder)
+    _say_trouble(rows)
+    if any(row.error is not None for row in rows):
+        return Exit.BAD_INPUT
+    return Exit.UNDECIDED if any(row.undecided for row in rows) else Exit.DONE
+
+
+def _say_rows(found: Survey, table: Path | None, folder: Path | None) -> None:
+    rows = found._rows
+    counts = ["argmaxable", "unargmaxable", "undecided"]
+    counts += ["within_rounding"] * any(row.within_rounding is not None for row in rows)
+    lines = [["", "Source", *(name.replace("_", " ").capitalize() for name in counts), "Domain"]]
+    lines[0].append("Findings")
+    shown = rows[:_MOST_LINES] if table else rows
+    for row in shown:
+        if row.error is None:
+            cells = [f"{getattr(row, name):,}" for name in counts]
+            cells += [str(row.domain), shown_ranges(list(row.findings or ()), 4)]
+        else:
+            cells = [*"-" * len(counts), "failed", ""]
+        lines.append(["", row.source, *cells])
+    say_table(lines, indent="")
+    if len(shown) < len(rows):
+        say(f"… and {len(rows) - len(shown):,} more in {table}")
+    say()
+    say((found._headline(), "bold"))
+    if table:
+        say_fields({"Table": str(table)})
+    if folder:
+        reused = sum(bool(row.reused) for row in rows)
+        say_fields({"Proofs": f"in {folder}; {reused:,} were there already, and were checked"})
+
+
+def _say_trouble(rows: Sequence[SurveyRow]) -> None:
+    """Each warning once, however many heads share it."""
+    sources = defaultdict(list)
+    for row in rows:
+        for warning in row.warnings:
+            sources[warning].append(row.source)
+    for warning, (first, *others) in sources.items():
+        warn([first + f" and {len(others):,} more" * bool(others) + f": {warning}"])
+    for row in rows:
+        if row.error is not None:
+            where = "" if row.source in row.error else f"{row.source}: "
+            say(("error: ", "bold red"), where + row.error, stderr=True)
