@@ -1,6 +1,6 @@
 """The verdicts of `prove` and `check`, as text or JSON."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -53,10 +53,10 @@ def summarise(
 
 def _reasons(findings: Findings) -> dict[str, Any]:
     """A reason for each class, but that of a great many undecided ones is given once."""
-    result, sharing = findings.result, defaultdict(list)
-    for k in result.undecided:
-        sharing[result.certificate.undecided[k]].append(k)
-    left_out = max(sharing.values(), key=len, default=[])[MOST_REPEATS:]
+    undecided, reasons = findings.result.undecided, findings.result.certificate.undecided
+    commonest = Counter(map(reasons.get, undecided)).most_common(1)
+    left_out = [k for reason, _ in commonest for k in undecided if reasons[k] == reason]
+    left_out = left_out[MOST_REPEATS:]
     unlisted = set(left_out)
     return {
         "reasons": {k: findings.reason(k) for k in findings.flagged if k not in unlisted},

@@ -44,14 +44,14 @@ def tally(certificate: Certificate, asked: Indices, judgements: Iterable[Judgeme
     """The verdicts that `judgements` establish. Any other claim that was asked is undecided."""
     judgements = list(judgements)
     accepted = Evidence.join(judgement.accepted for judgement in judgements)
-    witnessed = np.intersect1d(asked, accepted.showing(holds=True).claims)
-    refuted = np.intersect1d(asked, accepted.showing(holds=False).claims)
+    # Masks, since NumPy's set functions take a second for each million claims.
+    holds, fails = (np.isin(asked, accepted.showing(holds=x).claims) for x in (True, False))
+    witnessed, refuted, undecided = asked[holds], asked[fails], asked[~holds & ~fails]
     strict = np.isin(refuted, [claim for judgement in judgements for claim in judgement.strict])
     # A class that falls short of a positive margin may still win.
     margin = fraction(certificate.statement.margin)
     every_row = certificate.statement.question.every_row
     always_lose = refuted[((margin < 0) | (strict & (margin == 0))) & every_row]
-    undecided = np.setdiff1d(asked, np.append(witnessed, refuted))
     return Verdicts(certificate, witnessed, refuted, undecided, always_lose)
 
 

@@ -64,6 +64,7 @@ class Ledger:
 
     def verdicts(self, hints: Mapping[str, str], default_reason: str) -> Verdicts:
         evidence = Evidence.join(judgement.accepted for judgement in self.judgements)
-        undecided = {k: self.reasons.get(k, default_reason)[:200] for k in self.pending.tolist()}
+        undecided = dict.fromkeys(self.pending.tolist(), default_reason)
+        undecided |= {k: reason[:200] for k, reason in self.reasons.items() if k in undecided}
         certificate = Certificate(self.statement, evidence, undecided, hints)
         return tally(certificate, self.statement.claims, self.judgements)
