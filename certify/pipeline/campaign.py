@@ -1,5 +1,6 @@
 """One run of `prove`, as its strategies see it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from certify.kernel.problem import Problem
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.runners import Progress, Runner
 from certify.pipeline.worker import RESUMED, Task, judging
+
+# A block that is under way at the time limit prices this many logits at most before it stops.
+LOGITS_UNDER_A_LIMIT = 2**26
 
 
 @dataclass
@@ -30,7 +34,10 @@ class Campaign:
     def blocks(self, cost: int) -> list[Indices]:
         """The open claims, in blocks for work that takes `cost` products a claim."""
         pending = self.ledger.pending
-        count = -(-len(pending) // block_size(len(pending), cost, self.runner.jobs))
+        size = block_size(len(pending), cost, self.runner.jobs)
+        if math.isfinite(self.budget.deadline):
+            size = min(size, max(1, LOGITS_UNDER_A_LIMIT // self.problem.statement.shape[0]))
+        count = -(-len(pending) // size)
         # Hard classes are often neighbours, so they are dealt out in turn.
         return [pending[first::count] for first in range(count)]
 

@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -18,6 +18,8 @@ from certify.pipeline.worker import Outcome, Settings, Task, Worker
 
 # Called with a stage's name, the claims that it has been through, and how many it has in all.
 Progress = Callable[[str, int, int], None]
+
+QUEUED_PER_JOB = 4
 
 # Pools are kept between runs, by size: torch never frees the memory of a thread that has used it.
 _idle_pools: defaultdict[int, list[ThreadPoolExecutor]] = defaultdict(list)
@@ -87,11 +89,28 @@ class Threads:
         threads = max(1, self.jobs // len(tasks))
         uses_torch = tasks[0].uses_torch
         with threadpool_limits(threads, user_api="blas"), _torch_threads(threads, uses_torch):
-            futures = {self.pool.submit(self._run, task, threads): task for task in tasks}
-            for future in as_completed(futures):
-                yield futures.pop(future), future.result()
+            waiting = deque(tasks)
+            running: dict[Future[Outcome], Task] = {}
+            while self._submit(waiting, running, threads):
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+
+    def _submit(
+        self, waiting: deque[Task], running: dict[Future[Outcome], Task], threads: int
+    ) -> bool:
+        """Top up `running` and say if it has any. A short queue ends soon after the time limit."""
+        while waiting and len(running) < QUEUED_PER_JOB * self.jobs:
+            task = waiting.popleft()
+            if not self._too_late(task):
+                running[self.pool.submit(self._run, task, threads)] = task
+        return bool(running)
+
+    def _too_late(self, task: Task) -> bool:
+        return self.worker.budget.spent and not task.essential
 
     def _run(self, task: Task, threads: int) -> Outcome:
+        if self._too_late(task):
+            return Outcome()
         if task.uses_torch:
             import torch
 

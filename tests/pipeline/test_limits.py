@@ -1,4 +1,4 @@
-"""`prove` writes nothing that `check` would refuse, and finds that out early."""
+"""`prove` writes nothing that `check` would refuse, and keeps to its time limit."""
 
 import zipfile
 
@@ -11,8 +11,10 @@ from certify import Head, InputError, check, load, prove
 from certify.base import certificates
 from certify.kernel.arrays import MAX_INTEGER_BYTES
 from certify.kernel.rules.combination import Refutation
-from certify.pipeline.strategies import solvers
-from tests.cases import FIVE
+from certify.pipeline import campaign
+from certify.pipeline.strategies import Starts, frank_wolfe, solvers
+from certify.pipeline.worker import Outcome
+from tests.cases import FIVE, gaussian_head
 
 
 @pytest.mark.parametrize(
@@ -69,3 +71,18 @@ def test_a_file_over_a_limit_is_not_written(here, monkeypatch, limit):
     with pytest.raises(InputError, match=r"cannot write c: .* over the limit"):
         result.save("c")
     assert not (here / "c").exists()
+
+
+def test_blocks_are_small_under_a_time_limit_and_none_begins_after_it(monkeypatch):
+    begun = []
+
+    def uses_up_the_time(worker, claims, *_):
+        begun.append(len(claims))
+        worker.budget.cancel()
+        return Outcome()
+
+    monkeypatch.setattr(campaign, "LOGITS_UNDER_A_LIMIT", 3 * 400)
+    monkeypatch.setattr(Starts, "run", lambda *_: None)
+    monkeypatch.setattr(frank_wolfe, "frank_wolfe", uses_up_the_time)
+    assert len(prove(gaussian_head(400, 4), time_limit=600, jobs=1).undecided) == 400
+    assert begun == [3]
