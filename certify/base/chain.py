@@ -2,7 +2,7 @@
 
 A reader builds `Chain(input_shape, layers)` from certify.base.layers, tests it with
 certify.sources.chains.self_test where it has a runtime, and hands it to
-certify.sources.chains.reading.read_chain, which finds the head. The reader's duties:
+certify.sources.chains.several, which chooses an output and finds its head. The reader's duties:
 
 - List every step from the input to one output, in order. Leave out only what does nothing at
   inference, such as dropout. An activation that is fused into a layer is a layer of its own.
@@ -38,7 +38,7 @@ class SelfTest:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """In a Head, the model is `before_head`, then the Head's own logits, then `after_head`."""
+    """In a Head, the model is `before_head`, the Head with its soft cap, then `after_head`."""
 
     # Of one sample; None if it is unknown or varies. A flattened input is in C order.
     input_shape: Shape | None
@@ -46,7 +46,7 @@ class Chain:
     quantised: bool = field(default=False, kw_only=True)
     self_test: SelfTest = field(default=SelfTest(), kw_only=True)
 
-    # The rest is filled in by `read_chain`.
+    # The rest is filled in by `read_last_layer`.
     # The positions of the head's Dense and of the layers after it that are folded into the Head.
     head: range = field(default=range(0), kw_only=True)
     # A ReLU or clip in `after_head`. It makes ties, so the head alone does not say who wins.

@@ -63,7 +63,7 @@ def widen(values: Floats) -> Floats:
     wide = values.astype(np.float64, order="C")
     if values.dtype == np.float32:
         fraction = values.view(np.uint32) & np.uint32(0x7FFFFFFF)
-        subnormal = fraction - np.uint32(1) < 0x7FFFFF
+        subnormal = (fraction > 0) & (fraction < 0x800000)
         if subnormal.any():
             wide[subnormal] = np.copysign(fraction[subnormal] * 2.0**-149, wide[subnormal])
     return wide

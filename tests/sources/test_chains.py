@@ -52,6 +52,10 @@ def test_affine_tail_is_folded():
 def test_soft_cap():
     reading = read(HEAD, Scale(1 / 32), Activation("tanh"), Scale(32))
     assert (reading.scale, reading.soft_cap) == (1, 32)
+    capped = 32 * np.tanh((X @ W.T + B) / 32)
+    np.testing.assert_allclose(
+        reading.chain.forward(capped, start=reading.chain.head.stop), reading.chain.forward(X)
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,6 +70,7 @@ def test_soft_cap():
         [layers.LeakyRelu(-1)],
         [Reshape((2, 2)), Activation("softmax")],
         [Reshape((4, 1)), Activation("softmax")],
+        [Reshape((2, 2)), layers.Transpose((1, 0)), Reshape((4,))],
         [layers.Pick(), Scale(2)],
         [Opaque("MaxPool", keeps="bounds")],
     ],

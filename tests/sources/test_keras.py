@@ -72,7 +72,7 @@ def test_int8_weights_are_dequantised():
 def test_the_classifier_is_chosen_and_the_other_output_is_named(name):
     head, run = load(FIXTURES / name), recorded(name)
     np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=1e-5)
-    assert "not boxes" in head.origin.warnings[-1]
+    assert "left out: boxes" in head.origin.warnings[-1]
     assert load(FIXTURES / name, weight="boxes.weight").shape == (4, 5)
 
 
@@ -82,7 +82,7 @@ def test_two_plausible_outputs_are_asked_about(tmp_path):
             layer["config"]["activation"] = "linear"
 
     path = edited("two_outputs_3.keras", tmp_path, change)
-    assert "--weight can name kind (from kind.weight), boxes" in refusal(path)
+    assert "--weight: kind (from kind.weight), boxes" in refusal(path)
     assert load(path, weight="kind").shape == load(path, weight="kind.weight").shape == (3, 5)
 
 

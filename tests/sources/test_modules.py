@@ -281,10 +281,70 @@ def test_several_outputs():
         return {"features": features, "classes": net.fc(features).softmax(1)}
 
     head = load(Net(both))
-    assert head.origin.weight == "fc.weight" and "not features" in head.origin.warnings[-1]
+    assert head.origin.weight == "fc.weight" and "left out: features" in head.origin.warnings[-1]
     module = ending(lambda net, y: (y.softmax(1), (y + net.prior).argmax(1)))
-    assert "output[1] (from fc.weight)" in refusal(module)
-    assert load(module, weight="output[1]").sha256 != load(module, weight="output[0]").sha256
+    label, probabilities = (load(module, weight=f"output[{k}]").sha256 for k in (1, 0))
+    assert load(module).sha256 == label != probabilities
+    assert "left out: output[0]" in load(module).origin.warnings[-1]
+    assert "several heads" in refusal(ending(lambda net, y: (y.softmax(1), y.sigmoid())))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda net, y: (y + net.prior).topk(2)[1],
+        lambda net, y: y.topk(2, largest=False)[1],
+        lambda net, y: y.softmax(1) * net.prior,
+        lambda net, y: (y + y.roll(1, 1)).argmax(1),
+    ],
+)
+def test_logits_do_not_stand_in_for_another_ranking(other):
+    module = ending(lambda net, y: {"logits": y, "best": other(net, y)})
+    assert "pass --weight logits" in refusal(module)
+    module = ending(lambda net, y: {"logits": y, "best": y.softmax(1).topk(2)[1]})
+    assert "left out: best" in load(module).origin.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda net, y: y.mean(1) + net.prior,
+        lambda net, y: (y.transpose(1, 2) * net.prior[:, None]).log_softmax(1),
+        lambda net, y: y.permute(0, 2, 1).max(1)[1],
+        lambda net, y: y.transpose(0, 1).softmax(2),
+    ],
+)
+def test_a_head_at_several_positions(tail):
+    # There are as many positions as classes.
+    module, inputs = ending(tail), torch.randn(16, 4, 3)
+    head, outputs = load(module, input_shape=(4, 3)), module(inputs).detach().numpy()
+    features = module.body(inputs).relu().detach().numpy()
+    winners = (features @ head.weights.T + head.bias).argmax(2)
+    if outputs.dtype.kind == "i":
+        assert np.array_equal(winners, outputs)
+    elif outputs.ndim == 2:
+        np.testing.assert_allclose(
+            features.mean(1) @ head.weights.T + head.bias, outputs, atol=1e-5
+        )
+    else:
+        assert np.array_equal(
+            winners, outputs.argmax(1) if len(outputs) == 16 else outputs.argmax(2).T
+        )
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        lambda net, y: y.softmax(2).mean(1),
+        lambda net, y: y.mean(2),
+        lambda net, y: y.transpose(1, 2).softmax(2),
+        lambda net, y: y.transpose(1, 2) + net.prior,
+        lambda net, y: y.transpose(1, 2)[:, 0],
+        lambda net, y: y.transpose(1, 2).argmax(2),
+    ],
+)
+def test_positions_are_not_taken_for_classes(tail):
+    assert "follows the last linear layer" in refusal(ending(tail), input_shape=(4, 3))
 
 
 def test_inputs_that_must_be_guessed():

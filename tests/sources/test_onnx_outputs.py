@@ -103,6 +103,18 @@ def test_logits_beside_tempered_probabilities_keep_their_scale(write):
     assert "--logit-scale 0.5" in warnings_of(head)
 
 
+def test_logits_do_not_stand_in_for_another_ranking(write):
+    for other in (lambda y, b: (y + PRIOR).topk(2)[1], lambda y, b: y.softmax(1) * PRIOR):
+        assert "pass --weight logits" in refusal(write(logits=lambda y, b: y, best=other))
+    path = write(logits=lambda y, b: y, best=lambda y, b: y.softmax(1).topk(2)[1])
+    assert "left out: best" in warnings_of(load(path))
+
+
+def test_a_threshold_keeps_its_temperature_beside_the_logits(write):
+    head = load(write(logits=lambda y, b: y, on=lambda y, b: y / 2 > 1))
+    assert (head.scale, head.origin.logit_threshold) == (0.5, (1,))
+
+
 def test_outputs_that_ask_different_questions(write):
     path = write(a=lambda y, b: y.softmax(1), b=lambda y, b: y.sigmoid())
     assert "several heads" in refusal(path)

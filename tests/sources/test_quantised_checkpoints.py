@@ -80,6 +80,7 @@ def test_scales_of_activations_leave_the_weights(tmp_path):
     ("name", "tensors", "settings", "cause"),
     [
         ("int8_channel", None, {"quant_method": "bitnet"}, "method bitnet"),
+        ("fp8_tensor", None, {"quant_method": "fbgemm_fp8"}, "method fbgemm_fp8"),
         ("int8_channel", {"weight_g_idx": torch.arange(16)}, {}, "weight_g_idx"),
         ("int8_channel", {"weight_scale": None}, {}, "stored as int8"),
         ("int8_channel", {"weight_scale": torch.ones(12, 1).byte()}, {}, "scales of type uint8"),

@@ -75,7 +75,7 @@ def test_the_head_after_operators_that_are_no_chain():
 def test_the_classifier_is_chosen_and_the_other_output_can_be_named():
     name = "two_outputs_float32.tflite"
     head, run = load(FIXTURES / name), recorded(name)
-    assert head.shape == (3, 5) and "is read, and not" in head.origin.warnings[-1]
+    assert head.shape == (3, 5) and "is read; left out" in head.origin.warnings[-1]
     boxes = load(FIXTURES / name, weight=head.origin.weight.replace("kind", "boxes"))
     np.testing.assert_allclose(from_inputs(boxes, run["inputs"]), run["outputs"], atol=1e-5)
 

@@ -67,5 +67,4 @@ class Opaque(Layer):
 
 
 def wide_array(values: ArrayLike) -> Floats:
-    array = as_floats(values, "a layer's constants")
-    return widen(np.atleast_1d(array)).reshape(array.shape)
+    return widen(as_floats(values, "a layer's constants"))

@@ -3,7 +3,6 @@
 Each layer is folded into the head, keeps the order, changes the question, or is refused.
 """
 
-import math
 from typing import Literal
 
 import numpy as np
@@ -12,6 +11,7 @@ from certify.base import layers
 from certify.base.layers import Layer, Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, widen
+from certify.sources.chains.class_axis import ClassAxis
 
 # What the values are at some point of the tail. "ranks" are only known to be in the logits' order.
 _Stage = Literal["logits", "tanh", "sigmoids", "positive ranks", "ranks", "decision"]
@@ -41,13 +41,14 @@ class Tail:
         self.argmin = False
         self.clipping: Layer | None = None
         self.logit_threshold: tuple[float, ...] = (0.0,)
-        # How many layers after the Dense are part of the weights, bias and scale.
+        # How many layers after the Dense are part of the weights, bias, scale and soft cap.
         self.folded = 0
-        self._source, self._classes, self._seen = source, len(dense.weights), 0
+        self._source, self._axis, self._seen = source, ClassAxis(len(dense.weights)), 0
         self._stage: _Stage = "logits"
         self._thresholded = False
         self._notes: list[str] = []
         self._tanh: Layer | None = None
+        self._previous: Layer = dense
 
     @property
     def multi_label(self) -> bool:
@@ -69,7 +70,11 @@ class Tail:
         """`shape` is that of the layer's input."""
         self._seen += 1
         if not self._understands(layer, shape):
-            raise self._refusal(self._tanh if self._stage == "tanh" else layer)
+            # A reader names the Transpose that it puts before an operator along another axis.
+            moved = isinstance(self._previous, layers.Transpose) and self._previous.name
+            culprit = self._previous if moved else layer
+            raise self._refusal(self._tanh if self._stage == "tanh" else culprit)
+        self._previous = layer
 
     def _refusal(self, layer: Layer | None) -> InputError:
         return InputError(
@@ -79,19 +84,20 @@ class Tail:
         )
 
     def _understands(self, layer: Layer, shape: Shape | None) -> bool:
-        one_vector = shape is not None and math.prod(shape) == self._classes
-        classes_last = shape is None or shape[-1:] == (self._classes,)
+        classes_last = self._axis.is_last(shape)
         match layer:
             case layers.Opaque():
                 return layer.keeps == "rows" and classes_last
-            case layers.Reshape() | layers.Transpose() if one_vector or self._stage == "decision":
-                return True
-            case layers.Reshape():
-                return layer.shape[-1:] == (self._classes,)
+            case layers.Reshape() | layers.Transpose():
+                return self._stage == "decision" or self._axis.follow(layer, shape)
+            case layers.AveragePool() if self._stage == "logits":
+                # The mean of the logits is the head at the mean of the features, and every
+                # domain of features is convex.
+                return self._axis.follow(layer, shape)
             case _ if self._stage == "decision":
                 return False
             case layers.Scale():
-                factor, shift = (self._by_class(x, shape) for x in (layer.factor, layer.shift))
+                factor, shift = (self._axis.by_class(x, shape) for x in (layer.factor, layer.shift))
                 return (
                     factor is not None and shift is not None and self._scale(layer, factor, shift)
                 )
@@ -109,21 +115,9 @@ class Tail:
                 self.argmin, self._stage = layer.least, "decision"
                 return True
             case layers.Threshold():
-                level = self._by_class(layer.level, shape)
+                level = self._axis.by_class(layer.level, shape)
                 return level is not None and self._threshold(level)
         return False
-
-    def _by_class(self, values: Floats, shape: Shape | None) -> Floats | None:
-        """One number for each class, or None if `values` vary along another axis."""
-        if values.size == 1:
-            return np.full(self._classes, values.item())
-        if values.size != self._classes:
-            return None
-        if shape is not None and math.prod(shape) == self._classes:
-            fits = np.broadcast_shapes(shape, values.shape) == shape
-        else:
-            fits = values.shape[-1] == self._classes
-        return values.reshape(-1) if fits else None
 
     def _scale(self, layer: Layer, factor: Floats, shift: Floats) -> bool:
         uniform = bool((factor == factor[0]).all() and factor[0] > 0)
@@ -131,6 +125,7 @@ class Tail:
             # c tanh(l) is the soft cap c tanh(c l / c).
             self.soft_cap, self._stage = float(factor[0]), "ranks"
             self.scale *= self.soft_cap
+            self.folded = self._seen
             return True
         if self._stage != "logits":
             return self._stage.endswith("ranks") and uniform and not shift.any()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from certify.kernel.errors import InputError
 from certify.sources.chains.self_test import untested
-from certify.sources.chains.several import read_outputs
+from certify.sources.chains.several import read_chains
 from certify.sources.choices import Choices
 from certify.sources.files import read_tensors
 from certify.sources.formats.keras_file import Saved, open_model
@@ -26,7 +26,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
             return _read_arrays(path, model, tensors, choices)
         flows = outputs(model, choices.sample_shape())
     chains = {name: untested(flow.chain(), _NO_RUNTIME) for name, flow in flows.items()}
-    reading = read_outputs(chains, choices, str(path))
+    reading = read_chains(chains, choices, str(path))
     narrow = {policy(layer) for layer in model.descendants()} & {"mixed_float16", "mixed_bfloat16"}
     if narrow:
         reading.warnings.append(

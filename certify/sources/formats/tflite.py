@@ -7,7 +7,7 @@ from certify.base.chain import Chain
 from certify.base.layers import Layer, Opaque
 from certify.sources.chains.flow import Flow, NotUnderstood, require, runnable_span
 from certify.sources.chains.self_test import compare, sample_inputs, untested
-from certify.sources.chains.several import read_outputs
+from certify.sources.chains.several import read_chains
 from certify.sources.choices import Choices
 from certify.sources.formats.tflite_file import Graph, Operator, Runtime
 from certify.sources.formats.tflite_operators import (
@@ -39,7 +39,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
             chains[graph.name(tensor)] = (
                 untested(chain, failure) if failure else walk.tested(chain, tensor, runtime, path)
             )
-    return read_outputs(chains, choices, str(path))
+    return read_chains(chains, choices, str(path))
 
 
 class _Walk:

@@ -47,6 +47,17 @@ def translate(call: Call) -> list[Layer]:
     function, keeps_batch = step.function.strip("_"), step.shape[:1] == source.shape[:1] != ()
     if function == "getitem" or (function in _RESHAPES and not keeps_batch):
         return [_selection(call)]
+    if function in ("permute", "transpose"):
+        return [_transposition(call, function)]
+    if function in ("max", "min") and not step.dtype.is_floating_point:
+        require(source.dtype.is_floating_point)
+        function = f"arg{function}"  # the second of its two results
+    if function == "topk":
+        require(
+            call.get(3, "largest", True) and call.get(2, "dim", -1) in (-1, len(call.before)),
+            "of the least, or along another axis",
+        )
+        raise NotUnderstood
     truncates = source.dtype.is_floating_point and not step.dtype.is_floating_point
     require(keeps_batch and step.keywords.get("out") is None)
     require(not truncates or function in _DECISIONS)
@@ -81,6 +92,20 @@ def _selection(call: Call) -> Layer:
         reaches_last = len(parts) >= len(source.shape) or any(part is ... for part in parts)
         require(not reaches_last or parts[-1] in (..., slice(None)))
     return Opaque(step.function.strip("_"), call.after, "rows", name=step.module)
+
+
+def _transposition(call: Call, function: str) -> Layer:
+    order = list(range(len(call.before) + 1))
+    if function == "permute":
+        dims = call.step.keywords.get("dims", call.step.arguments[1:])
+        order = [order[dim] for dim in np.ravel(dims).tolist()]
+    else:
+        one, other = call.get(1, "dim0"), call.get(2, "dim1")
+        order[one], order[other] = order[other], order[one]
+    if order[0] == 0:
+        return layers.Transpose(tuple(axis - 1 for axis in order[1:]))
+    require(order[-1] == len(order) - 1, "across the batch")
+    return Opaque(function, call.after, "rows", name=call.step.module)
 
 
 def _arithmetic(call: Call, function: str) -> Layer:
@@ -167,13 +192,6 @@ def _norm(call: Call, function: str) -> list[Layer]:
 def _along_axes(call: Call, function: str) -> list[Layer]:
     name, rank = call.step.module, len(call.before)
     match function:
-        case "permute":
-            dims = call.step.keywords.get("dims", call.step.arguments[1:])
-            return [layers.Transpose(tuple(map(call.axis, np.ravel(dims).tolist()[1:])))]
-        case "transpose":
-            one, other = call.axis(call.get(1, "dim0")), call.axis(call.get(2, "dim1"))
-            swapped = {one: other, other: one}
-            return [layers.Transpose(tuple(swapped.get(axis, axis) for axis in range(rank)))]
         case "mean":
             axes = [call.axis(dim) for dim in np.ravel(call.dim(0)).tolist()]
             return mean_over(axes, call.before, keep=len(call.after) == rank, name=name)
@@ -193,13 +211,13 @@ def _along_axes(call: Call, function: str) -> list[Layer]:
 def _along_classes(call: Call, function: str) -> list[Layer]:
     # Without a dim, softmax takes the classes of a batch of vectors.
     axis = call.axis(call.dim(1 if len(call.before) == 1 else 0))
-    shape = call.before[: axis + 1]
-    require(math.prod(shape) == math.prod(call.before), "along another axis than the last")
     is_pick, name = function in _DECISIONS, call.step.module
     last = layers.Pick(function == "argmin") if is_pick else Activation(function, name=name)
-    if shape == call.before and not is_pick:
-        return [last]
-    return [Reshape(shape), last, Reshape(call.after)]
+    order = (*(k for k in range(len(call.before)) if k != axis), axis)
+    there = layers.Transpose(order, name=f"{function} along axis {axis + 1}")
+    back = layers.Transpose(tuple(np.argsort(order).tolist()))
+    moved = axis != len(call.before) - 1
+    return [there] * moved + [last] + ([Reshape(call.after)] if is_pick else [back] * moved)
 
 
 def _activation(call: Call, function: str) -> Layer:

@@ -11,7 +11,7 @@ from certify.kernel.errors import InputError
 from certify.sources.chains.flow import Flow, NotUnderstood, require, runnable_span
 from certify.sources.chains.reading import read_bare
 from certify.sources.chains.self_test import compare
-from certify.sources.chains.several import read_outputs
+from certify.sources.chains.several import read_chains
 from certify.sources.choices import Choices
 from certify.sources.files import read_tensors
 from certify.sources.formats.pytorch import flatten
@@ -47,7 +47,7 @@ def read_module(module: nn.Module, choices: Choices, source: str) -> Reading:
             if choices.weight is None:
                 raise
             return read_bare(tensors, choices, source, [str(error)])
-    return read_outputs(chains, choices, source, tensors)
+    return read_chains(chains, choices, source, tensors)
 
 
 def _read_unrun(

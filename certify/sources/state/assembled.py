@@ -69,4 +69,4 @@ def unreadable(name: str, shape: tuple[int, ...], reason: str) -> Tensor:
 
 def wide(tensor: Tensor) -> Floats:
     """The numbers as float64, even where they are single bytes that only a recipe can explain."""
-    return widen(np.atleast_1d(tensor.numbers())).reshape(tensor.shape)
+    return widen(tensor.numbers())

@@ -32,7 +32,7 @@ class _Layout:
 
 # By the name of the scale.
 _LAYOUTS = {
-    "weight_scale": _Layout(("compressed-tensors", "fbgemm_fp8", "fp8"), (*_INT8, *_FP8)),
+    "weight_scale": _Layout(("compressed-tensors", "fp8"), (*_INT8, *_FP8)),
     # Despite its name, it multiplies. Beside int8, it would stand for pairs of 4-bit floats.
     "weight_scale_inv": _Layout(("fp8",), _FP8),
     "SCB": _Layout(("bitsandbytes",), _INT8, full_code=127),

@@ -19,7 +19,7 @@ def real(values: Any) -> Floats:
     values = np.asarray(values)
     while values.shape[:1] == (1,):
         values = values[0, ...]
-    return widen(np.atleast_1d(as_floats(values, "a constant"))).reshape(values.shape)
+    return widen(as_floats(values, "a constant"))
 
 
 def _name(trace: Trace, value: str) -> str:
