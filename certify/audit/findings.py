@@ -43,13 +43,18 @@ class Findings:
         self.refutations |= {claim: summary(claim, tree) for claim, tree in self.trees.items()}
         self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
         self._blocks = evidence.of_kind(WitnessBlock)
-        self._strict = frozenset(result.always_loses)
+        self.always_loses = frozenset(result.always_loses)
         self.verdicts = result._verdicts()
+
+    @property
+    def found(self) -> tuple[int, ...]:
+        """The findings: every claim that has a refutation."""
+        return self.result.unargmaxable + self.result.within_rounding
 
     @property
     def flagged(self) -> tuple[int, ...]:
         """Every claim that was not shown to hold."""
-        return self.result.unargmaxable + self.result.within_rounding + self.result.undecided
+        return self.found + self.result.undecided
 
     def witness(self, claim: int) -> Witness:
         for block in self._blocks:
@@ -64,7 +69,7 @@ class Findings:
         """Why a claim is unargmaxable or undecided, in a few words."""
         if self.verdicts[claim] == "undecided":
             return self.result.certificate.undecided[claim][:200]
-        refutation, always_loses = self.refutations[claim], claim in self._strict
+        refutation, always_loses = self.refutations[claim], claim in self.always_loses
         if self.verdicts[claim] == "within_rounding":
             return self.words.within_rounding(refutation)
         if claim in self.trees:
@@ -89,7 +94,7 @@ class Findings:
         if verdict != "argmaxable":
             entry["reason"] = self.reason(claim)
         if verdict == "unargmaxable":
-            entry["always_loses"] = claim in self._strict
+            entry["always_loses"] = claim in self.always_loses
         if verdict == "within_rounding":
             entry |= evidence_json(self.witness(claim))
         if tree := self.branchings.get(claim):

@@ -1,26 +1,26 @@
-"""One offline page, and a table for spreadsheets, from checked findings."""
+"""The figures behind a report, and its table for spreadsheets."""
 
 import csv
 import io
 import math
 from dataclasses import dataclass
-from importlib.resources import files
 
 import numpy as np
 
-from certify.audit import plots
 from certify.audit.estimates import estimate_margins
-from certify.audit.findings import Findings, logits, shares
+from certify.audit.findings import Findings
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
-from certify.audit.refinement_output import ends, refinement_lines
-from certify.base.text import counted, printable, shown_class
+from certify.audit.refinement_output import ends
+from certify.base.text import printable
 from certify.kernel.duplicates import duplicate_groups
 from certify.kernel.floats import Floats
+from certify.kernel.questions import Argmax
 from certify.pipeline.runners import Progress
 
-MOST_ROWS, MOST_GROUPS, MOST_MEMBERS = 200, 50, 12
 SHORTLIST = 50
+# In a head of up to this many weights, refining a few findings takes no time to speak of.
+SMALL_HEAD, REVIVING_TRIALS = 2**14, 20
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Report:
     margins: Floats
     norms: Floats
     duplicates: list[list[int]]
+    # Some unargmaxable classes, for the change of bias that revives them.
+    revived: dict[int, Refinement]
 
 
 def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
@@ -52,38 +54,17 @@ def build_report(findings: Findings, weakest: int, progress: Progress | None = N
         margins,
         row_norms(findings.head),
         duplicate_groups(findings.head),
+        _revived(findings, weakest, progress),
     )
 
 
-def report_html(report: Report, certificate_name: str) -> str:
-    import jinja2
-
-    findings, head = report.findings, report.findings.head
-    by_class = findings.question.about_classes
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(printable=printable, counted=counted)
-    template = files("certify.audit").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        head=head,
-        result=findings.result,
-        statement=findings.statement,
-        findings=findings,
-        certificate_name=certificate_name,
-        words=findings.words,
-        named=lambda k, width=40: shown_class(head, k, width),
-        rivals=lambda k: [pair for pair in shares(findings.refutations[k])[:3] if pair[1] >= 0.005],
-        weakest={
-            k: refinement_lines(findings, refinement) for k, refinement in report.weakest.items()
-        },
-        duplicates=report.duplicates,
-        unit=logits(head),
-        plot=plots.margin_plot(findings, report.norms, report.margins) if by_class else None,
-        regions=plots.region_plot(findings) if by_class and head.shape[1] == 2 else None,
-        size=plots,
-        most={"rows": MOST_ROWS, "groups": MOST_GROUPS, "members": MOST_MEMBERS},
-    )
+def _revived(findings: Findings, count: int, progress: Progress | None) -> dict[int, Refinement]:
+    head, statement = findings.head, findings.statement
+    is_plain = statement.question.kind == Argmax.kind and not (statement.precision or head.network)
+    if not is_plain or head.weights.size > SMALL_HEAD:
+        return {}
+    dead = list(findings.result.unargmaxable[:count])
+    return refine_classes(findings, dead, progress, trials=REVIVING_TRIALS)
 
 
 def report_csv(report: Report) -> str:

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from certify.audit.explanation import Explanation, bounds_row
-from certify.audit.report import build_report, report_csv, report_html
+from certify.audit.page.writing import write_page
+from certify.audit.report import build_report, report_csv
 from certify.audit.verifying import Expectation, opened, verified
 from certify.base.files import atomic_write, require_distinct, require_writable
 from certify.base.tables import FrozenMapping
 from certify.kernel.errors import require
-from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.checking import IN_MEMORY, CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 
@@ -33,21 +34,23 @@ def report(
     *,
     csv: str | os.PathLike[str] | None = None,
     weakest: int = 10,
+    data: object = None,
     progress: Progress | None = None,
     **expected: Unpack[Expectation],
 ) -> Report:
     """Verify a certificate, then write a page to `output` and a row for each class to `csv`.
 
-    Further keywords state what the certificate must be about, as for `check`.
+    An `output` that ends in .md gets a short form, for a model card.
+    `data`, and keywords that state what the certificate must be about, are as for `check`.
     """
-    require_outputs(output, csv, weakest, certificate, source, *expected.values())
+    require_outputs(output, csv, weakest, certificate, source, data, *expected.values())
     file, head = opened(certificate, source)
     require_outputs(output, csv, weakest, head.origin.source)
-    findings = verified(file, head, progress=progress, **expected)
+    findings = verified(file, head, data=data, progress=progress, **expected)
     built = build_report(findings, weakest, progress)
     if output is not None:
-        with atomic_write(output) as page:
-            page.write(report_html(built, Path(file.name).name).encode())
+        rows_path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        write_page(built, Path(output), None if file.name == IN_MEMORY else file.name, rows_path)
     if csv is not None:
         with atomic_write(csv) as table:
             # The byte order mark tells Excel that this is UTF-8.

@@ -38,11 +38,13 @@ def verified(
     source: object,
     *,
     classes: Names | None = None,
+    data: object = None,
     progress: Progress | None = None,
     **expected: Unpack[Expectation],
 ) -> Findings:
     file, head = opened(certificate, source)
-    return Findings(head, check(file, head, classes=classes, progress=progress, **expected))
+    result = check(file, head, classes=classes, data=data, progress=progress, **expected)
+    return Findings(head, result)
 
 
 def unstated(findings: Findings, expected: Expectation) -> Iterable[str]:

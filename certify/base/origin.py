@@ -19,6 +19,8 @@ class Origin:
     # Tensor names as stored.
     weight: str | None = None
     bias: str | None = None
+    # Whether the classes are a tokenizer's tokens.
+    vocabulary: bool = False
     # Rows from this one on have no token in the tokenizer.
     first_padding_row: int | None = None
     warnings: tuple[str, ...] = ()

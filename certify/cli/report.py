@@ -6,7 +6,7 @@ from typing import Annotated
 from certify.audit import reporting
 from certify.audit.findings import Findings
 from certify.audit.refinement_output import refinement_json
-from certify.cli.command import AsJson, CertificatePath, Exit, Source, command, option
+from certify.cli.command import AsJson, CertificatePath, Data, Exit, Source, command, option
 from certify.cli.opening import open_pair
 from certify.cli.output import progress_bar, warn
 from certify.cli.question_options import QuestionFlags
@@ -23,16 +23,19 @@ def report(
     statement: StatementOptions,
     question: QuestionFlags,
     reading: SourceOptions,
-    page: Annotated[Path | None, option("-o --output", "Write the page here.", "HTML")] = None,
+    page: Annotated[
+        Path | None, option("-o --output", "Write the page here; a short form if .md.", "FILE")
+    ] = None,
     table: Annotated[Path | None, option("--csv", "Write a row for each class.", "FILE")] = None,
     weakest: Annotated[int, option("--weakest", "Classes to refine; 10 by default.", "N")] = 10,
+    data: Data = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Verify a certificate, then write one offline page for whoever signs off the model."""
     outputs = {name: str(file) for name, file in (("Page", page), ("Table", table)) if file}
     if not outputs and not as_json:
         raise InputError("say where the report goes: -o report.html, --csv FILE or --json")
-    inputs = [*statement.files, *vars(question).values(), *vars(reading).values()]
+    inputs = [data, *statement.files, *vars(question).values(), *vars(reading).values()]
     reporting.require_outputs(page, table, weakest, path, source, *inputs)
     pair = open_pair(path, source, reading)
     with progress_bar() as progress:
@@ -42,6 +45,7 @@ def report(
             page,
             csv=table,
             weakest=weakest,
+            data=data,
             progress=progress,
             **pair.expected(statement, question),
         )

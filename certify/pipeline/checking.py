@@ -39,6 +39,8 @@ from certify.sources import load
 from certify.sources.class_lists import ClassNames, Names
 
 CertificateLike = str | os.PathLike[str] | Result | Certificate
+# The name of a certificate that has no path.
+IN_MEMORY = "in memory"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ def open_certificate(certificate: CertificateLike | CertificateFile) -> Certific
     if isinstance(certificate, Result):
         certificate = certificate.certificate
     if isinstance(certificate, Certificate):
-        name, data = "in memory", serialise(certificate)
+        name, data = IN_MEMORY, serialise(certificate)
     elif isinstance(certificate, str | os.PathLike):
         name, data = os.fspath(certificate), read_bytes(certificate)
     else:

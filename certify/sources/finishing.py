@@ -53,6 +53,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             flags=choices.flags(),
             weight=reading.weight_name,
             bias=reading.bias_name,
+            vocabulary=reading.vocabulary,
             first_padding_row=reading.first_padding_row,
             warnings=tuple(reading.warnings) + origin.warnings,
             why=reading.why,

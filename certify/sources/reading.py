@@ -35,6 +35,7 @@ class Reading:
     former_ranges: tuple[Domain, ...] = ()
     unknown_scale: str | None = None
     logit_threshold: tuple[float, ...] = (0.0,)
+    vocabulary: bool = False
     first_padding_row: int | None = None
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

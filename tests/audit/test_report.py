@@ -48,7 +48,7 @@ def test_in_a_browser_the_page_is_offline_and_labels_are_text(report, here):
         assert "<img src=x>" in page.inner_text("#weakest")
         assert "ball of radius 2" in page.inner_text("body")
         assert page.locator("#margins circle").first.is_visible()
-        assert page.locator("#regions g path").count() == 4
+        assert page.locator("#regions .region").count() == 4
 
 
 def test_in_the_table_no_label_is_a_formula_a_number_or_a_date(report):

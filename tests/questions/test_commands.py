@@ -85,7 +85,7 @@ def test_gates_name_lists_by_their_position(certify):
 def test_the_report_and_refinement_cover_label_sets(certify):
     certify("prove", "w.npz", "--label-sets", "sets.txt", "--radius", 4, "-o", "c")
     found = certify("report", "c", "w.npz", "-o", "r.html", "--csv", "r.csv", "--json")
-    assert "cannot be on while" in Path("r.html").read_text()
+    assert "conditions never hold together" in Path("r.html").read_text()
     with Path("r.csv").open(encoding="utf-8-sig", newline="") as file:
         assert [row["label"] for row in csv.DictReader(file)][:2] == ["{}", '{"warm", "hot"}']
     # Every label is off between -1 and 0, and best at -0.5.

@@ -63,6 +63,7 @@ def label_rows(reading: Reading, tokens: dict[int, str]) -> None:
         return
     rows, end = len(reading.weights), max(tokens) + 1
     reading.labels = [tokens.get(k, f"<padding {k}>") for k in range(rows)]
+    reading.vocabulary = True
     reading.first_padding_row = end if end < rows else None
     if end > rows:
         reading.warnings.append(f"the tokenizer has {end} tokens, but the head only {rows} rows")

@@ -1,0 +1,1 @@
+"""The report's page, for a reader who is no mathematician."""

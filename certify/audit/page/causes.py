@@ -1,0 +1,179 @@
+"""What the findings have in common, and which of the usual causes show. None of this is proved."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from certify.audit.findings import Findings
+from certify.audit.page.goals import Goal
+from certify.audit.page.names import Names, Parts
+from certify.base.text import counted
+from certify.kernel.floats import widen
+from certify.kernel.questions import EachLabel
+
+# Rows are near copies if they differ by less than this share of a usual distance between rows.
+NEAR = 0.05
+SAMPLED_ROWS = 512
+# A head is narrow with at most this many features, and this many outputs for each.
+NARROW, CROWDED = 128, 2
+_NARROW_TYPE = re.compile(r"(?i)^(u?int[248]|[iu]8|(f|float)[48](_.*)?|[it]?q\d.*|mxfp.*)$")
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    how: str
+    remedy: str
+    # What points to it in this model, if anything does.
+    sign: str | None
+    is_looked_for: bool = True
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The findings that show each trait."""
+
+    copies: frozenset[int] = frozenset()
+    near_copies: frozenset[int] = frozenset()
+    zero_rows: frozenset[int] = frozenset()
+    low_bias: frozenset[int] = frozenset()
+    spare: frozenset[int] = frozenset()
+    blank: frozenset[int] = frozenset()
+
+
+@np.errstate(all="ignore")
+def traits_of(findings: Findings) -> Traits:
+    head, dead = findings.head.alone or findings.head, findings.found
+    if not findings.question.about_classes:
+        return Traits()
+    sample = widen(head.weights[:: max(1, head.shape[0] // SAMPLED_ROWS)])
+    usual = np.median(np.linalg.norm(sample - np.roll(sample, len(sample) // 2, axis=0), axis=1))
+    bias = -head.bias if findings.statement.argmin else head.bias
+    copies, near_copies, low_bias = set(), set(), set()
+    for k in dead:
+        refutation = findings.refutations[k]
+        rival = refutation.rows[refutation.weights.index(max(refutation.weights))]
+        difference = widen(head.weights[k]) - widen(head.weights[rival])
+        if not difference.any():
+            copies.add(k)
+        elif np.linalg.norm(difference) < NEAR * usual:
+            near_copies.add(k)
+        if bias[k] < bias[list(refutation.rows)].min():
+            low_bias.add(k)
+    first_spare, labels = head.origin.first_padding_row or head.shape[0], head.labels
+    return Traits(
+        copies=frozenset(copies),
+        near_copies=frozenset(near_copies),
+        zero_rows=frozenset(k for k in dead if not head.weights[k].any()),
+        low_bias=frozenset(low_bias),
+        spare=frozenset(k for k in dead if k >= first_spare),
+        blank=frozenset(k for k in dead if labels and labels[k].isspace()),
+    )
+
+
+def in_common(findings: Findings, goal: Goal, traits: Traits, names: Names) -> tuple[str, Parts]:
+    """A sentence of ours, and the name of a class to end it with, if it has one."""
+    dead, question = findings.found, findings.question
+    if question.kind == EachLabel.kind:
+        never_on = sum(k < question.n for k in dead)
+        stuck = {"on": never_on, "off": len(dead) - never_on}
+        facts = [f"{counted(k, 'label')} can never be {state}" for state, k in stuck.items() if k]
+        return f"{' and '.join(facts)}.", []
+    if not question.about_classes:
+        return _shared_conflict(findings, names)
+    worse = "higher" if findings.statement.argmin else "lower"
+    phrases = (
+        (traits.copies, f"have exactly the same weights as another {goal.noun}"),
+        (traits.near_copies, f"have nearly the same weights as another {goal.noun}"),
+        (traits.zero_rows, "have only zeros for weights"),
+        (traits.blank, "stand for nothing but spaces and line breaks"),
+        (traits.spare, "stand for no text at all"),
+        (traits.low_bias, f"have a {worse} bias than the ones that win instead"),
+    )
+    shared = sorted((pair for pair in phrases if pair[0]), key=lambda pair: -len(pair[0]))[:3]
+    facts = [_counted_fact(len(members), len(dead), phrase) for members, phrase in shared]
+    if not facts:
+        subject = "It is" if len(dead) == 1 else "They are"
+        return f"{subject} crowded out by other {goal.nouns}, with no sign of a special cause.", []
+    return " ".join(facts), []
+
+
+def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
+    """Those that show in this model come first."""
+    head = findings.head.alone or findings.head
+    n, d = head.shape
+    untrained = len(traits.copies | traits.near_copies | traits.zero_rows | traits.spare)
+    quantised = (head.chain and head.chain.quantised) or _NARROW_TYPE.match(head.origin.dtype or "")
+    # With more outputs than features, some combinations of them are always impossible.
+    narrow = d <= NARROW and n >= CROWDED * d if findings.question.about_classes else n > d
+    causes = [
+        Cause(
+            "Untrained rows",
+            "An output that is rare or absent in the training data hardly learns, and such "
+            "outputs end up with nearly the same weights.",
+            "If the output is needed, add examples of it and train again. If it is not, remove "
+            "it, or accept the finding.",
+            f"{counted(untrained, goal.noun)} with copied, nearly copied or empty weights"
+            if untrained
+            else None,
+        ),
+        Cause(
+            "A narrow bottleneck",
+            "With few features, there is no room for every output, or every combination of "
+            "outputs, to stand out.",
+            "Give the last layer more features and train again.",
+            f"{counted(n, 'output')} share {counted(d, 'feature')}" if narrow else None,
+        ),
+        Cause(
+            "Quantising",
+            "Outputs that were close become equal, or change places.",
+            "Keep the last layer in a wider number type, and compare with the original model.",
+            "the weights are stored in few bits" if quantised else None,
+        ),
+    ]
+    if traits.low_bias or findings.question.thresholds is not None:
+        sign = f"{counted(len(traits.low_bias), goal.noun)} with a worse bias than their rivals"
+        causes.append(
+            Cause(
+                "A lopsided bias",
+                "Training on unbalanced data can give an output a handicap that it never makes up.",
+                "Rebalance the training data, or adjust the bias or the threshold.",
+                sign if traits.low_bias else None,
+            )
+        )
+    if findings.head.network:
+        causes.append(
+            Cause(
+                "The earlier layers",
+                "They may never produce the features that an output needs, for instance because "
+                "some of their units are always off.",
+                "The look-up command below says whether they are to blame. If so, train again, "
+                "and see that inputs are scaled as they were in training.",
+                None,
+                is_looked_for=False,
+            )
+        )
+    return sorted(causes, key=lambda cause: cause.sign is None and cause.is_looked_for)
+
+
+def _shared_conflict(findings: Findings, names: Names) -> tuple[str, Parts]:
+    dead, question, times = findings.found, findings.question, Counter[int]()
+    for claim in dead:
+        sides = np.unique(question.sides(claim, np.array(findings.refutations[claim].rows)))
+        times.update(sides[sides < question.n].tolist())
+    [(k, count)] = times.most_common(1)
+    sentence = f"{'It' if len(dead) == 1 else 'Each'} asks for scores that contradict one another."
+    if count == 1:
+        return sentence, []
+    return f"{sentence} {count:,} of these contradictions involve ", [*names.of_class(k), "."]
+
+
+def _counted_fact(count: int, total: int, phrase: str) -> str:
+    """`phrase` begins with a verb in the plural."""
+    if count == 1:
+        verb, rest = phrase.split(" ", 1)
+        subject = "It" if total == 1 else "One"
+        return f"{subject} {'has' if verb == 'have' else verb + 's'} {rest}."
+    return f"{'All of them' if count == total else f'{count:,} of them'} {phrase}."

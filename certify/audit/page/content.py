@@ -1,0 +1,99 @@
+"""Gathers what the templates say."""
+
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from certify.audit.findings import Findings, logits
+from certify.audit.page import verdict
+from certify.audit.page.causes import in_common, traits_of, usual_causes
+from certify.audit.page.commands import Commands
+from certify.audit.page.goals import goal_of
+from certify.audit.page.margin_plot import margin_plot
+from certify.audit.page.names import Names
+from certify.audit.page.region_plot import region_plot
+from certify.audit.page.revival import Revival
+from certify.audit.page.tables import MOST_ROWS, against, finding_rows
+from certify.audit.refinement_output import refinement_lines
+from certify.audit.report import Report
+from certify.kernel.questions import Argmax
+
+MOST_GROUPS, MOST_ROWS_OF_A_CARD = 20, 10
+
+
+def card_content(report: Report, commands: Commands) -> dict[str, Any]:
+    return _content(report, commands, MOST_ROWS_OF_A_CARD)
+
+
+def page_content(report: Report, commands: Commands) -> dict[str, Any]:
+    content, findings = _content(report, commands, MOST_ROWS), report.findings
+    goal, names = content["goal"], content["names"]
+    is_argmax = findings.question.kind == Argmax.kind
+    # Without a bound on the features, the lead at one point says nothing of a class.
+    has_leads = (
+        is_argmax and verdict.is_bounded(findings) and not findings.head.origin.unknown_scale
+    )
+    limited = {k: refinement for k, refinement in report.weakest.items() if not refinement.ray}
+    return content | {
+        "counts": verdict.counts(findings, goal),
+        "weakest": [(names.of_claim(k), refinement_lines(findings, r)) for k, r in limited.items()],
+        "unlimited": len(report.weakest) - len(limited),
+        "duplicates": [names.of_classes(group) for group in report.duplicates[:MOST_GROUPS]],
+        "groups": len(report.duplicates),
+        "unit": logits(findings.head),
+        "plot": margin_plot(findings, goal, report.norms, report.margins) if has_leads else None,
+        "regions": region_plot(findings, names) if is_argmax and _is_flat(findings) else None,
+        "bounded": verdict.is_bounded(findings),
+    }
+
+
+def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
+    """What the page and the card share. A table has at most `most` rows."""
+    findings, result = report.findings, report.findings.result
+    goal = goal_of(findings)
+    names, traits = Names(findings, goal.noun), traits_of(findings)
+    revival = Revival(findings, report.revived)
+    rows = finding_rows(findings, goal, names, traits, revival, report.duplicates, most)
+    undecided = [(names.of_claim(k), findings.reason(k)) for k in result.undecided[:most]]
+    close = [
+        (names.of_claim(k), against(findings, names, k)) for k in result.within_rounding[:most]
+    ]
+    listed = sum(row.listed for row in rows)
+    named = listed + len(close) + len(undecided)
+    return {
+        "findings": findings,
+        "head": findings.head,
+        "result": result,
+        "statement": findings.statement,
+        "goal": goal,
+        "names": names,
+        "headline": verdict.headline(findings, goal),
+        "in_common": in_common(findings, goal, traits, names) if findings.found else None,
+        "caveats": verdict.caveats(findings, goal),
+        "scope": verdict.scope(findings),
+        "warnings": findings.head.origin.warnings + result.warnings,
+        "rows": rows,
+        "unlisted": len(result.unargmaxable) - listed,
+        "close": close,
+        "unseen": [
+            names.of_claim(k) for k in (result.data.never_seen if result.data else ())[:most]
+        ],
+        "undecided": undecided,
+        "others_pass": named + len(result.argmaxable) == findings.question.count,
+        "causes": usual_causes(findings, goal, traits),
+        "hashed": verdict.hashed(findings),
+        "commands": commands,
+        "version": _version(),
+    }
+
+
+def _is_flat(findings: Findings) -> bool:
+    """Whether the domain fills a part of the plane of features."""
+    head = findings.head
+    return head.shape[1] == 2 and not (findings.statement.domain.centred or head.network)
+
+
+def _version() -> str:
+    try:
+        return version("argmax-certify")
+    except PackageNotFoundError:
+        return "(not installed, so of unknown version)"

@@ -1,0 +1,106 @@
+"""Each class's estimated lead against the size of its row. Positions are percentages."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from certify.audit.findings import Findings
+from certify.audit.page.goals import Goal
+from certify.base.text import counted
+from certify.kernel.floats import Floats
+
+# Classes are counted in cells, so the page does not grow with their number.
+COLUMNS, ROWS = 125, 50
+# A strip's marks each bear a count, and must not overlap on a phone.
+STRIP_COLUMNS = 6
+MOST_X_TICKS, MOST_Y_TICKS = 5, 8
+
+Tick = tuple[float, str]
+
+
+@dataclass(frozen=True)
+class Strip:
+    """Classes that have no lead to plot."""
+
+    title: str
+    tone: str
+    # Where they lie, and how many.
+    marks: list[tuple[float, int]]
+
+
+@dataclass(frozen=True)
+class MarginPlot:
+    # x, y and opacity.
+    dots: list[tuple[float, float, float]]
+    dot_radius: float
+    strips: list[Strip]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+
+
+def margin_plot(findings: Findings, goal: Goal, norms: Floats, margins: Floats) -> MarginPlot:
+    # At the very ends of the float range, an axis cannot be padded or divided.
+    norms = np.where(norms < 1e-300, 0, norms.clip(max=1e300))
+    spare = (margins - findings.statement.margin).clip(max=1e300)
+    live = np.flatnonzero(spare > 0)
+    exponents = np.log10(spare[live])
+    floor = math.floor(exponents.min()) if len(live) else -1
+    top = math.floor(exponents.max()) + 1 if len(live) else 0
+    padding = 0.06 * (np.ptp(norms) or norms.max() or 1)
+    left, right = norms.min() - padding, norms.max() + padding
+
+    def across(values: Floats) -> Floats:
+        return (values - left) / (right - left) * 100
+
+    def down(exponents: Floats) -> Floats:
+        return (top - exponents) / (top - floor) * 100
+
+    cell = 100 / np.array([COLUMNS, ROWS])
+    cells = (np.column_stack([across(norms[live]), down(exponents)]) / cell).round() * cell
+    cells, counts = np.unique(cells.round(1), axis=0, return_counts=True)
+    opacity = (
+        1 - 0.5 * np.log(counts.max(initial=1) / counts) / np.log(counts.max(initial=2))
+    ).round(2)
+    result = findings.result
+    unmeasured = np.flatnonzero(spare <= 0).tolist()
+    strips = (
+        (unmeasured, f"can {goal.verb}, by an amount that was not estimated", "good"),
+        (result.undecided, "undecided", "open"),
+        (result.within_rounding, "within rounding", "open"),
+        (result.unargmaxable, f"can never {goal.verb}", "bad"),
+    )
+    x_ticks = _round_ticks(max(left, 0), right)
+    y_ticks = np.arange(floor, top + 1, 1 + (top - floor) // MOST_Y_TICKS, dtype=float)
+    return MarginPlot(
+        dots=[(x, y, o) for (x, y), o in zip(cells.tolist(), opacity.tolist(), strict=True)],
+        dot_radius=2.4 if len(live) > 300 else 4,
+        strips=[
+            Strip(f"{counted(len(ks), goal.noun)} {text}", tone, _marks(across(norms[list(ks)])))
+            for ks, text, tone in strips
+            if ks
+        ],
+        x_ticks=[(x, f"{tick:.6g}") for x, tick in zip(across(x_ticks), x_ticks, strict=True)],
+        y_ticks=[(y, _power(int(tick))) for y, tick in zip(down(y_ticks), y_ticks, strict=True)],
+    )
+
+
+def _marks(xs: Floats) -> list[tuple[float, int]]:
+    """Each mark stands at the first of the classes that it counts."""
+    xs, marks = np.sort(xs), []
+    while len(xs):
+        count = int(np.searchsorted(xs, xs[0] + 100 / STRIP_COLUMNS))
+        marks.append((round(float(xs[0]), 1), count))
+        xs = xs[count:]
+    return marks
+
+
+def _round_ticks(low: float, high: float) -> Floats:
+    unit = 10.0 ** math.floor(math.log10(high - low) - 1)
+    steps = (unit * times for times in (1, 2, 5, 10, 20, 50))
+    step = next(step for step in steps if (high - low) / step <= MOST_X_TICKS)
+    return np.arange(math.ceil(low / step), math.floor(high / step) + 1) * step
+
+
+def _power(exponent: int) -> str:
+    return f"{10.0**exponent:g}" if abs(exponent) <= 4 else f"1e{exponent}"

@@ -1,0 +1,72 @@
+"""Writes a report as a web page, or in short as Markdown."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from certify.audit.page.commands import commands_for
+from certify.audit.page.content import card_content, page_content
+from certify.audit.page.names import Quoted
+from certify.audit.page.terms import Glossary
+from certify.audit.report import Report
+from certify.base.files import atomic_write
+from certify.base.text import counted, printable
+
+MARKDOWN = (".md", ".markdown")
+
+
+def write_page(report: Report, path: Path, certificate: str | None, data: str | None) -> None:
+    """Also writes, beside it, any lists and bounds that its command reads.
+
+    `certificate` and `data` are the paths to name in that command, where there are such files.
+    """
+    commands = commands_for(report.findings, certificate, data, path)
+    if path.suffix.lower() in MARKDOWN:
+        text = _render("card.md.jinja", card_content(report, commands))
+    else:
+        text = _render("page.html.jinja", page_content(report, commands))
+    for target, contents in (*commands.files.items(), (path, text)):
+        with atomic_write(target) as file:
+            file.write(contents.encode())
+
+
+def _render(template: str, content: dict[str, Any]) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("certify.audit.page"),
+        autoescape=".html" in template,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    glossary = Glossary()
+
+    # Asking for the context keeps Jinja from explaining a constant early, when it compiles.
+    @jinja2.pass_context
+    def explained(_: object, sentence: str) -> str:
+        return type(sentence)(glossary.explained(sentence))
+
+    environment.filters.update(
+        printable=printable, counted=counted, explained=explained, code=_code, fenced=_fenced
+    )
+    environment.tests["quoted"] = lambda part: isinstance(part, Quoted)
+    return environment.get_template(template).render(content)
+
+
+def _code(text: str) -> str:
+    """A Markdown code span, in which nothing is markup."""
+    text = printable(text)
+    fence, padding = _backticks(text, 1), " " * ("`" in text)
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = _backticks(text, 3)
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _backticks(text: str, least: int) -> str:
+    """More of them than the text has in a row."""
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))
