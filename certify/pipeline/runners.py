@@ -19,6 +19,7 @@ from certify.pipeline.worker import Outcome, Settings, Task, Worker
 # Called with a stage's name, the claims that it has been through, and how many it has in all.
 Progress = Callable[[str, int, int], None]
 
+# Enough to keep a core busy while outcomes are saved.
 QUEUED_PER_JOB = 4
 
 # Pools are kept between runs, by size: torch never frees the memory of a thread that has used it.

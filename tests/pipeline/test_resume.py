@@ -161,6 +161,17 @@ def test_the_second_part_of_an_output_is_kept_too(tmp_path):
     assert len(whole.second.claims) and output.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "question", [{"top_k": 2}, {"min_probability": 0.3}, {"precision": "bf16"}]
+)
+def test_every_kind_of_evidence_in_an_output_is_reused(tmp_path, question):
+    head, output = gaussian_head(10, 2), tmp_path / "c"
+    first = prove(head, Ball(2), output=output, **question)
+    again = prove(head, Ball(2), output=output, **question)
+    assert again.decided_by["resumed"] == 10
+    assert check(output, head).unargmaxable == first.unargmaxable != ()
+
+
 def test_an_output_for_some_classes_is_reused_for_more(tmp_path, plain):
     prove(HEAD, Ball(3), classes=range(50), output=tmp_path / "c")
     assert (
