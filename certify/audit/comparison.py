@@ -1,26 +1,25 @@
 """Grades a scanner's claims against checked verdicts."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.audit.scans import read_scan
+from certify.audit.scan_reading import read_scan
 from certify.audit.verifying import Expectation, opened, unstated, verified
 from certify.base.tables import Tabular
 from certify.base.text import counted
 from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points, rounded
-from certify.kernel.floats import row_slices
+from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
+from certify.pipeline.by_claim import fractions
 from certify.pipeline.checking import CertificateFile, CertificateLike
-from certify.pipeline.result import Result, fractions
+from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 
 
@@ -106,13 +105,10 @@ def compare(
     file, head = opened(certificate, source)
     if file.statement.precision:
         raise InputError("a scanner is graded in exact arithmetic: prove without --precision")
-    scan = read_scan(Path(claims), head, file.statement.question)  # type: ignore[arg-type]
+    scan = read_scan(claims, witnesses, head, file.statement)
     findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged
-    warnings = [*result.warnings, *unstated(findings, expected)]
-    if not flagged and not scan.witnesses:
-        name = claims if isinstance(claims, str | os.PathLike) else "the scan"
-        warnings.append(f"{name} names no class, so the scanner is taken to have flagged none")
+    warnings = [*result.warnings, *scan.warnings, *unstated(findings, expected)]
     return Comparison(
         result=result,
         found=tuple(sorted(flagged.intersection(result.unargmaxable))),
@@ -129,21 +125,32 @@ def compare(
 @np.errstate(all="ignore")
 def _invalid(findings: Findings, witnesses: list[Witness]) -> list[InvalidWitness]:
     problem = Problem(findings.head, findings.statement)
-    floats, invalid = Filter(problem), []
+    # No float filter goes through a network.
+    floats = None if findings.head.network else Filter(problem)
+    invalid = []
     for part in row_slices(len(witnesses), findings.head.shape[0], cells=2**23):
         batch = witnesses[part]
-        points = [[rounded(Fraction(p, w.denominator)) for p in w.numerators] for w in batch]
-        block = Points(np.array([w.claim for w in batch]), np.array(points))
-        for witness, doubtful in zip(batch, floats.doubtful_rows(block), strict=True):
-            if not (fault := witness.fault(problem, floats, doubtful)):
-                continue
-            point = fractions(witness)
-            if not (problem.domain.contains(witness.point) and problem.question.every_row):
-                invalid.append(InvalidWitness(witness.claim, point, fault))
-                continue
-            z = problem.domain.features(witness.point)
-            rows = problem.failing(witness.claim, z, doubtful)[:1]
-            gaps, denominator = problem.gaps(witness.claim, z, rows)
-            gap = Fraction(gaps[0], denominator) * problem.scale
-            invalid.append(InvalidWitness(witness.claim, point, fault, int(rows[0]), gap))
+        for witness, doubtful in zip(batch, _doubtful_rows(problem, floats, batch), strict=True):
+            if fault := witness.fault(problem, floats, doubtful):
+                shortfall = _shortfall(problem, witness, doubtful)
+                invalid.append(InvalidWitness(witness.claim, fractions(witness), fault, *shortfall))
     return invalid
+
+
+def _doubtful_rows(problem: Problem, floats: Filter | None, batch: list[Witness]) -> list[Indices]:
+    if floats is None:
+        return [problem.rows(witness.claim) for witness in batch]
+    points = np.array([list(map(rounded, fractions(witness))) for witness in batch])
+    return list(floats.doubtful_rows(Points(np.array([w.claim for w in batch]), points)))
+
+
+def _shortfall(
+    problem: Problem, witness: Witness, doubtful: Indices
+) -> tuple[int | None, Fraction | None]:
+    """A row that fails, and its gap."""
+    if not (problem.domain.contains(witness.point) and problem.question.every_row):
+        return None, None
+    z = problem.domain.features(witness.point)
+    rows = problem.failing(witness.claim, z, doubtful)[:1]
+    gaps, denominator = problem.gaps(witness.claim, z, rows)
+    return int(rows[0]), Fraction(gaps[0], denominator) * problem.scale

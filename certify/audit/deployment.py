@@ -1,6 +1,5 @@
 """What the verdicts on a deployment mean, in words and for JSON."""
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,11 +8,7 @@ from certify.base.rounding import shown_above
 from certify.kernel.precision import FEATURE_ROUNDINGS
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
-from certify.kernel.rules.branching import Branching
-from certify.kernel.rules.combination import Refutation
 from certify.kernel.statement import Statement
-
-_SHARE_BITS = 32
 
 
 def as_stored(statement: Statement) -> Statement:
@@ -53,14 +48,3 @@ def deployment_json(head: Head, statement: Statement) -> dict[str, Any]:
         "precision": precision and precision.name,
         "rounding_error": precision and rounding_error(head, statement),
     }
-
-
-def pooled(tree: Branching) -> Refutation:
-    """The rivals in a tree's refutations, each with its mean share of them. It is no evidence."""
-    shares = Counter[int]()
-    for refutation in tree.pool:
-        total = sum(refutation.weights)
-        for row, weight in zip(refutation.rows, refutation.weights, strict=True):
-            shares[row] += 1 + (weight << _SHARE_BITS) // total
-    rows = tuple(sorted(shares))
-    return Refutation(tree.claim, rows, tuple(shares[row] for row in rows))

@@ -41,7 +41,7 @@ class Difference(Tabular):
     def rows(self) -> list[dict[str, Any]]:
         """One for each class that changed, or may have. `group` is a position in `groups`."""
         group_of = {k: number for number, group in enumerate(self.groups) for k in group}
-        new = self.after._verdicts()
+        new = self.after._verdicts
         return [
             {
                 "class": k,

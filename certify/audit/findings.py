@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from certify.audit.deployment import deployment_json, pooled, precision_lines
-from certify.audit.trees import summary, tree_json
+from certify.audit.deployment import deployment_json, precision_lines
+from certify.audit.trees import tree_json
 from certify.audit.wording import WORDINGS
 from certify.base.head import Head
 from certify.base.text import counted, shown_ranges
 from certify.base.whole import model_for
 from certify.kernel.domains import Domain
-from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
-from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
-from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
-from certify.kernel.rules.split import TreeRefutation
 from certify.pipeline.result import Result
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
@@ -34,17 +31,11 @@ class Findings:
         self.statement = result.certificate.statement
         self.question = self.statement.question
         self.words = WORDINGS[self.question.kind](head, self.statement)
-        # With a precision, a claim's evidence at M - E takes the place of that at M + E.
-        evidence = Evidence.join([result.certificate.evidence, result.certificate.second])
-        self.refutations = {r.claim: r for r in evidence.of_kind(Refutation)}
-        self.branchings = {tree.claim: tree for tree in evidence.of_kind(Branching)}
-        self.refutations |= {claim: pooled(tree) for claim, tree in self.branchings.items()}
-        self.trees = {r.claim: r.tree for r in evidence.of_kind(TreeRefutation)}
-        self.refutations |= {claim: summary(claim, tree) for claim, tree in self.trees.items()}
-        self._witnesses = {w.claim: w for w in evidence.of_kind(Witness)}
-        self._blocks = evidence.of_kind(WitnessBlock)
+        evidence = result._evidence
+        self.refutations, self.witness = evidence.refutations, evidence.witness
+        self.branchings, self.trees = evidence.branchings, evidence.trees
         self.always_loses = frozenset(result.always_loses)
-        self.verdicts = result._verdicts()
+        self.verdicts = result._verdicts
 
     @property
     def found(self) -> tuple[int, ...]:
@@ -55,12 +46,6 @@ class Findings:
     def flagged(self) -> tuple[int, ...]:
         """Every claim that was not shown to hold."""
         return self.found + self.result.undecided
-
-    def witness(self, claim: int) -> Witness:
-        for block in self._blocks:
-            if len(positions := np.flatnonzero(block.claims == claim)):
-                return block.witness(positions[0])
-        return self._witnesses[claim]
 
     def evidence(self, claim: int) -> Witness | Refutation:
         return self.refutations.get(claim) or self.witness(claim)

@@ -1,8 +1,10 @@
 """A survey's rows, and their CSV file."""
 
+import codecs
 import csv
 import io
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -99,6 +101,15 @@ def write_csv(survey: Survey, path: str | os.PathLike[str]) -> None:
     with atomic_write(path) as file:
         # Excel needs the byte order mark to see UTF-8, and scripts are better off without it.
         file.write(content.encode("ascii" if content.isascii() else "utf-8-sig"))
+
+
+def is_survey(path: str | os.PathLike[str]) -> bool:
+    """Whether `write_csv` wrote this file."""
+    with suppress(OSError):
+        if Path(path).is_file():
+            with Path(path).open("rb") as file:
+                return file.read(64).removeprefix(codecs.BOM_UTF8).startswith(b"source,classes,")
+    return False
 
 
 def _as_text(text: str) -> str:

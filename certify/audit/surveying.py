@@ -13,7 +13,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from certify.audit.survey_table import Survey, SurveyRow, row_of, write_csv
+from certify.audit.survey_table import Survey, SurveyRow, is_survey, row_of, write_csv
 from certify.base.files import require_distinct, require_writable
 from certify.base.head import Head
 from certify.kernel.domains import Domain
@@ -63,12 +63,14 @@ def survey(
     method, choices = Method(solver, screen, device, time_limit), Choices(**(load or {}))
     choices = replace(choices, multi_label=choices.multi_label or asks_about_labels(question))
     options = [*given_options(question).values(), *choices.given().values()]
-    if csv is not None:
-        require_writable(csv)
-        require_distinct(csv, *options, *(sources if isinstance(sources, list) else [sources]))
-    paths = [x for x in (csv, certificates, *options) if isinstance(x, str | os.PathLike)]
+    # An earlier survey's table may lie among the heads. Any other file there could be one.
+    earlier = csv if csv is not None and is_survey(csv) else None
+    paths = [x for x in (earlier, certificates, *options) if isinstance(x, str | os.PathLike)]
     heads = members(sources, choices, {Path(os.path.realpath(path)) for path in paths})
     require(heads, "there is nothing to survey")
+    if csv is not None:
+        require_writable(csv)
+        require_distinct(csv, *options, *(head.path for head in heads))
     asked = {"domain": domain, "classes": classes, "margin": margin, "exclude": exclude, **question}
     # An iterator would be empty for every head but the first.
     asked = {name: list(x) if isinstance(x, Iterator) else x for name, x in asked.items()}

@@ -10,6 +10,7 @@ import typer
 
 from certify.cli.command import option
 from certify.cli.exits import Exit, interruption
+from certify.cli.help import GroupedHelp
 from certify.cli.output import say, say_json
 from certify.kernel.errors import CertifyError, Rejected
 
@@ -30,11 +31,14 @@ COMMANDS = (
 def application(arguments: Sequence[str]) -> typer.Typer:
     """Only the command that is named is imported, so `check` never loads the search."""
     app = typer.Typer(
-        add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     app.callback(invoke_without_command=True)(certify)
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
-        app.command()(getattr(importlib.import_module(f"certify.cli.{name}"), name))
+        function = getattr(importlib.import_module(f"certify.cli.{name}"), name)
+        app.command(cls=GroupedHelp, short_help=function.__doc__.partition("\n")[0])(function)
     return app
 
 

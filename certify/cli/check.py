@@ -9,6 +9,7 @@ from certify.cli.command import (
     Data,
     Exit,
     Jobs,
+    Panel,
     Scheduler,
     Source,
     command,
@@ -22,7 +23,7 @@ from certify.cli.summary import summarise
 
 Device = Annotated[
     Literal["cpu", "cuda"],
-    option("--device", "With cuda, sweep on the GPU and trust it.", "cpu|cuda", "Running"),
+    option("--device", "With cuda, sweep on the GPU and trust it.", "cpu|cuda", Panel.RUNNING),
 ]
 
 

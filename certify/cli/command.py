@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,19 @@ from certify.kernel.floats import Floats
 from certify.sources import read_numbers
 
 
-def option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+class Panel(StrEnum):
+    """The groups of flags in a command's help, in order."""
+
+    FEATURES = "Domain: where the head's features lie (by default the model's own range)"
+    INPUTS = "Domain: the whole network, from its inputs"
+    GATE = "Gates, for CI"
+    WINNING = "What counts as a win"
+    QUESTION = "Other questions"
+    SOURCE = "Reading the source (rarely needed)"
+    RUNNING = "Running"
+
+
+def option(flag: str, text: str, metavar: str | None = None, panel: Panel | None = None) -> Any:
     return typer.Option(
         *flag.split(), help=text, metavar=metavar, rich_help_panel=panel, show_default=False
     )
@@ -32,9 +45,10 @@ Classes = Annotated[str | None, option("--classes", "Only these, such as 0-99,51
 Data = Annotated[
     Path | None, option("--data", "Real inputs, or features: which classes occur?", "FILE")
 ]
-Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", "Running")]
+Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", Panel.RUNNING)]
 Scheduler = Annotated[
-    str | None, option("--scheduler", "Use this Dask scheduler's workers.", "ADDRESS", "Running")
+    str | None,
+    option("--scheduler", "Use this Dask scheduler's workers.", "ADDRESS", Panel.RUNNING),
 ]
 
 

@@ -13,6 +13,7 @@ from certify.cli.command import (
     Data,
     Exit,
     Jobs,
+    Panel,
     Scheduler,
     Source,
     command,
@@ -30,17 +31,20 @@ from certify.pipeline.asking import asks_about_labels, covering, draft
 Output = Annotated[Path | None, option("-o --output", "Write the certificate here.", "CERT")]
 Solver = Annotated[
     Literal["auto", "highs", "ecos", "clarabel", "scs"],
-    option("--solver", "For ambiguous classes.", "auto|highs|ecos|clarabel|scs", "Running"),
+    option(
+        "--solver", "For hard classes: auto, highs, ecos, clarabel or scs.", "NAME", Panel.RUNNING
+    ),
 ]
 NoScreen = Annotated[
-    bool, option("--no-screen", "Send every class to the solver.", None, "Running")
+    bool, option("--no-screen", "Send every class to the solver.", None, Panel.RUNNING)
 ]
 Device = Annotated[
     Literal["auto", "cpu", "cuda", "mps"],
-    option("--device", "For the sweep and the searches.", "auto|cpu|cuda|mps", "Running"),
+    option("--device", "For the sweep and the searches.", "auto|cpu|cuda|mps", Panel.RUNNING),
 ]
 TimeLimit = Annotated[
-    float | None, option("--time-limit", "Then stop, with a partial proof.", "SECONDS", "Running")
+    float | None,
+    option("--time-limit", "Then stop, with a partial proof.", "SECONDS", Panel.RUNNING),
 ]
 
 

@@ -4,21 +4,24 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, cast
 
-from certify.cli.command import number_or_file, option
+from certify.cli.command import Panel, number_or_file, option
 from certify.pipeline.asking import QuestionOptions
 
-_option = partial(option, panel="Question")
+_option = partial(option, panel=Panel.QUESTION)
+_winning = partial(option, panel=Panel.WINNING)
 
 
 @dataclass(frozen=True)
 class QuestionFlags:
-    argmin: Annotated[bool, _option("--argmin", "The lowest logit wins.")] = False
+    argmin: Annotated[bool, _winning("--argmin", "The lowest logit wins.")] = False
     argmax: Annotated[
-        bool, _option("--argmax", "The highest logit wins, even in a multi-label head.")
+        bool, _winning("--argmax", "The highest logit wins, even in a multi-label head.")
     ] = False
     duplicates: Annotated[
         Literal["tie", "first"] | None,
-        _option("--duplicates", "Equal classes tie (the default), or the first wins.", "tie|first"),
+        _winning(
+            "--duplicates", "Equal classes tie (the default), or the first wins.", "tie|first"
+        ),
     ] = None
     label_sets: Annotated[
         str | None, _option("--label-sets", "Can exactly each line's labels be on?", "FILE")
@@ -45,7 +48,7 @@ class QuestionFlags:
     ] = None
     precision: Annotated[
         Literal["fp32", "fp16", "bf16"] | None,
-        _option("--precision", "Allow for rounding in this type.", "fp32|fp16|bf16"),
+        _winning("--precision", "Allow for rounding in this type.", "fp32|fp16|bf16"),
     ] = None
 
     def options(self) -> QuestionOptions:

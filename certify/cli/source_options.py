@@ -5,7 +5,7 @@ from inspect import Parameter, Signature
 from typing import Annotated, Any
 
 from certify.base.head import Head
-from certify.cli.command import option
+from certify.cli.command import Panel, option
 from certify.sources import load
 from certify.sources.choices import Choices, flag
 
@@ -18,7 +18,7 @@ def _parameter(choice: Field[Any]) -> Parameter:
     if choice.type == bool | None:
         spelling += "/" + flag(f"no_{choice.name}")
     kind = choice.type if choice.type in _PARSED_TYPES else str | None
-    described = option(spelling, choice.metadata["help"], choice.metadata["metavar"], "Source")
+    described = option(spelling, choice.metadata["help"], choice.metadata["metavar"], Panel.SOURCE)
     annotation = Annotated[kind, described]  # type: ignore[valid-type]
     return Parameter(
         choice.name, Parameter.KEYWORD_ONLY, default=choice.default, annotation=annotation

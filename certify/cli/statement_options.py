@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,29 +9,31 @@ import numpy as np
 from certify.audit.gate import Gate
 from certify.base.head import Head
 from certify.base.whole import whole_model
-from certify.cli.command import number_or_file, option
+from certify.cli.command import Panel, number_or_file, option
 from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, positive_number
 from certify.kernel.questions import Question
 from certify.pipeline.asking import named_claims
-from certify.sources.class_lists import parse_classes, read_classes
-
-_PANEL = "Statement"
+from certify.sources.class_lists import listed_classes, parse_classes
 
 
 @dataclass(frozen=True)
 class StatementOptions:
-    radius: Annotated[float | None, option("--radius", "The ball ‖z‖ ≤ R.", "R", _PANEL)] = None
+    radius: Annotated[
+        float | None, option("--radius", "The ball ‖z‖ ≤ R.", "R", Panel.FEATURES)
+    ] = None
     norm: Annotated[
         Literal["2", "inf"] | None,
-        option("--norm", "With inf, --radius gives a cube.", "2|inf", _PANEL),
+        option("--norm", "With inf, --radius gives a cube.", "2|inf", Panel.FEATURES),
     ] = None
     lower: Annotated[
-        str | None, option("--lower", "z ≥ L: a number, or a file of d numbers.", "L", _PANEL)
+        str | None,
+        option("--lower", "z ≥ L: a number, or a file of d numbers.", "L", Panel.FEATURES),
     ] = None
     upper: Annotated[
-        str | None, option("--upper", "z ≤ U: a number, or a file of d numbers.", "U", _PANEL)
+        str | None,
+        option("--upper", "z ≤ U: a number, or a file of d numbers.", "U", Panel.FEATURES),
     ] = None
     input_lower: Annotated[
         str | None,
@@ -40,23 +41,34 @@ class StatementOptions:
             "--input-lower",
             "Prove the whole network, for inputs ≥ L: a number or a file.",
             "L",
-            _PANEL,
+            Panel.INPUTS,
         ),
     ] = None
     input_upper: Annotated[
-        str | None, option("--input-upper", "And for inputs ≤ U. Both must be finite.", "U", _PANEL)
+        str | None,
+        option("--input-upper", "And for inputs ≤ U. Both must be finite.", "U", Panel.INPUTS),
     ] = None
-    unbounded: Annotated[bool, option("--unbounded", "Any z at all.", panel=_PANEL)] = False
+    unbounded: Annotated[bool, option("--unbounded", "Any z at all.", panel=Panel.FEATURES)] = False
     own_range: Annotated[
-        bool, option("--own-range", "The model's own range: the default, if known.", panel=_PANEL)
+        bool,
+        option(
+            "--own-range", "The model's own range: the default, if known.", panel=Panel.FEATURES
+        ),
     ] = False
     margin: Annotated[
         float | None,
-        option("--margin", "A win must be by more than M logits; M may be negative.", "M", _PANEL),
+        option(
+            "--margin",
+            "A win must be by more than M logits; M may be negative.",
+            "M",
+            Panel.WINNING,
+        ),
     ] = None
     exclude: Annotated[
         str | None,
-        option("--exclude", "Leave out rivals: 4,7-9, a file, or 'suppressed'.", "LIST", _PANEL),
+        option(
+            "--exclude", "Leave out rivals: 4,7-9, a file, or 'suppressed'.", "LIST", Panel.WINNING
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -98,7 +110,7 @@ class StatementOptions:
             return list(head.origin.suppressed)
         if set(self.exclude) <= set("0123456789,- "):
             return parse_classes(self.exclude, head, "--exclude")
-        return read_classes(Path(self.exclude), head)
+        return listed_classes(self.exclude, head, "--exclude")
 
     @property
     def files(self) -> list[str | None]:
@@ -126,13 +138,16 @@ def _input_ends(text: str, flag: str, head: Head) -> float | Floats:
 @dataclass(frozen=True)
 class GateOptions:
     fail_on_unargmaxable: Annotated[
-        bool, option("--fail-on-unargmaxable", "Exit 1 on any finding.", panel="Gate")
+        bool, option("--fail-on-unargmaxable", "Exit 1 on any finding.", panel=Panel.GATE)
     ] = False
     require: Annotated[
-        Path | None, option("--require", "Exit 1 unless these classes can win.", "FILE", "Gate")
+        str | None,
+        option(
+            "--require", "Exit 1 unless these can win: 4,7-9, labels or a file.", "LIST", Panel.GATE
+        ),
     ] = None
     allow: Annotated[
-        Path | None, option("--allow", "Exit 1 on any finding but these.", "FILE", "Gate")
+        str | None, option("--allow", "Exit 1 on any finding but these.", "LIST", Panel.GATE)
     ] = None
 
     def gate(self, head: Head, question: Question, claims: list[int] | None) -> Gate | None:
@@ -140,18 +155,19 @@ class GateOptions:
         if self == GateOptions():
             return None
 
-        def listed(path: Path | None) -> frozenset[int]:
-            named = read_classes(path, head, question) if path else []
+        def listed(value: str | None, flag: str) -> frozenset[int]:
+            named = [] if value is None else listed_classes(value, head, flag, question)
             return frozenset(named_claims(named, question).tolist())
 
-        required = listed(self.require)
-        if self.require and not required:
+        required = listed(self.require, "--require")
+        if self.require is not None and not required:
             raise InputError(f"--require: {self.require} names no {question.noun}")
-        watching = self.fail_on_unargmaxable or self.allow
+        watching = self.fail_on_unargmaxable or self.allow is not None
         return Gate(
             required=required,
             watched=frozenset((claims or range(question.count)) if watching else ()),
-            allowed=listed(self.allow),
+            allowed=listed(self.allow, "--allow"),
+            suppressed=frozenset(head.origin.suppressed),
         )
 
 

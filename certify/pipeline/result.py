@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 from certify.base.certificates import write_certificate
@@ -11,8 +12,10 @@ from certify.base.head import Head
 from certify.base.tables import FrozenMapping, Tabular
 from certify.kernel.certificate import Certificate, Verdicts
 from certify.kernel.domains import Domain
+from certify.kernel.errors import InputError
 from certify.kernel.questions import Listed
-from certify.kernel.rules.point import Witness
+from certify.pipeline.by_claim import EvidenceByClaim, Weights, fractions
+from certify.sources.class_lists import ClassNames, Labelled
 
 VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")
 
@@ -55,13 +58,42 @@ class Result(Tabular):
         """Write the certificate."""
         write_certificate(self.certificate, path)
 
+    def witness(self, name: int | str) -> tuple[Fraction, ...]:
+        """The exact point at which a class wins: z, u in a norm's range, or a network's input."""
+        claim = self._claim(name, "witness", "argmaxable")
+        return fractions(self._evidence.witness(claim))
+
+    def refutation(self, name: int | str) -> Weights:
+        """Exact weights on the rivals that bury a class. They sum to 1.
+
+        They are the whole proof if their `rule` is "combination" or "entropy". With "spanning"
+        they lie next to exact ones, and with "branching" or "split" they are a tree's mean.
+        """
+        return self._evidence.weights(self._claim(name, "refutation", "unargmaxable"))
+
     def rows(self) -> list[dict[str, Any]]:
         """Each claim's number, label and verdict, as `pandas.DataFrame` takes them."""
         return [
             {"class": k, "label": self._label(k), "verdict": verdict}
-            for k, verdict in sorted(self._verdicts().items())
+            for k, verdict in sorted(self._verdicts.items())
         ]
 
+    @cached_property
+    def _evidence(self) -> EvidenceByClaim:
+        return EvidenceByClaim(self.certificate)
+
+    @cached_property
+    def _names(self) -> ClassNames:
+        statement = self.certificate.statement
+        return ClassNames(Labelled(self.labels, statement.shape), statement.question)
+
+    def _claim(self, name: int | str, evidence: str, verdict: str) -> int:
+        claim = self._names.one(name)
+        if (found := self._verdicts.get(claim, "not covered")) not in (verdict, "within_rounding"):
+            raise InputError(f"{self._names.noun} {claim} is {found}, so it has no {evidence}")
+        return claim
+
+    @cached_property
     def _verdicts(self) -> dict[int, str]:
         return {claim: verdict for verdict in VERDICTS for claim in getattr(self, verdict)}
 
@@ -90,10 +122,6 @@ class Result(Tabular):
 
     def _notable_rows(self) -> list[dict[str, Any]]:
         return [row for row in self.rows() if row["verdict"] != "argmaxable"]
-
-
-def fractions(witness: Witness) -> tuple[Fraction, ...]:
-    return tuple(Fraction(p, witness.denominator) for p in witness.numerators)
 
 
 def result_of(

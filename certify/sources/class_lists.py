@@ -2,11 +2,13 @@
 
 import json
 import operator
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,10 +28,17 @@ _SEPARATORS = re.compile(r"[,;\t]")
 _HEADINGS = frozenset({"class", "classes", "index", "id", "label", "labels", "name", "token"})
 
 
+class Labelled(NamedTuple):
+    """All that names need of a head."""
+
+    labels: tuple[str, ...] | None
+    shape: tuple[int, int]
+
+
 class ClassNames:
     """Resolves one name. A bare number is an index, and anything else is a label."""
 
-    def __init__(self, head: Head, question: Question | None = None) -> None:
+    def __init__(self, head: Head | Labelled, question: Question | None = None) -> None:
         """With a question, it names that question's claims. Lists have numbers and no labels."""
         question = question or Argmax(head.shape[0])
         self.count, self.noun = question.count, question.noun
@@ -137,6 +146,20 @@ def parse_classes(text: str, head: Head, flag: str, question: Question | None = 
         return sorted({k for part in text.split(",") for k in names.indices(part)})
     except InputError as error:
         raise InputError(f"{flag}: {error}") from error
+
+
+def listed_classes(text: str, head: Head, flag: str, question: Question | None = None) -> list[int]:
+    """A flag's value that names a file, or else lists indices and labels: `4,7-9,cat`."""
+    if os.path.lexists(text):
+        return read_classes(Path(text), head, question)
+    if set(text) <= set("0123456789,- "):
+        return parse_classes(text, head, flag, question)
+    names = ClassNames(head, question)
+    try:
+        parts = [text] if text in names.by_label else [part.strip() for part in text.split(",")]
+        return sorted({k for part in parts for k in names.written(part)})
+    except InputError as error:
+        raise InputError(f"{flag}: there is no file {text}, and {error}") from error
 
 
 def read_classes(path: Path, head: Head, question: Question | None = None) -> list[int]:

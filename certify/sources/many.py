@@ -38,6 +38,8 @@ class Member:
     name: str
     # Reads the head, or raises the reason that there is none.
     load: Callable[[], Head]
+    # The file that it is in, if any.
+    path: Path | None = None
 
 
 def members(sources: object, choices: Choices, skipped: Collection[Path] = ()) -> list[Member]:
@@ -63,6 +65,7 @@ def _members(
     name: str | None, source: Any, choices: Choices, skipped: Collection[Path]
 ) -> Iterator[Member]:
     tensors: Tensors = {}
+    path = None
     if _is_path(source):
         name, path = name or os.fspath(source), Path(os.path.expanduser(source))  # noqa: PTH111
         if source != "" and _holds_models(path):
@@ -76,12 +79,12 @@ def _members(
         tensors = {ONLY_ARRAY: replace(flatten(source)["tensor"], name=ONLY_ARRAY)}
     name = name or (ONLY_ARRAY if _axes(source) else type(source).__name__)
     if stack := _stack_in(tensors, choices):
-        yield from _matrices(name, tensors, stack, choices)
+        yield from (replace(x, path=path) for x in _matrices(name, tensors, stack, choices))
     else:
         options = choices.given()
         if isinstance(source, Head):
             options.pop("multi_label", None)
-        yield Member(name, partial(load, source, **options))
+        yield Member(name, partial(load, source, **options), path)
 
 
 def _is_path(source: object) -> bool:
