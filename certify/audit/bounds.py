@@ -9,8 +9,7 @@ from certify.base.certificates import write_certificate
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
-from certify.kernel.rules.combination import Refutation
-from certify.kernel.rules.point import Witness
+from certify.kernel.rules.item import SingleItem
 from certify.kernel.statement import Statement
 
 
@@ -19,7 +18,7 @@ class Bound:
     """The checker accepted `evidence` for `statement`, whose margin, radius or P is `value`."""
 
     value: float
-    evidence: Witness | Refutation
+    evidence: SingleItem
     statement: Statement
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from certify.audit.findings import Findings
+from certify.audit.network_margins import margin_at
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices
 from certify.kernel.problem import Problem
@@ -20,6 +21,10 @@ def estimate_margins(findings: Findings) -> Floats:
     statement, evidence = findings.statement, findings.result.certificate.evidence
     problem = Problem(findings.head, statement)
     floats, margins = Filter(problem), np.full(problem.question.count, np.nan)
+    if findings.head.network:
+        for witness in evidence.of_kind(Witness):
+            margins[witness.claim] = margin_at(problem, witness)
+        return margins
 
     def try_points(block: WitnessBlock) -> None:
         gaps = np.nan_to_num(

@@ -3,18 +3,23 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
+
+import numpy as np
 
 from certify.audit import bounds
 from certify.audit.bounds import Interval
 from certify.audit.findings import Findings
+from certify.audit.network_causes import ConstantFeatures, buried_by, constant_features
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
 from certify.audit.verifying import Expectation, verified
 from certify.base.tables import FrozenMapping, Tabular
 from certify.base.text import counted
+from certify.kernel.errors import require
+from certify.kernel.floats import Floats
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
@@ -28,6 +33,20 @@ class Explanation(Tabular):
     classes: tuple[int, ...]
     _rows: tuple[Mapping[str, Any], ...]
     _refinements: Mapping[int, Refinement]
+    # These two are for a box of inputs alone.
+    constant_features: ConstantFeatures | None = None
+    _input_shape: tuple[int, ...] = (-1,)
+
+    def inputs(self) -> Floats:
+        """The winning input of each argmaxable class, as a batch for the model."""
+        require(self.result.domain.inputs, "the certificate is about features, and has no inputs")
+        points = [self.result.witness(k) for k in self.classes if k in self.result.argmaxable]
+        require(points, "only a class that can win has an input: name one with --classes")
+        batch = np.array(points, float).reshape(len(points), *self._input_shape)
+        with np.errstate(over="ignore"):
+            narrow = batch.astype(np.float32)
+        exact = narrow.reshape(len(points), -1).tolist() == list(map(list, points))
+        return narrow if exact else batch
 
     def rows(self) -> list[dict[str, Any]]:
         """Each class's verdict and reason, and its bounds if they were refined."""
@@ -45,6 +64,7 @@ def explain(
     classes: Names | None = None,
     refine: bool = False,
     save_bounds: str | os.PathLike[str] | None = None,
+    data: object = None,
     progress: Progress | None = None,
     **expected: Unpack[Expectation],
 ) -> Explanation:
@@ -52,11 +72,15 @@ def explain(
 
     `refine` calls solvers to bound each one's best margin, critical radius and probability.
     `save_bounds` does so too, and names a folder for a certificate of each end of each interval.
+    With `data`, the classes that it never shows are explained too.
     Further keywords state what the certificate must be about, as for `check`.
     """
-    findings = verified(certificate, source, classes=classes, progress=progress, **expected)
+    findings = verified(
+        certificate, source, classes=classes, data=data, progress=progress, **expected
+    )
     verdicts, named = findings.verdicts, classes is not None
-    chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable"]
+    unseen = set(findings.result.data.never_seen if findings.result.data else ())
+    chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable" or k in unseen]
     refined, refine = {}, refine or save_bounds is not None
     if save_bounds is not None:
         bounds.require_folder(Path(save_bounds))
@@ -70,7 +94,19 @@ def explain(
         findings.row(k) | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
         for k in chosen
     )
-    return Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))
+    explanation = Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))
+    return _through_layers(findings, explanation) if findings.head.network else explanation
+
+
+def _through_layers(findings: Findings, explanation: Explanation) -> Explanation:
+    chosen, chain = explanation.classes, findings.head.chain
+    causes = buried_by(findings, [k for k in chosen if findings.verdicts[k] == "unargmaxable"])
+    return replace(
+        explanation,
+        _rows=tuple(row | {"buried_by": causes.get(row["class"])} for row in explanation.rows()),
+        constant_features=constant_features(findings),
+        _input_shape=(chain and chain.input_shape) or (-1,),
+    )
 
 
 def bounds_row(findings: Findings, refinement: Refinement) -> dict[str, float | None]:

@@ -16,8 +16,10 @@ from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
+from certify.kernel.rules.split import TreeRefutation
 from certify.pipeline.result import Result
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
@@ -76,6 +78,8 @@ class Findings:
             "verdict": verdict,
         }
         entry |= self.words.details(claim, refutation)
+        if self.result.data:
+            entry["seen"] = claim in self.result.data.seen
         if verdict != "argmaxable":
             entry["reason"] = self.reason(claim)
         if verdict == "unargmaxable":
@@ -85,7 +89,7 @@ class Findings:
         if tree := self.branchings.get(claim):
             return entry | {"refutations": list(map(evidence_json, tree.pool)), "nodes": tree.nodes}
         if claim in self.trees:
-            return entry | {"tree": tree_json(self.trees[claim], self.head)}
+            return entry | {"tree": tree_json(self.trees[claim], self.statement.point_size)}
         return entry if verdict == "undecided" else entry | evidence_json(self.evidence(claim))
 
     def statement_lines(self) -> dict[str, str]:
@@ -156,9 +160,12 @@ def logits(head: Head) -> str:
     return "logits" if head.soft_cap is None else "logits, before the soft cap"
 
 
-def evidence_json(item: Witness | Refutation) -> dict[str, Any]:
+def evidence_json(item: Item) -> dict[str, Any]:
+    if isinstance(item, TreeRefutation):
+        return {"tree": {"leaves": (len(item.tree.splits) + 1) // 2}}
     if isinstance(item, Witness):
         return {"point": [exact_text(Fraction(p, item.denominator)) for p in item.numerators]}
+    assert isinstance(item, Refutation)
     pairs = zip(item.rows, item.weights, strict=True)
     found = {"rivals": {str(i): exact_text(Fraction(weight)) for i, weight in pairs}}
     if isinstance(item, Spanning):

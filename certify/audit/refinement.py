@@ -17,6 +17,7 @@ from certify.audit.best_probability import best_probability, temperature_of
 from certify.audit.bounds import Bound, Interval
 from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
+from certify.audit.network_margins import best_margin
 from certify.base.budget import Budget
 from certify.base.head import Head
 from certify.base.rounding import float_above, float_below, probability_bound, root_above
@@ -81,6 +82,8 @@ def refine_classes(
 
     @np.errstate(all="ignore")
     def refine(k: int) -> Refinement:
+        if findings.head.network:
+            return _refine_network(findings, k, budget, trials)
         search = _Search(findings, findings.evidence(k), budget, trials)
         plain = search.statement is findings.statement
         evidence = findings.evidence(k) if plain else search.decide(search.statement)
@@ -112,7 +115,17 @@ def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
         margin = search.best_margin(limit, Bound(statement.margin, evidence, statement))
         return Refinement(margin, probability=_probability(search, margin))
     margin = search.best_margin(evidence, None)
+    return Refinement(
+        margin,
+        radius=search.critical_radius(evidence),
+        bias_change=_bias_change(statement, margin),
+        probability=_probability(search, margin),
+    )
 
+
+def _bias_change(
+    statement: Statement, margin: Interval
+) -> tuple[float | None, float | None] | None:
     def increase(end: Bound | None, rounding: Callable[[Fraction], float]) -> float | None:
         if end is None:
             return None
@@ -125,12 +138,16 @@ def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
         statement.first_duplicate_wins and statement.margin
     )
     change = increase(margin.upper, float_below), increase(margin.lower, float_above)
-    return Refinement(
-        margin,
-        radius=search.critical_radius(evidence),
-        bias_change=change if has_bias else None,
-        probability=_probability(search, margin),
-    )
+    return change if has_bias else None
+
+
+def _refine_network(findings: Findings, k: int, budget: Budget, trials: int) -> Refinement:
+    margin = best_margin(findings, k, budget, trials)
+    # A clip on the logits may undo a change of bias.
+    clipped = findings.head.chain and findings.head.chain.clipping
+    if clipped or findings.verdicts[k] == "argmaxable":
+        return Refinement(margin)
+    return Refinement(margin, bias_change=_bias_change(findings.statement, margin))
 
 
 def _probability(search: "_Search", margin: Interval) -> float | None:

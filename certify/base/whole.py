@@ -4,7 +4,8 @@ from copy import copy
 
 from certify.base.head import Head
 from certify.base.lowering import NotANetwork, lowered
-from certify.kernel.domains import Domain
+from certify.kernel.domains import Domain, InputBox
+from certify.kernel.floats import Floats
 
 
 def model_for(head: Head, domain: Domain | None) -> Head:
@@ -13,6 +14,11 @@ def model_for(head: Head, domain: Domain | None) -> Head:
     if domain is None or domain.inputs is None:
         return alone
     return head if head.network else whole_model(alone)
+
+
+def point_ends(domain: Domain, size: int) -> tuple[Floats, Floats]:
+    """The bounds on a point's entries, be they inputs or features."""
+    return (domain.lower, domain.upper) if isinstance(domain, InputBox) else domain.ends(size)
 
 
 def whole_model(head: Head) -> Head:

@@ -127,7 +127,7 @@ class Box(Domain):
         if len(self.lower) not in (1, features):
             count = len(self.lower)
             raise InputError(f"there are {count} bounds for {features} {self.entry_name}s")
-        return type(self)(*self.ends(features))
+        return type(self)(*Box.ends(self, features))
 
     def contains(self, point: Ratios) -> bool:
         numerators, q = point
@@ -169,6 +169,10 @@ class InputBox(Box):
     def read(cls, arrays: Arrays, features: int) -> Self:
         lower = arrays.take("domain.lower", "F64", None)
         return cls(lower, arrays.take("domain.upper", "F64", len(lower)))
+
+    def ends(self, features: int) -> tuple[Floats, Floats]:
+        """Bounds on inputs must never pass for bounds on the head's features."""
+        return Domain.ends(self, features)
 
     def features(self, point: Ratios) -> Ratios:
         return self.network.forward(*point)

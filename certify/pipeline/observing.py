@@ -7,6 +7,7 @@ import numpy as np
 
 from certify.base.head import Head
 from certify.base.lowering import run_layers
+from certify.base.whole import point_ends
 from certify.kernel.checker import Checker
 from certify.kernel.decoders import Probability
 from certify.kernel.evidence import Evidence
@@ -75,7 +76,7 @@ def observe(head: Head, statement: Statement, data: object) -> Observation:
 
 def _points_inside(problem: Problem, rows: Floats) -> Floats:
     domain, width = problem.domain, rows.shape[1]
-    lower, upper = domain.ends(width)
+    lower, upper = point_ends(domain, width)
     inside: Mask = np.all(np.isfinite(rows) & (lower <= rows) & (rows <= upper), axis=1)
     if domain.radius_squared is None:
         return rows[inside]
@@ -153,7 +154,7 @@ def _fit_to_replay(
             leads[claim] - rounded(problem.need)
             > ROOM * np.abs(_logits(problem, point[None])).max()
         ):
-            lower, upper = problem.domain.ends(len(point))
+            lower, upper = point_ends(problem.domain, len(point))
             near = point.astype(np.float32)
             near = np.where(near < lower, np.nextafter(near, np.inf), near)
             fit[claim] = np.where(near > upper, np.nextafter(near, -np.inf), near)

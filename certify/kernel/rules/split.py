@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from certify.kernel.arrays import MAX_INTEGERS, Arrays, runs
+from certify.kernel.domains import InputBox
 from certify.kernel.errors import Rejected, require
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Indices
@@ -42,16 +43,16 @@ class TreeRefutation(SingleItem):
         return 1
 
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
-        network, question = problem.model.network, problem.question
-        if network is None:
+        box, question = problem.domain, problem.question
+        if not isinstance(box, InputBox):
             return self.ruling("a tree needs a box of inputs")
         if not (whole(self.claim) and 0 <= self.claim < question.count):
             return self.ruling(f"no such {question.noun}")
         try:
             ids = np.unique(self.tree.weights.ids)
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
-            walk = Walk(network, self.tree, ids, rows_less_margin(problem, self.claim, ids))
-            strict = walk.run(*problem.domain.ends(network.inputs), use_floats=floats is not None)
+            walk = Walk(box.network, self.tree, ids, rows_less_margin(problem, self.claim, ids))
+            strict = walk.run(box.lower, box.upper, use_floats=floats is not None)
         except Rejected as broken:
             return self.ruling(f"in the tree, {broken}")
         return self.ruling(None, strict=strict)

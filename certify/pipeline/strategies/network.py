@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from certify.base.whole import point_ends
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
 from certify.kernel.problem import Problem
@@ -126,7 +127,7 @@ def device_network(worker: Worker) -> "DeviceNetwork":
 
     network = worker.problem.model.network
     assert network
-    lower, upper = worker.problem.domain.ends(network.inputs)
+    lower, upper = point_ends(worker.problem.domain, network.inputs)
     return DeviceNetwork(network, lower, upper, choose_device(worker.settings.device))
 
 

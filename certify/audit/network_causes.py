@@ -1,0 +1,108 @@
+"""Where in a network a class is lost, and which features never change. All of it is checked."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+import numpy as np
+
+from certify.audit.findings import Findings
+from certify.base.budget import Budget, OutOfTime
+from certify.base.lowering import lowered, run_layers
+from certify.base.whole import point_ends
+from certify.kernel.domains import Box
+from certify.kernel.errors import Rejected
+from certify.kernel.filters import rounded
+from certify.kernel.floats import Floats
+from certify.kernel.integers import Integers, integers
+from certify.kernel.layers import Network
+from certify.kernel.tree import Tree, Walk
+from certify.pipeline.proving import decide
+from certify.pipeline.worker import Settings
+from certify.search.children import SolveFailed
+
+# What each of the two questions may take, and the size of a tree about one feature.
+SECONDS, MOST_NODES = 30, 500
+SAMPLES = 2048
+
+CAUSES = {
+    "head": "the head alone buries it, whatever its features are",
+    "layers": "the head could let it win, but the other layers never do",
+    "unknown": "whether the head alone buries it was not decided",
+}
+
+
+def buried_by(findings: Findings, claims: Sequence[int]) -> dict[int, str]:
+    """A key of CAUSES for each refuted claim, from asking the same of the head in its own range."""
+    head = findings.head.alone
+    if head is None or not claims:
+        return {}
+    statement = replace(
+        findings.statement,
+        sha256=head.sha256,
+        shape=head.shape,
+        scale=head.scale,
+        domain=head.own_range or Box().sized(head.shape[1]),
+        claims=np.array(sorted(claims)),
+    )
+    alone = decide(head, statement, Settings(budget=Budget(time.time() + SECONDS)))
+    causes = dict.fromkeys(alone.unargmaxable, "head") | dict.fromkeys(alone.argmaxable, "layers")
+    return {claim: causes.get(claim, "unknown") for claim in claims}
+
+
+@dataclass(frozen=True)
+class ConstantFeatures:
+    # The head's features that have one value all over the box, with that value.
+    values: dict[int, float]
+    # Those that had one value at every input tried, but for which no proof was found in time.
+    unproved: tuple[int, ...]
+
+
+def constant_features(findings: Findings) -> ConstantFeatures:
+    head = findings.head.alone
+    assert head and head.chain
+    network = lowered(head, replace(head.chain, clipping=None)).network
+    assert network
+    lower, upper = point_ends(findings.statement.domain, network.inputs)
+    shares = np.random.default_rng(0).uniform(-0.5, 1.5, (SAMPLES, network.inputs)).clip(0, 1)
+    with np.errstate(all="ignore"):
+        features = run_layers(network, lower * (1 - shares) + upper * shares)
+        # Equal rows of a product may round differently.
+        still = np.isclose(features, features[0], rtol=1e-12, atol=0).all(axis=0)
+    values, denominator = network.forward(*integers(lower))
+    budget, constant, unproved = Budget(time.time() + SECONDS), {}, []
+    for j in np.flatnonzero(still).tolist():
+        row = np.zeros((1, len(values) + 1), object)
+        row[0, j], row[0, -1] = denominator, -values[j]
+        # A ReLU is never below 0.
+        is_dead = not values[j] and network.layers and network.layers[-1].leak == 0
+        sides = [row] if is_dead else [row, -row]
+        answers = {_never_positive(network, lower, upper, side, budget) for side in sides}
+        if answers == {True}:
+            constant[j] = rounded(Fraction(values[j], denominator))
+        elif False not in answers:
+            unproved.append(j)
+    return ConstantFeatures(constant, tuple(unproved))
+
+
+def _never_positive(
+    network: Network, lower: Floats, upper: Floats, row: Integers, budget: Budget
+) -> bool | None:
+    import torch
+
+    from certify.search.network.branching import branch
+    from certify.search.network.goal import Goal
+    from certify.search.network.tensors import DeviceNetwork
+
+    ids = np.array([0])
+    with suppress(OutOfTime, SolveFailed, Rejected), torch.inference_mode():
+        budget.check()
+        net = DeviceNetwork(network, lower, upper, torch.device("cpu"))
+        found = branch(Goal(net, ids, row, 1), budget, most_nodes=MOST_NODES)
+        if isinstance(found, Tree):
+            with np.errstate(all="ignore"):
+                Walk(network, found, ids, (row, 1)).run(lower, upper, use_floats=True)
+        return isinstance(found, Tree)
+    return None
