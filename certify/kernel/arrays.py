@@ -73,7 +73,8 @@ class Arrays:
         require((lengths >= 1).all(), f"{name!r} has an integer without bytes")
         require((lengths <= MAX_INTEGER_BYTES).all(), "an integer is over the limit of 128 KiB")
         data = self.take(f"{name}.bytes", "U8", int(lengths.sum())).tobytes()
-        return [int.from_bytes(data[part], "little", signed=True) for part in runs(lengths)]
+        ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
+        return [int.from_bytes(data[begin:end], "little", signed=True) for begin, end in ends]
 
 
 def runs(lengths: Indices) -> list[slice]:

@@ -9,6 +9,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter, Sweep
 from certify.kernel.model import Model
 from certify.kernel.problem import Problem
+from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item, Ruling
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
@@ -49,11 +50,13 @@ class Checker:
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):
-            return Judgement.of(map(self._ruling, evidence.items))
+            sure = Refutation.filtered(evidence.items, self.filter) if self.filter else ()
+            known = set(map(id, sure))
+            return Judgement.of(self._ruling(item, id(item) in known) for item in evidence.items)
 
-    def _ruling(self, item: Item) -> Ruling:
+    def _ruling(self, item: Item, sure: bool) -> Ruling:
         if item.applies_to(self.problem.question):
-            return item.judge(self.problem, self.filter)
+            return Ruling(item, strict=True) if sure else item.judge(self.problem, self.filter)
         fault = f"its kind of refutation does not answer the question {self.problem.question.kind}"
         return Ruling(faults=dict.fromkeys(item.covered.tolist(), fault))
 

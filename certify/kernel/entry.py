@@ -78,7 +78,7 @@ def verify(
             if progress:
                 progress(done, total)
         verdicts = tally(certificate, asked, judgements)
-        if len(lost := np.intersect1d(verdicts.undecided, evidence.claims)):
+        if len(lost := verdicts.undecided[np.isin(verdicts.undecided, evidence.claims)]):
             raise RuntimeError(f"the evidence for {noun} {lost[0]} was never judged")
         return verdicts
 
@@ -108,8 +108,8 @@ def _require_coverage(certificate: Certificate) -> None:
     covered = certificate.statement.claims
     for broken, rule in (
         (listed[times > 1], "it is listed more than once"),
-        (np.setdiff1d(listed, covered), "it is listed, but the statement does not cover it"),
-        (np.setdiff1d(covered, listed), "it has no evidence and is not listed as undecided"),
+        (listed[~np.isin(listed, covered)], "it is listed, but the statement does not cover it"),
+        (covered[~np.isin(covered, listed)], "it has no evidence and is not listed as undecided"),
     ):
         if len(broken):
             raise Rejected(f"{certificate.statement.question.noun} {broken[0]}: {rule}")
@@ -126,6 +126,6 @@ def _asked(statement: Statement, expected: Expected) -> Indices:
             f"the certificate covers only {len(covered):,} of {question.count:,} {nouns}"
         )
     asked = covered if expected.claims is None else expected.claims
-    if len(missing := np.setdiff1d(asked, covered)):
+    if len(missing := asked[~np.isin(asked, covered)]):
         raise Rejected(f"{question.noun} {missing[0]}: the certificate does not cover it")
     return asked

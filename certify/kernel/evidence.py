@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -50,7 +51,7 @@ class Evidence:
     def of_kind(self, kind: type[_Kind]) -> list[_Kind]:
         return [item for item in self.items if isinstance(item, kind)]
 
-    @property
+    @cached_property
     def claims(self) -> Indices:
         """Every claim that has evidence, as often as it has some."""
         return np.concatenate([np.zeros(0, np.int64), *(item.covered for item in self.items)])

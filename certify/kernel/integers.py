@@ -37,7 +37,7 @@ def fraction(value: float) -> Fraction:
 
 def whole(*numbers: object) -> bool:
     """NumPy's integers overflow and floats round, so only Python's own will do."""
-    return all(type(number) is int for number in numbers)
+    return set(map(type, numbers)) <= {int}
 
 
 @dataclass(frozen=True)

@@ -1,37 +1,50 @@
-"""A weighted mean of a claim's rows in float64, under the bounds of docs/refutations.md."""
+"""Weighted means of claims' rows in float64, under the bounds of docs/refutations.md."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from certify.kernel.filters import Filter, rounded, size
-from certify.kernel.floats import EPSILON_64, row_slices, widen
+from certify.kernel.floats import EPSILON_64, Floats, Mask, row_slices, widen
 
 
-class Mean:
-    def __init__(self, floats: Filter, claim: int, rows: tuple[int, ...], weights: tuple[int, ...]):
-        head, (n, d), total = floats.head, floats.head.shape, sum(weights)
-        alpha = np.array([weight / total for weight in weights])
-        sides = np.concatenate(floats.problem.question.sides(claim, np.array(rows)))
-        scores, positions = np.unique(sides, return_inverse=True)
-        shares, classes = np.bincount(positions, np.append(alpha, -alpha)), scores[scores < n]
-        parts = row_slices(len(classes), d, cells=2**16)
-        self.v = np.sum([shares[p] @ widen(head.weights[classes[p]]) for p in parts], axis=0)
-        self.beta = shares @ np.append(
-            head.bias[classes], floats.thresholds[scores[scores >= n] - n]
-        )
-        self.floats, self.tolerance = floats, floats.tolerance + 16 * (len(rows) + 2) * EPSILON_64
+class Means:
+    """`(v, β) / Σα` for each claim, with its rows and their weights α ≥ 0."""
 
-    def surely_refutes(self) -> bool:
-        """Whether `s(v) + β` is certainly below M / τ."""
+    def __init__(self, floats: Filter, each: Sequence[tuple[int, Sequence[int], Sequence[int]]]):
+        head, (n, d), question = floats.head, floats.head.shape, floats.problem.question
+        sides = np.hstack([question.sides(claim, np.array(rows)) for claim, rows, _ in each])
+        alpha = np.array([a / total for *_, own in each for total in [sum(own)] for a in own])
+        counts = [len(rows) for _, rows, _ in each]
+        scores, positions = np.unique(sides.ravel(), return_inverse=True)
+        # What each claim's rows put on each score: plus above, and minus below.
+        shares = np.zeros((len(each), len(scores)))
+        owners = np.tile(np.repeat(np.arange(len(each)), counts), 2)
+        np.add.at(shares, (owners, positions), np.append(alpha, -alpha))
+        classes, thresholds = scores[scores < n], floats.thresholds[scores[scores >= n] - n]
+        self.v = np.zeros((len(each), d))
+        for part in row_slices(len(classes), d, cells=2**17):
+            self.v += shares[:, part] @ widen(head.weights[classes[part]])
+        self.beta = shares @ np.append(head.bias[classes], thresholds)
+        self.floats, self.tolerance = floats, floats.tolerance + 16 * (max(counts) + 2) * EPSILON_64
+
+    def surely_refute(self) -> Mask:
+        """Where `s(v) + β` is certainly below M / τ."""
         floats, domain, v = self.floats, self.floats.domain, self.v
         if (limit := domain.radius_squared) is None:
-            ends = np.array(domain.ends(len(v)))
-            reach, support = size(ends).max(), (v * ends).max(axis=0).sum()
+            lower, upper = domain.ends(floats.features)
+            reach, support = (
+                size([lower, upper]).max(),
+                np.maximum(v * lower, v * upper).sum(axis=1),
+            )
         else:
             reach = np.sqrt(size([rounded(limit)])[0])
-            support = reach * np.linalg.norm(domain.centre(v * floats.gain)) + v @ floats.shift
+            norms = np.linalg.norm(domain.centre(v * floats.gain), axis=1)
+            support = reach * norms + v @ floats.shift
         slack = self.tolerance * (reach * floats.size_per_unit + floats.size_at_zero)
-        return bool(floats.need - (support + self.beta) > slack)
+        return np.asarray(floats.need - (support + self.beta) > slack)
 
-    def norm_bound(self) -> float:
+    def norm_bounds(self) -> Floats:
         """At least ‖v‖, unless it is a NaN."""
-        return float(np.linalg.norm(size(self.v) + 2 * self.tolerance * self.floats.columns))
+        entries = size(self.v) + 2 * self.tolerance * self.floats.columns
+        return np.asarray(np.linalg.norm(entries, axis=1))

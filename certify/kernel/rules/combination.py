@@ -1,7 +1,9 @@
 """The combination rule: a claim fails if a weighted mean of its rows never exceeds the margin."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -11,10 +13,13 @@ from certify.kernel.errors import require
 from certify.kernel.filters import Filter
 from certify.kernel.floats import row_slices
 from certify.kernel.integers import Ceiling, Ratios, whole
-from certify.kernel.means import Mean
+from certify.kernel.means import Means
 from certify.kernel.problem import Problem
-from certify.kernel.rules.item import Ruling, SingleItem
+from certify.kernel.rules.item import Item, Ruling, SingleItem
 from certify.kernel.statement import Statement
+
+# They share one dense table, which grows as the square of this.
+FILTERED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,18 @@ class Refutation(SingleItem):
             for claim, part in zip(claims, runs(sizes), strict=True)
         ]
 
+    @staticmethod
+    def filtered(items: Iterable[Item], floats: Filter) -> Iterator["Refutation"]:
+        """Those of this very kind that float64 shows to be valid, and strict."""
+        plain = (item for item in items if type(item) is Refutation)
+        formed = [item for item in plain if not item.malformed(floats.problem)]
+        for part in row_slices(len(formed), 1, cells=FILTERED_AT_ONCE):
+            means = Means(floats, [(x.claim, x.rows, x.weights) for x in formed[part]])
+            yield from compress(formed[part], means.surely_refute())
+
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         if fault := self.malformed(problem):
             return self.ruling(fault)
-        if floats and Mean(floats, self.claim, self.rows, self.weights).surely_refutes():
-            return self.ruling(None, strict=True)
         ceiling = self.ceiling(problem)
         if ceiling is None:
             gains = f"the {problem.question.noun} gains"
@@ -84,7 +96,7 @@ class Refutation(SingleItem):
             return (
                 f"the refutation uses {stranger}, which is not one of the {question.noun}'s {row}s"
             )
-        if any(weight < 0 for weight in weights):
+        if min(weights, default=0) < 0:
             return "the refutation has a negative weight"
         if not any(weights):
             return "the refutation has no positive weight"

@@ -11,7 +11,7 @@ from certify.kernel.errors import require
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, positive_number, widen
 from certify.kernel.integers import Ceiling, fraction, whole
-from certify.kernel.means import Mean
+from certify.kernel.means import Means
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Ruling
@@ -67,9 +67,10 @@ class Spanning(Refutation):
     def _cancels(self, problem: Problem, floats: Filter | None) -> bool:
         """Whether ‖v‖ ≤ σρ."""
         limit = fraction(self.sigma) * self.correction / sum(self.weights)
-        bound = Mean(floats, self.claim, self.rows, self.weights).norm_bound() if floats else np.inf
-        if np.isfinite(bound) and fraction(bound) <= limit:
-            return True
+        if floats is not None:
+            [bound] = Means(floats, [(self.claim, self.rows, self.weights)]).norm_bounds()
+            if np.isfinite(bound) and fraction(bound) <= limit:
+                return True
         mean, q = self.mean(problem)
         return bool(sum(mean[0, :-1] ** 2) <= (q * limit) ** 2)
 
