@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from certify.base.head import Head
+from certify.base.lowering import can_lower
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.questions import Rankings, TopSets
@@ -53,7 +54,9 @@ class Gate:
 def require_unclipped(head: Head, domain: Domain) -> None:
     """A class that wins at the head may only tie once the logits are clipped."""
     if head.chain and head.chain.clipping and domain.kind != "inputs":
+        provable = all(map(can_lower, (*head.chain.before_head, head.chain.clipping)))
+        advice = "pass --input-lower and --input-upper" if provable else "export it without that"
         raise InputError(
             f"{head.chain.clipping} follows the logits, so a gate on the head alone could pass a "
-            "class that the model never predicts: pass --input-lower and --input-upper"
+            f"class that the model never predicts: {advice}"
         )

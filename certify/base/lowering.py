@@ -61,9 +61,13 @@ def run_layers(network: Network, x: Floats) -> Floats:
     return x
 
 
+def can_lower(step: chain_layers.Layer) -> bool:
+    return isinstance(step, _PLAIN) and not isinstance(step, Quantise)
+
+
 def _plain_input_shape(chain: Chain, steps: list[chain_layers.Layer], head: Model) -> Shape:
     """Refuses an operator before anything else, since its name says the most."""
-    if others := [str(x) for x in steps if isinstance(x, Quantise) or not isinstance(x, _PLAIN)]:
+    if others := [str(x) for x in steps if not can_lower(x)]:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""
         raise NotANetwork(
             f"it has {', '.join(others[:3])}{more}; only dense layers, convolutions, BatchNorm, "

@@ -15,7 +15,7 @@ from certify.base.lowering import NotANetwork
 from certify.base.whole import model_for
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Judgement
-from certify.kernel.domains import Domain
+from certify.kernel.domains import Box, Domain
 from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
@@ -106,6 +106,7 @@ def check(
             # Format 1 could ask a multi-label head nothing else.
             question = {"argmax": True}
         excluded = () if exclude is None else exclude
+        domain = _meant_domain(head, found, domain)
         wanted = draft(head, domain, margin=margin or 0, exclude=excluded, **question)
     if classes is not None:
         claims = named_claims(ClassNames(head, found.question).numbered(classes), found.question)
@@ -135,6 +136,20 @@ def check(
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     result = result_of(head, verdicts, warnings=cautions(head, statement))
     return result if data is None else observe(head, statement, data).added_to(result)
+
+
+def _meant_domain(head: Head, found: Statement, named: Domain | None) -> Domain | None:
+    """Version 0.1.0 rounded some own ranges otherwise, and did not know others."""
+    if named in (None, head.own_range) and found.domain in head.origin.former_ranges:
+        return found.domain
+    unbounded = Box().sized(head.shape[1])
+    is_wider = found.sha256 == head.sha256 and found.domain == unbounded != head.own_range
+    if named is None and head.own_range is not None and is_wider:
+        raise Rejected(
+            f"the certificate proves another statement: its domain is unbounded, not the model's "
+            f"own range ({head.own_range}); prove it again, or pass --unbounded to accept it"
+        )
+    return named
 
 
 def _with_scale(head: Head, scale: float) -> Head:

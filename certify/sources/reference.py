@@ -59,6 +59,12 @@ def doubt_classes(
         if program and may_lack_one:
             problem += f"; and {program} leaves out one class, so also pass {_ADVICE}"
         raise InputError(problem)
+    if _named_like_features(classes) and _are_numbered(features):
+        change = "drop" if choices.transpose else "pass"
+        return [
+            f"{source}: the classes are named like statsmodels' features; if it fitted this, "
+            f"{change} --transpose and see --reference-class"
+        ]
     if not may_lack_one:
         return []
     program, zero_rows = _program(classes, features), np.flatnonzero(~values.any(axis=1))
@@ -74,7 +80,14 @@ def doubt_classes(
         )
     if features and features[0] == _FORMULA_INTERCEPT and not len(zero_rows):
         return [f"{source}: if statsmodels fitted this, a class is missing; see --reference-class"]
+    if classes and counts_up(classes, starts=(2,)) and not len(zero_rows):
+        return [f"{source}: the classes count from 2, so one may be missing; see --reference-class"]
     return []
+
+
+def _named_like_features(names: Names) -> bool:
+    """statsmodels calls the columns of an array x1, x2, …"""
+    return bool(names) and all(name == f"x{k}" for k, name in enumerate(names or (), 1))
 
 
 def _bias_row(classes: Names, features: Names) -> str | None:

@@ -153,7 +153,14 @@ def test_training_checkpoint(zipped, tmp_path):
 
 @pytest.mark.parametrize(
     "domain",
-    [None, Ball(0.1), Box(0), RMSNormRange([1, 2, 3]), LayerNormRange([1, 2, 3], [0.1, 0, -1])],
+    [
+        None,
+        Ball(0.1),
+        Box(0),
+        RMSNormRange([1, 2, 3]),
+        LayerNormRange([1, 2, 3], [0.1, 0, -1]),
+        LayerNormRange([1, 2, 3]).with_radius(0.5),
+    ],
 )
 def test_export_is_read_back_whole(domain, weights, bias, tmp_path):
     labels = [" a", "\0", "", "é\n", "b "]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from certify import prove
 from certify.kernel.domains import RMSNormRange
 from certify.sources import export, load
 from certify.sources.models.logits import STEPS
@@ -26,7 +27,6 @@ STORED = {"lm_head.weight": HEAD}
         ("Inkling2LoopForCausalLM", REFUSED),
         ("InklingForCausalLM", WITHHELD),
         ("MiniCPM3ForCausalLM", WITHHELD),
-        ("Gemma2ForTokenClassification", WITHHELD),
         ("OpenAIGPTLMHeadModel", REFUSED),
         ("DoryForCausalLM", REFUSED),
         ("SwiftFormerForImageClassification", REFUSED),
@@ -177,3 +177,10 @@ def test_multi_label_classifiers(family, labels, tmp_path):
     config = json.loads((tmp_path / "config.json").read_text()) | {"architectures": ["Mine"]}
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert load(tmp_path, weight=head.origin.weight).multi_label
+
+
+def test_check_accepts_the_other_rounding_of_one_plus_gain(tmp_path, certify):
+    model, proof = llama(tmp_path / "model", architectures=["GemmaForCausalLM"]), tmp_path / "proof"
+    prove(load(model), domain=RMSNormRange(GAIN.astype(float) + 1)).save(proof)
+    certify("check", proof, model, "--own-range")
+    certify("check", proof, model, "--margin", "0")

@@ -253,6 +253,21 @@ def test_anything_else_after_the_head_is_refused_by_name(tail, cause):
     assert bare.chain is None and cause in " ".join(bare.origin.warnings)
 
 
+def test_a_check_of_the_input_leaves_the_only_matrix_as_the_head():
+    class Guarded(nn.Linear):
+        def forward(self, x):
+            assert x.abs().max().item() < 1e9
+            return self.ending(x, super().forward(x))
+
+    module = Guarded(3, 4)
+    module.ending = lambda x, y: y.softmax(1)
+    head = load(module)
+    assert head.sha256 == Head(module.weight, module.bias).sha256 and head.chain is None
+    assert "takes values out of torch" in head.origin.warnings[-1]
+    for module.ending in (lambda x, y: -y, lambda x, y: y / 2, lambda x, y: y if y.any() else -y):
+        assert "takes values out of torch" in refusal(module)
+
+
 def test_hooks_count():
     module = nn.Sequential(nn.Linear(3, 6), nn.ReLU(), nn.Linear(6, 4))
     plain = load(module).sha256

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from onnxruntime import quantization
+from onnxruntime.capi._pybind_state import quantize_matmul_4bits
 from skl2onnx import to_onnx
 from sklearn import linear_model, naive_bayes
 from sklearn.multiclass import OneVsRestClassifier
@@ -156,3 +157,36 @@ def test_optimiser_keeps_the_head(varying, tmp_path):
         assert (after.sha256, after.own_range) == (before.sha256, before.own_range)
         assert after.own_range is not None
         assert after.chain.self_test.ran
+
+
+@pytest.mark.parametrize("accuracy", [0, 4])
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_weights_in_blocks_of_four_bits(symmetric, accuracy, tmp_path):
+    """The quantiser's own kernel packs them. The last of three blocks is cut short."""
+    weights, x = _random.normal(size=(2, 40, 5)).astype(np.float32)
+    stored = {
+        "codes": np.zeros((5, 3, 8), np.uint8),
+        "scales": np.zeros(5 * 3, np.float32),
+        "zeros": np.zeros(5 * 2, np.uint8),
+    }
+    quantize_matmul_4bits(
+        stored["codes"], weights, *list(stored.values())[1:], 16, 5, 40, symmetric
+    )
+    helper, options = onnx.helper, {"K": 40, "N": 5, "bits": 4, "block_size": 16}
+    inputs = ["x", "codes", "scales", "" if symmetric else "zeros", "", "bias"]
+    node = helper.make_node(
+        "MatMulNBits", inputs, ["y"], domain="com.microsoft", accuracy_level=accuracy, **options
+    )
+    graph = helper.make_graph(
+        [node],
+        "blocks",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["n", 40])],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, ["n", 5])],
+        [onnx.numpy_helper.from_array(v, k) for k, v in (stored | {"bias": x[0]}).items()],
+    )
+    versions = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=versions, ir_version=9), tmp_path / "m.onnx")
+    head, (logits,) = load(tmp_path / "m.onnx"), outputs_of(tmp_path / "m.onnx", x.T.copy())
+    assert 0 < np.abs(head.weights - weights.T).max() <= np.abs(weights).max() / 7
+    np.testing.assert_allclose(logits_of(head, x.T), logits, atol=0.2 if accuracy else 1e-4)
+    assert head.chain.self_test.ran and "dequantised weights" in head.origin.warnings[0]

@@ -83,6 +83,18 @@ def test_features_beside_the_scores_need_no_choice(tmp_path):
     assert load(path).shape == (4, 5)
 
 
+def test_an_output_without_weights_of_its_own_is_no_rival(tmp_path):
+    class Both(nn.Sequential):
+        def forward(self, x):
+            z = self[0](x).relu()
+            return nn.functional.normalize(z), self[1](z)
+
+    model = Both(nn.Linear(3, 5), nn.Linear(5, 4))
+    assert (
+        load(model).shape == load(export(tmp_path / "m.onnx", model, (1, 3), "ab")).shape == (4, 5)
+    )
+
+
 def test_prior_in_the_label_only(write):
     path = write(logits=lambda y, b: y, label=lambda y, b: (y + PRIOR).argmax(1))
     head, (logits, _) = load(path), outputs_of(path, X)
@@ -182,6 +194,23 @@ def test_gate_on_clipped_logits_is_refused(write, certify):
     path = write(out=lambda y, b: y.relu())
     said = certify("prove", path, "--weight", "fc.weight", "--fail-on-unargmaxable", code=2)
     assert "a gate on the head alone" in said
+
+
+@pytest.mark.parametrize("before", [nn.ReLU(), nn.Tanh()])
+def test_gate_on_an_export_of_clipped_logits_is_refused(write, certify, before, tmp_path):
+    path = write(before=before, out=lambda y, b: y.relu())
+    certify("inspect", path, "--export", tmp_path / "head.npz")
+    said = certify("prove", tmp_path / "head.npz", "--fail-on-unargmaxable", code=2)
+    assert "a gate on the head alone" in said
+    assert ("--input-lower" in said) == isinstance(before, nn.ReLU)
+
+
+def test_gate_on_a_certificate_that_lacks_the_own_range(write, certify, tmp_path):
+    path, proof = write(before=torch.sigmoid, classes=2, out=lambda y, b: y), tmp_path / "proof"
+    certify("prove", path, "--unbounded", "-o", proof)
+    certify("check", proof, path)
+    assert "pass --unbounded" in certify("check", proof, path, "--fail-on-unargmaxable", code=1)
+    certify("check", proof, path, "--fail-on-unargmaxable", "--unbounded")
 
 
 def test_named_matrix_before_an_unknown_ending_is_warned_of(write):

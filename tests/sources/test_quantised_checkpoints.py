@@ -20,7 +20,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures" / "quantised"
 EXACT = [
     *("int8_channel", "int8_asymmetric", "int8_packed", "int4_packed"),
     *("fp8_tensor", "fp8_ragged_blocks", "transformers_fp8", "transformers_fp8_powers"),
-    *("mlx_qwen_int4", "mlx_qwen_int8"),
+    *("mlx_qwen_int2", "mlx_qwen_int4", "mlx_qwen_int8"),
 ]
 
 

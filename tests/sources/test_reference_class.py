@@ -86,6 +86,15 @@ def test_other_tables_are_not_asked(table):
     assert "see --reference-class" in doubtful.origin.warnings[-1]
 
 
+def test_fits_without_an_intercept_are_doubted_where_their_names_tell(table):
+    from_r = load(table('"","x","y"\n"2",1.5,-2\n"3",0.25,3\n'))
+    assert "see --reference-class" in from_r.origin.warnings[-1]
+    path = table(",0,1\nx1,1.5,0.25\nx2,-2.0,3.0\n")
+    assert "pass --transpose and see --reference-class" in load(path).origin.warnings[-1]
+    head = load(path, transpose=True, reference_class="first")
+    assert np.array_equal(head.weights, FULL.weights)
+
+
 def test_a_row_of_units_does_not_hide_the_header(table):
     path = table(R.replace('"dog"', ',odds,cm,cm\n"dog"'))
     assert "line 1: this names a bias" in refusal(path, reference_class="first")

@@ -282,3 +282,8 @@ def test_every_suggestion_can_be_followed(saved):
     assert load(path, weight="dense.kernel", transpose=True).shape == (9, WIDTH)
     assert load(path, weight="fc.weight").shape == (CLASSES, WIDTH)
     assert load(path, weight="table", bias="none").shape == (4, WIDTH)
+
+
+def test_a_pointwise_convolution_could_be_the_head():
+    state = {"fc.weight": torch.ones(4, 6), "out.weight": torch.ones(3, 4, 1, 1)}
+    assert "could be a layer after fc.weight" in load(state).origin.warnings[0]

@@ -35,6 +35,9 @@ class Outputs(Protocol):
     def rankings(self, name: str, head: Value) -> Iterator[Chain]:
         """A chain for each argmax, top-k or the like behind the output that may rank `head`."""
 
+    def has_own_weights(self, name: str, head: Value) -> bool:
+        """Whether the output may come from a matrix that `head` does not come from."""
+
     def labels(self, name: str) -> list[str] | None: ...
 
     def self_test(self, name: str) -> SelfTest: ...
@@ -77,6 +80,11 @@ class Chains:
                 yield replace(chain, layers=chain.layers[:k])
             elif isinstance(layer, Pick) or _RANKS.match(operator):
                 yield replace(chain, layers=chain.layers[: k + 1])
+
+    def has_own_weights(self, name: str, head: Value) -> bool:
+        shared = len(self.ancestors(self.value(name)) & self.ancestors(head)) - 1
+        own = self._chains[name].layers[shared:]
+        return any(isinstance(layer, Dense | Convolution | Opaque) for layer in own)
 
     def labels(self, name: str) -> None:
         return None

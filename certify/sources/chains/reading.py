@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from certify.base.chain import Chain
 from certify.base.layers import Convolution, Dense, Layer, Opaque, Quantise, Reshape, Scale, Window
+from certify.base.lowering import can_lower
 from certify.kernel.errors import InputError
 from certify.sources.chains.ranges import own_range
 from certify.sources.chains.tail import Tail
@@ -126,11 +127,12 @@ def _features_are_not_inputs(chain: Chain, features: int) -> list[str]:
     entrywise = not any(isinstance(layer, Dense | Convolution | Opaque) for layer in steps)
     if not steps or not (same_size or entrywise or _rescales(steps[0])):
         return []
-    opaque = any(isinstance(layer, Opaque) for layer in steps)
+    provable = all(map(can_lower, chain.before_head))
     return [
         f"the head comes after {listed([str(layer) for layer in steps], 4)}, so --lower, --upper "
         "and --radius bound what that puts out, not the model's inputs"
-        + ("" if opaque else "; those take --input-lower and --input-upper")
+        + "; those take --input-lower and --input-upper"
+        * provable
     ]
 
 

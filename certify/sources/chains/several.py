@@ -165,7 +165,8 @@ class _Survey:
         for name, fault in self.faults.items():
             if self._named_like_features(name) or self._outputs.value(name) in before_head:
                 continue
-            is_rival = may_regress and not self._follows(name, chosen.head)
+            may_score = self.classifies(name) or self._outputs.has_own_weights(name, chosen.head)
+            is_rival = may_regress and may_score and not self._follows(name, chosen.head)
             if is_rival or (not chosen.decides and self._may_reorder(name, chosen)):
                 raise InputError(
                     f"{fault}; to ask about {chosen.name} alone, pass --weight {chosen.name}"

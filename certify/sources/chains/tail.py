@@ -147,7 +147,7 @@ class Tail:
             self.clipping, self._stage = layer, "ranks"
             self._notes.append(
                 f"{layer} follows the logits and clips them, so a class that wins at the head may "
-                "only tie in the model; --input-lower and --input-upper take it into account"
+                "only tie in the model; only a proof from the inputs takes that into account"
             )
             return True
         return isinstance(layer, layers.Quantise)

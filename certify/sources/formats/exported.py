@@ -12,7 +12,12 @@ from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange,
 from certify.kernel.errors import InputError
 from certify.kernel.floats import finite_number
 from certify.sources.choices import Choices
-from certify.sources.formats.exported_network import PREFIX, network_arrays, read_network
+from certify.sources.formats.exported_network import (
+    PREFIX,
+    clipped_head,
+    network_arrays,
+    read_network,
+)
 from certify.sources.reading import Reading
 from certify.sources.state.reading import as_applied, read_state
 from certify.sources.tensors import QUANTISED, Tensors
@@ -25,7 +30,7 @@ _RANGE_ARRAYS = {
 }
 _NOTES = (
     *("scale", "unknown_scale", "soft_cap", "range", "former_gain", "quantised"),
-    "logit_threshold",
+    *("logit_threshold", "clipped"),
     *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
 )
 _SWITCHES = ("multi_label", "argmin")
@@ -42,6 +47,8 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays["former_gain"] = former.arrays()["gain"]
     if QUANTISED in head.origin.warnings:
         arrays["quantised"] = np.array(1)
+    if head.chain and head.chain.clipping:
+        arrays["clipped"] = np.array(1)
     if head.scale != 1:
         arrays["scale"] = np.array(head.scale)
     if head.origin.unknown_scale is not None:
@@ -96,6 +103,8 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         _read_labels(reading, source)
     if layers and not choices.transpose:
         reading.chain = read_network(reading, source)
+    elif "clipped" in tensors:
+        reading.chain = clipped_head(reading)
     rows = len(reading.weights)
     reading.first_padding_row = next(iter(_rows(tensors, "first_padding_row", rows)), None)
     reading.suppressed = _rows(tensors, "suppressed", rows)
@@ -112,10 +121,15 @@ def _range(tensors: Tensors, source: str) -> Domain:
             raise InputError(f"{source} has a {kind} range but no array named {name}")
     arrays = [tensors[name].floats() for name in _RANGE_ARRAYS[kind]]
     if kind == "ball":
-        return Ball(finite_number(arrays[0], "the radius"))
+        return Ball(_radius(tensors))
     if kind == "box":
         return Box(*arrays)
-    return RMSNormRange(*arrays) if kind == "rmsnorm" else LayerNormRange(*arrays)
+    norm = RMSNormRange(*arrays) if kind == "rmsnorm" else LayerNormRange(*arrays)
+    return norm.with_radius(_radius(tensors)) if "radius" in tensors else norm
+
+
+def _radius(tensors: Tensors) -> float:
+    return finite_number(tensors["radius"].floats(), "the radius")
 
 
 def _read_labels(reading: Reading, source: str) -> None:

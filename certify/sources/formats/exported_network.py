@@ -53,6 +53,16 @@ def read_network(reading: Reading, source: str) -> Chain:
     return chain
 
 
+def clipped_head(reading: Reading) -> Chain:
+    """Without its layers, an export must still keep a gate from passing on clipped logits."""
+    clip = layers.Opaque("a ReLU or clip")
+    steps = (
+        layers.Opaque("layers that the export lacks"),
+        layers.Dense(reading.weights, reading.bias),
+    )
+    return Chain(None, [*steps, clip], head=range(1, 2), clipping=clip)
+
+
 def _chain(tensors: Tensors, head: layers.Dense) -> Chain:
     def array(name: str) -> Any:
         return tensors[PREFIX + name].floats()

@@ -49,8 +49,9 @@ class Trace:
     outputs: dict[str, Step]
     # Of the outputs and of the steps that were asked for, by position.
     values: dict[int, torch.Tensor]
-    # A call that took values out of torch.
+    # The last call that took values out of torch, and how many steps came before it.
     escape: str | None
+    steps_before_escape: int
 
 
 class Tracer:
@@ -79,7 +80,7 @@ class Tracer:
             if (step := recorder.step_of(tensor)) is not None:
                 # As it was returned, so that a change that escaped the record still shows.
                 outputs[name], recorder.values[step.position] = step, tensor
-        return Trace(outputs, recorder.values, recorder.escape)
+        return Trace(outputs, recorder.values, recorder.escape, recorder.steps_before_escape)
 
 
 @contextmanager
@@ -109,6 +110,7 @@ class _Recorder(TorchFunctionMode):
         self._steps, self._count = WeakIdKeyDictionary(), 0
         self.values: dict[int, torch.Tensor] = {}
         self.escape: str | None = None
+        self.steps_before_escape = 0
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -127,7 +129,8 @@ class _Recorder(TorchFunctionMode):
         name = getattr(func, "__name__", str(func))
         name = func.__self__.__name__ if name == "__get__" else name
         if sources and name in _ESCAPES:
-            self.escape = self.escape or f"{name} in {self._running[-1] or 'forward'}"
+            self.escape = f"{name} in {self._running[-1] or 'forward'}"
+            self.steps_before_escape = self._count
         made = args[0] if name == "__setitem__" else result
         for _, tensor in _tensors(made, "") if sources else ():
             self.note(tensor, name, arguments, keywords, sources)

@@ -83,6 +83,19 @@ STEPS = {
         "xLSTM": capped(30, "output_logit_soft_cap"),
     }.items()
 }
+# These classifiers share their config with a language model, but not what it does to its logits.
+STEPS |= {
+    name: Steps(unused=frozenset({key}))
+    for key, names in {
+        "final_logit_softcapping": (
+            *("Gemma2ForTokenClassification", "BeamForTokenClassification"),
+            *("Gemma3ForSequenceClassification", "Gemma3TextForSequenceClassification"),
+        ),
+        "logit_scale": ("CohereCompassTextForSequenceClassification",),
+        "dim_model_base": ("MiniCPM3ForSequenceClassification",),
+    }.items()
+    for name in names
+}
 
 
 def _unexplained(config: Config, steps: Steps) -> list[str]:

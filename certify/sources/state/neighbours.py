@@ -130,6 +130,9 @@ class Surroundings:
         calibrates = _CALIBRATION.search(self._short(matrix.name))
         if self.classes == matrix.shape[1] and (is_later or calibrates):
             return Concern(Effect.DISCOURAGE, f"{matrix} seems to be a layer after {self.weight}")
+        is_pointwise = len(matrix.shape) > 2 and math.prod(matrix.shape[2:]) == 1
+        if is_pointwise and self.classes == matrix.shape[1] and self._is_near(matrix.name):
+            return Concern(Effect.WARN, f"{matrix} could be a layer after {self.weight}")
         is_twin = matrix.shape == (self.classes, self.features)
         if is_twin and any(_SECOND_HEAD.search(name) for name in (matrix.name, self.weight)):
             text = f"a distilled model averages the logits of {self.weight} and {matrix.name}"

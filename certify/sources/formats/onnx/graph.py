@@ -54,6 +54,7 @@ class Graph:
         # Filled in by `infer_shapes`.
         self.dims: dict[str, Dims] = {}
         self.types: dict[str, int] = {}
+        self.dequantised: set[str] = set()
         self._makers: dict[str, Node] = {}
         self._constants = set(self.tensors)
 
@@ -78,6 +79,14 @@ class Graph:
         name = f"{name}#{len(self.tensors)}" if taken else name
         self.tensors[name] = Tensor(name, values.shape, values.dtype.name, values.copy)
         self._constants.add(name)
+        return name
+
+    def store_dequantised(self, tensor: Tensor) -> str:
+        """Adds a constant that is computed from quantised ones when it is read."""
+        name = f"dequantised#{len(self.tensors)}"
+        self.tensors[name] = tensor
+        self._constants.add(name)
+        self.dequantised.add(name)
         return name
 
     def maker(self, value: str, *operators: str) -> Node:

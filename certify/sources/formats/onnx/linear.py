@@ -31,7 +31,7 @@ def _description(trace: Trace, node: Node) -> dict[str, Any]:
     """The names and the stored type of a Gemm's, MatMul's or Conv's constants."""
     graph = trace.graph
     stored = graph.stored(node.input[1])
-    trace.quantised |= any(
+    trace.quantised |= node.input[1] in graph.dequantised or any(
         graph.maker(value, "DequantizeLinear") for value in graph.ancestors(node.input[1])
     )
     trace.head = node.output[0]

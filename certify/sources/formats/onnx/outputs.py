@@ -9,6 +9,7 @@ from certify.sources.chains.outputs import Value
 from certify.sources.chains.several import read_outputs
 from certify.sources.choices import Choices
 from certify.sources.formats.onnx import classifiers, fused
+from certify.sources.formats.onnx.blocks import block_product
 from certify.sources.formats.onnx.graph import Graph, operator
 from certify.sources.formats.onnx.operators import trace_output
 from certify.sources.formats.onnx.runtime import run_self_test
@@ -17,7 +18,7 @@ from certify.sources.guards import parsing
 from certify.sources.reading import Reading
 
 _CLASSIFYING = ("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "ZipMap")
-_RULES = fused.RULES | classifiers.RULES
+_RULES = fused.RULES | classifiers.RULES | {"com.microsoft.MatMulNBits": block_product}
 
 
 def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Reading:
@@ -74,6 +75,11 @@ class _GraphOutputs:
             if node is not None and head in self.ancestors(value):
                 takes_largest = node.op_type == "TopK" and graph.attribute(node, "largest", 1)
                 yield self.chain(node.input[0] if takes_largest else value)
+
+    def has_own_weights(self, name: str, head: Value) -> bool:
+        own = (self.ancestors(name) - self.ancestors(head)) & self._graph.tensors.keys()
+        shapes = (self._graph.tensors[str(value)].shape for value in own)
+        return any(sum(length > 1 for length in shape) > 1 for shape in shapes)
 
     def labels(self, name: str) -> list[str] | None:
         return self._trace(name).labels
