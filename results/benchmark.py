@@ -7,10 +7,12 @@ With names, it runs only those and prints their rows. Needs the `dev` extra and 
 
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import baselines
+import measuring
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
@@ -177,6 +179,24 @@ def label_sets(folder: Path) -> Iterator[Row]:
     yield "Those sets: argmaxable and not", figure, "≥ 300 each", min(counts) >= 300
 
 
+def survey(folder: Path) -> Iterator[Row]:
+    random = np.random.default_rng(14)
+    weights, biases = random.standard_normal((500, 30, 3)), random.standard_normal((500, 30))
+    np.savez(folder / "stack.npz", W=weights, b=biases)
+    run = measuring.certify("survey", folder / "stack.npz", "--radius=3", "--csv", folder / "s.csv")
+    heads = [certify.Head(*arrays) for arrays in zip(weights, biases, strict=True)]
+    # The loop is timed once everything is imported, and the survey with its start-up.
+    certify.prove(heads[0], certify.Ball(3))
+    started = time.perf_counter()
+    alone = [list(certify.prove(head, certify.Ball(3)).unargmaxable) for head in heads]
+    loop = time.perf_counter() - started
+    if [row["findings"] for row in run.output["rows"]] != alone:
+        raise AssertionError("the survey gives another answer than the loop")
+    figure = f"{run.seconds:.1f} s against {loop:.1f} s = {run.seconds / loop:.2f} ×"
+    name = "`survey` of 500 heads of 30 by 3, against a Python loop over `prove`"
+    yield name, figure, "≤ 2 × as long", run.seconds <= 2 * loop
+
+
 def plot_scaling(folder: Path) -> None:
     series = {
         "classes n (d = 256)": {n: (n, 256) for n in (10_000, 20_000, 50_000, 100_000)},
@@ -198,7 +218,9 @@ def plot_scaling(folder: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    work = {f.__name__: f for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets)}
+    work = {
+        f.__name__: f for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets, survey)
+    }
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or work:

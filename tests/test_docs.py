@@ -64,5 +64,6 @@ def test_the_label_sets_example(shell):
 
 
 def test_the_python_page(here):
-    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text())[1], {})
+    page = (ROOT / "docs" / "python.md").read_text()
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})
     assert (here / "five.cert").exists()

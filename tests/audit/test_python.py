@@ -150,7 +150,7 @@ def test_every_question_has_evidence_rows_and_a_grade(name):
     assert rule in {result.refutation(k).rule for k in findings}
     stated = {"domain": domain, **question}
     assert certify.explain(result, head, **stated).classes == tuple(sorted(findings))
-    assert certify.diff(result, head, result, head, **stated).rows() == []
+    assert certify.diff(result, head, result, head).rows() == []
     [row] = certify.survey([head], **stated).rows()
     assert (row["findings"], row["argmaxable"]) == (result.unargmaxable, len(result.argmaxable))
     points = {k: result.witness(k) for k in result.argmaxable}

@@ -65,7 +65,7 @@ def test_importing_the_package_loads_nothing_more():
 def test_check_loads_nothing_of_the_search_and_all_that_it_loads_is_listed(data, here):
     Path("c").write_bytes(data)
     loaded = modules_after(
-        "from certify.cli.main import run\nassert not run(['check', 'c', 'five.npz'])"
+        "from certify.cli.application import run\nassert not run(['check', 'c', 'five.npz'])"
     )
     unwanted = (
         "certify.search",
