@@ -64,6 +64,8 @@ def test_the_commands_work_on_a_spanning_refutation(certify, here):
     export(head, "h.npz")
     result = prove(head, Ball(16), classes=[0, N - 1], output="c", jobs=1)
     [item] = result.certificate.evidence.of_kind(Spanning)
+    weights = result.refutation(N - 1)
+    assert (weights.rule, tuple(weights), sum(weights.values())) == ("spanning", item.rows, 1)
     assert "weights are rounded" in certify("explain", "c", "h.npz")
     [entry] = certify("explain", "c", "h.npz", "--refine", "--json")["classes"]
     assert entry["spanning"]["correction"] == str(item.correction)
