@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from certify.audit.scans import FLAG_KEYS, TRUTH, VERDICTS, Scan, word
 from certify.base.text import shown_label
 from certify.kernel.errors import InputError
-from certify.sources.numerals import is_number, is_word
+from certify.sources.numerals import counts_up, is_number, is_word
 from certify.sources.text import Row
 
 # The surest first: "index" and "id" may only number the rows.
@@ -20,8 +20,9 @@ _VERDICT_COLUMNS = {
     **dict.fromkeys(("argmaxable", "is_argmaxable"), _NEGATED),
 }
 _KNOWN = {*_CLASS_COLUMNS, *_LABEL_COLUMNS, *_VERDICT_COLUMNS}
-_COORDINATE = re.compile(r"(z|u|x|point|witness)[_.\[]?[0-9]+\]?")
+_COORDINATE = re.compile(r"(?:z|u|x|point|witness)[_.\[]?([0-9]{1,9})\]?")
 _NO_COORDINATE = re.compile(r"score|margin|gap|norm|iter|step|time|second|prob|conf|radius|reason")
+_NAME_IT = 'name the one that does "class", and any that says which are flagged "flagged"'
 _RATIO = re.compile(r"\s*[+-]?[0-9]+/[0-9]+\s*")
 
 
@@ -32,6 +33,9 @@ class _Table:
 
     def column(self, j: int) -> list[str]:
         return [_cell(row, j) for row in self.rows]
+
+    def is_whole(self, j: int) -> bool:
+        return all(word(cell).isdigit() for cell in self.column(j))
 
     def first_of(self, *names: str) -> int | None:
         return next((self.header.index(name) for name in names if name in self.header), None)
@@ -88,18 +92,8 @@ def _read_bare(scan: Scan, rows: list[Row]) -> None:
 def _read_columns(scan: Scan, table: _Table) -> None:
     header = table.header
     named = [j for j, name in enumerate(header) if name]
-    index = table.first_of(*_CLASS_COLUMNS)
-    verdict = table.first_of(*_VERDICT_COLUMNS)
-    meanings = TRUTH if verdict is None else _VERDICT_COLUMNS[header[verdict]]
-    # Alone, "flagged" or pandas' "0" may stand above indices as well as above a mask.
-    bare = [j for j in named if header[j] in (*FLAG_KEYS, "0")]
-    if index is None and bare and (header[bare[0]] != "0" or len(named) == 1):
-        values = [word(x) for x in table.column(bare[0])]
-        says_so = TRUTH.keys() >= set(values) and not {"0", "1"} >= set(values)
-        index, verdict = (None, bare[0]) if says_so or scan.is_mask(values) else (bare[0], None)
-    label = table.first_of(*_LABEL_COLUMNS)
-    if index is None and (label is None or not scan.names.labels):
-        index, label = _unnamed_index(scan, table, has_verdicts=verdict is not None), None
+    index, label, verdict = _key_columns(scan, table, named)
+    meanings = TRUTH if verdict is None else _VERDICT_COLUMNS.get(header[verdict], TRUTH)
     others = [j for j in named if j not in (index, verdict) and header[j] not in _KNOWN]
     point = _point_columns(scan, table, others)
     if verdict is None:
@@ -119,19 +113,46 @@ def _read_columns(scan: Scan, table: _Table) -> None:
             scan.flagged.add(k)
 
 
-def _unnamed_index(scan: Scan, table: _Table, *, has_verdicts: bool) -> int | None:
-    """The column of pandas' index, or None if the rows are the classes in order."""
-    if has_verdicts and not table.header[0]:
-        return 0
-    if has_verdicts and len(table.rows) == scan.names.count:
-        return None
-    raise InputError('no column is known to hold the classes: name that one "class"')
+def _key_columns(
+    scan: Scan, table: _Table, named: list[int]
+) -> tuple[int | None, int | None, int | None]:
+    """Those of indices, labels and verdicts. With neither of the first, row k is class k."""
+    header, rows = table.header, table.rows
+    index, verdict = table.first_of(*_CLASS_COLUMNS), table.first_of(*_VERDICT_COLUMNS)
+    label = table.first_of(*_LABEL_COLUMNS) if scan.names.labels else None
+    if index is not None:
+        rivals = [j for j in named if j != index and (j == label or table.is_whole(j))]
+        may_number_rows = header[index] in ("index", "id") and counts_up(table.column(index))
+        if may_number_rows and rows and rivals and verdict is None and len(rows) < scan.names.count:
+            raise InputError(f'"{header[index]}" may not hold the classes, so {_NAME_IT}')
+        return index, None, verdict
+    # Alone, "flagged" or pandas' "0" may stand above indices as well as above a mask.
+    bare = table.first_of(*FLAG_KEYS, *["0"] * (len(named) == 1))
+    if bare is not None:
+        values = [word(x) for x in table.column(bare)]
+        in_words = TRUTH.keys() >= set(values) and not table.is_whole(bare)
+        if not in_words and not scan.is_mask(values):
+            return bare, None, None
+        verdict = bare
+    # Numbers under "token" could be indices or labels.
+    if label is not None and not (rows and table.is_whole(label)):
+        return None, label, verdict
+    has_pandas_index = not header[0]
+    if verdict is not None and (has_pandas_index or len(rows) == scan.names.count):
+        return 0 if has_pandas_index else None, None, verdict
+    if has_pandas_index and len(named) == 1 and verdict is None and label is None:
+        values = table.column(named[0])
+        plain = counts_up(table.column(0)) and table.is_whole(named[0])
+        if plain and len(set(values)) == len(values) < scan.names.count:
+            return named[0], None, None
+    raise InputError(f"no column is known to hold the classes, so {_NAME_IT}")
 
 
 def _point_columns(scan: Scan, table: _Table, others: list[int]) -> list[int]:
     header = table.header
-    if coordinates := [j for j in others if _COORDINATE.fullmatch(header[j])]:
-        return coordinates
+    numbered = [(int(found[1]), j) for j in others if (found := _COORDINATE.fullmatch(header[j]))]
+    if numbered:
+        return [j for _, j in sorted(numbered)]
     numeric = [
         j
         for j in others

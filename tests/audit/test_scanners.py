@@ -90,6 +90,11 @@ def test_zero_and_one_are_indices_unless_they_could_be_a_mask(proof):
         compare(proof, HEAD, np.zeros((5, 2)))
 
 
+def test_numbers_under_token_could_be_labels(proof):
+    with pytest.raises(InputError, match="no column is known to hold the classes"):
+        compare(proof, Head(FIVE, labels="43210"), pd.DataFrame({"token": [4]}))
+
+
 def test_a_huge_margin_does_not_quietly_pass_a_scanner_that_flags_everything(certify, here):
     certify("prove", "five.npz", "--radius", 2, "--margin", 1e9, "-o", "c")
     Path("all").write_text("class\n0\n1\n2\n3\n4\n")
