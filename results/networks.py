@@ -93,8 +93,9 @@ def ours(instance: Instance) -> Timing:
 def start_up(instance: Instance, own: Timing) -> tuple[float, float]:
     """Of `prove` and of `check`."""
     with tempfile.TemporaryDirectory() as folder:
-        path, runs = Path(folder, "proof.cert"), []
-        for _ in range(3):
+        runs = []
+        # An output that exists would be resumed.
+        for path in (Path(folder, f"{run}.cert") for run in range(3)):
             proved = measuring.certify("prove", *instance.arguments, "-o", path)
             checked = measuring.certify("check", path, *instance.arguments)
             runs.append((proved.seconds - own.prove, checked.seconds - own.check))

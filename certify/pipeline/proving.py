@@ -166,6 +166,8 @@ def as_cvxpy(
     statement = state(head, domain, classes=[index], exclude=exclude, **question)
     if not statement.question.every_row:
         raise InputError(f"the question {statement.question.kind} is not one of a margin")
+    if statement.domain.inputs:
+        raise InputError("a box of a network's inputs is not a convex problem")
     return margin_problem(Problem(head, statement), ClassNames(head, statement.question).one(index))
 
 

@@ -117,8 +117,9 @@ def branch(
 def goal_of(worker: Worker, claim: int) -> "Goal":
     from certify.search.network.goal import Goal
 
-    ids = worker.problem.rows(claim)
-    return Goal(worker.shared(device_network), ids, *rows_less_margin(worker.problem, claim, ids))
+    problem, ids = worker.problem, worker.problem.rows(claim)
+    rows, bias_size = rows_less_margin(problem, claim, ids), float(abs(problem.head.bias).max())
+    return Goal(worker.shared(device_network), ids, *rows, bias_size)
 
 
 def device_network(worker: Worker) -> "DeviceNetwork":

@@ -59,7 +59,9 @@ def _batch_size(goal: Goal) -> int:
 def _halves(batch: Batch, patience: int) -> Nodes:
     """Of the open nodes, with the likeliest to hold a winning input last."""
     nodes, net = batch.nodes, batch.goal.net
-    stalled = torch.where(batch.undecided < nodes.undecided, 0, nodes.stalled + 1)
+    # Once halving inputs has stopped deciding units, it is over. A tie is a sign that it will.
+    afresh = (batch.undecided < nodes.undecided) & (nodes.stalled <= patience)
+    stalled = torch.where(afresh, 0, nodes.stalled + torch.where(batch.tied, 1 + patience // 2, 1))
     variables, cuts = choose_splits(batch.objective, batch.choice, batch.trial, stalled > patience)
     (parents,) = batch.open.nonzero(as_tuple=True)
     parents = parents[batch.trial.ceiling[parents].argsort()]

@@ -1,5 +1,6 @@
 """One claim, from the cheapest search to the complete one."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -14,8 +15,8 @@ from certify.search.network.ascent import FIRST_STEP, climb, samples
 from certify.search.network.branching import branch
 from certify.search.network.goal import Goal
 
-# A lead of this share of a row's terms survives inference in float32.
-ROOM = 2.0**-16
+# Leads, as shares of a row's terms. The first survives inference in float32, and the others may.
+ROOMS = 2.0**-16, 2.0**-20, 2.0**-24
 # The size of the tree that looks for such a lead, once the claim is known to hold.
 NODES_FOR_ROOM = 2000
 
@@ -48,10 +49,9 @@ def _polished(goal: Goal, point: Ratios) -> Ratios | None:
 def _with_room(goal: Goal, point: Ratios, budget: Budget) -> Ratios:
     """The point, or if it only just wins, one that wins by more."""
     x = _floats(goal, point)
-    terms = goal.net.features(x).abs() @ goal.rows[:, :-1].abs().T + goal.rows[:, -1].abs()
-    room = ROOM * terms.max().item()
-    if goal.leads(x) < room:
-        with suppress(SolveFailed, OutOfTime):
+    lead, terms = goal.leads(x).item(), goal.terms(x)
+    with suppress(SolveFailed, OutOfTime):
+        for room in (share * terms for share in ROOMS if lead < share * terms < math.inf):
             found = branch(goal.raised_by(room), budget, most_nodes=NODES_FOR_ROOM)
             if not isinstance(found, Tree):
                 return _polished(goal, found) or point

@@ -67,7 +67,7 @@ class Batch:
         leads = self._try_points(self.trial.values[:, : self.goal.net.inputs])
         loss = self.objective.losses(self.choice, self.trial).sum(dim=1)
         loose = loss > LOOSE_SHARE * self.trial.ceiling
-        tied = torch.minimum(leads.abs(), self.trial.ceiling) <= TIE * padding
+        self.tied = tied = torch.minimum(leads.abs(), self.trial.ceiling) <= TIE * padding
         needy = self.open & (~loose | tied | self.near_root) & (self.undecided <= MOST_UNDECIDED)
         solved = {i: self._solve(i) for i in needy.nonzero()[:, 0].tolist()}
         if not solved:

@@ -1,0 +1,127 @@
+"""Every kind of layer becomes plain layers with the same values, also through an export."""
+
+import numpy as np
+import pytest
+
+from certify import InputBox, InputError, export, load, prove
+from certify.base.layers import (
+    Activation,
+    AveragePool,
+    Clip,
+    Convolution,
+    Dense,
+    LeakyRelu,
+    Opaque,
+    Quantise,
+    Relu,
+    Reshape,
+    Scale,
+    Transpose,
+    Window,
+)
+from certify.base.lowering import run_layers
+from certify.base.whole import whole_model
+from certify.kernel.integers import integers
+from tests.network.networks import model
+
+normal = np.random.default_rng(0).normal
+FLAT = Reshape((-1,))
+STRIDED = Window((3, 2), (2, 1), ((1, 0), (1, 1)), (1, 2))
+
+
+def dense(outputs, inputs):
+    return Dense(normal(size=(outputs, inputs)), normal(size=outputs))
+
+
+CHAINS = {
+    "no layer": ((4,), [dense(3, 4)]),
+    "scaler": ((4,), [Scale(normal(size=4), normal(size=4)), dense(3, 4)]),
+    "activation first": ((4,), [Relu(), Relu(), Scale(-1), LeakyRelu(0.1), dense(3, 4)]),
+    "steep slopes": ((4,), [LeakyRelu(-1), dense(4, 4), LeakyRelu(3), LeakyRelu(1), dense(3, 4)]),
+    "clips": ((4,), [Clip(0, 0.6), dense(4, 4), Clip(-0.3, 0.1), Clip(upper=0), dense(3, 4)]),
+    "convolution": (
+        (2, 5, 4),
+        [
+            Convolution(normal(size=(4, 1, 3, 2)), normal(size=4), window=STRIDED, groups=2),
+            Scale.batch_norm(normal(size=(4, 1, 1)), np.ones((4, 1, 1)), 1e-5),
+            Relu(),
+            AveragePool(Window((2, 3), (2, 2), ((0, 0), (1, 1)), (1, 1))),
+            FLAT,
+            dense(3, 8),
+        ],
+    ),
+    "channels last": (
+        (3, 3, 2),
+        [
+            Transpose((2, 0, 1)),
+            Scale(normal(size=(2, 1, 1))),
+            Convolution(normal(size=(2, 2, 2, 2))),
+            Relu(),
+            Transpose((1, 2, 0)),
+            FLAT,
+            dense(3, 8),
+        ],
+    ),
+    "dense at each position": ((2, 3), [dense(2, 3), Relu(), FLAT, dense(3, 4)]),
+    "ReLU on the logits": ((4,), [dense(4, 4), Relu(), dense(3, 4), Scale(2.5), Relu()]),
+    "clip on the logits": ((4,), [dense(3, 4), Clip(-1, 0.5)]),
+}
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_the_layers_compute_the_model(name, tmp_path):
+    shape, layers = CHAINS[name]
+    head = model(shape, *layers)
+    whole, x = whole_model(head), normal(size=(20, np.prod(shape)))
+    features = run_layers(whole.network, x)
+    logits = whole.scale * (features @ whole.weights.T + whole.bias)
+    np.testing.assert_allclose(logits, head.chain.forward(x), atol=1e-12)
+    numerators, denominator = whole.network.forward(*integers(x[0]))
+    np.testing.assert_allclose((numerators / denominator).astype(float), features[0], atol=1e-12)
+    export(head, tmp_path / "net.npz")
+    again = load(tmp_path / "net.npz")
+    assert (again.sha256, whole_model(again).sha256) == (head.sha256, whole.sha256)
+    assert whole.sha256 != head.sha256
+
+
+def test_a_relu_on_the_logits_turns_wins_into_ties():
+    head = model((1,), Dense([[1.0], [-1.0], [-1.0]], [0, -2, -2]), Relu())
+    assert prove(head, duplicates="first").unargmaxable == (2,)
+    assert prove(head, InputBox(-1.5, 1), duplicates="first").unargmaxable == (1, 2)
+    assert prove(head, InputBox(-2.5, 1), duplicates="first").unargmaxable == (2,)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layers", "cause"),
+    [
+        ((4,), [Activation("tanh", name="act")], r"tanh \(act\).*head can still be proved"),
+        ((4,), [Opaque("MaxPool", (4,))], "MaxPool"),
+        ((4,), [Quantise(0, 6, 0.1)], "quantise"),
+        ((4,), [Dense(np.full((4, 4), np.nan)), Relu()], "NaN"),
+        ((5, 4), [], "several positions"),
+        ((4, 40, 40), [AveragePool(Window.plain((40, 40))), FLAT], "over 4,096 inputs"),
+        (
+            (1, 64, 64),
+            [Convolution(np.ones((4, 1, 1, 1))), AveragePool(Window.plain((64, 64))), FLAT],
+            "over 16,777,216 weights",
+        ),
+        ((4,), [dense(20_000, 4), Relu(), dense(4, 20_000)], "over 16,384 ReLU units"),
+    ],
+)
+def test_refusals_name_the_cause(shape, layers, cause, tmp_path):
+    head = model(shape, *layers, dense(3, 4))
+    with pytest.raises(InputError, match=cause):
+        prove(head, InputBox(0, 1))
+    export(head, tmp_path / "head.npz")
+    with pytest.raises(InputError, match="without the layers before it"):
+        prove(tmp_path / "head.npz", InputBox(0, 1))
+
+
+@pytest.mark.parametrize("name", ["network.W", "network.0.bias", "network.inputs"])
+def test_a_damaged_export_is_refused(name, tmp_path):
+    export(model((4,), dense(4, 4), Relu(), dense(3, 4)), tmp_path / "net.npz")
+    arrays = dict(np.load(tmp_path / "net.npz"))
+    arrays[name] = arrays[name][1:] if arrays[name].ndim else arrays[name] + 1
+    np.savez(tmp_path / "net.npz", **arrays)
+    with pytest.raises(InputError, match="are damaged"):
+        load(tmp_path / "net.npz")
