@@ -23,20 +23,10 @@ from certify.search.spanning import propose_balanced
 from certify.sources import export
 from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed, agreed_on
 
-pytestmark = pytest.mark.usefixtures("first_checker_only")
-
 # Class 4 is the centre. With c = 1, BᵀB is diag(2, 2, 4), so σ must be below √2.
 CROSS = np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])
 # Here v = (-3, -4), and σρ = 5 is just enough.
 TIGHT = Spanning(4, (0, 1, 2, 3), (103, 100, 104, 100), correction=4, sigma=1.25, constant=1.0)
-
-
-@pytest.fixture
-def first_checker_only(monkeypatch):
-    """The second checker does not read spans yet."""
-    from tests.kernel import checkers
-
-    monkeypatch.setattr(checkers, "second", checkers.first)
 
 
 def certificate(head, *items, domain=None, **question):

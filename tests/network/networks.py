@@ -12,7 +12,6 @@ from certify.base.origin import Origin
 from certify.sources.chains.reading import read_last_layer
 from certify.sources.choices import Choices
 from certify.sources.finishing import finish
-from tests.kernel.checkers import first
 
 exactly = np.vectorize(Fraction, otypes=[object])
 
@@ -88,9 +87,3 @@ def best_margins(matrices, leak, box, **shape):
             for k in range(len(matrices[-1]))
         ]
     )
-
-
-def agreed(certificate_path, head_path):
-    answer = first(certificate_path, head_path)
-    assert first(certificate_path, head_path, exact=True) == answer
-    return answer

@@ -17,9 +17,9 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.tree import LEAF, Lists, Tree
 from certify.pipeline.asking import state
-from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, first
+from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed
 from tests.kernel.editing import Draft
-from tests.network.networks import agreed, dense_model, random_matrices
+from tests.network.networks import dense_model, random_matrices
 
 # Variable 0 is x, and the units 1 and 2 are both x. Class 0 scores h1, and class 1 scores h2.
 TWINS = [np.array([[1.0, 0], [1, 0]]), np.array([[1.0, 0, 0], [0, 1, 0]])]
@@ -201,7 +201,7 @@ def test_a_tree_fails_on_other_weights_even_with_their_hash(proved, tmp_path, ot
 
 def test_a_head_without_its_layers_does_not_pass(proved, tmp_path):
     np.savez(tmp_path / "head.npz", W=MATRICES[2][:, :-1], b=MATRICES[2][:, -1])
-    answer = first(proved / "net.cert", tmp_path / "head.npz")
+    answer = agreed(proved / "net.cert", tmp_path / "head.npz")
     assert answer.code == REJECTED and "whole network" in answer.message
 
 
