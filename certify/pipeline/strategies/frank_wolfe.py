@@ -8,7 +8,7 @@ import numpy as np
 from certify.base.budget import OutOfTime
 from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
-from certify.kernel.floats import Indices
+from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
@@ -61,9 +61,21 @@ def frank_wolfe(worker: Worker, claims: Indices, precise: bool, rounds: int) -> 
         x = np.concatenate([part.x[part.won] for part in screened])
         evidence = Evidence.of([WitnessBlock(winners, geometry_of(worker).points(x))])
         outcome.judgements.append(("frank_wolfe", worker.checker.judge(evidence)))
+        if not worker.problem.question.every_row:
+            _try_last_points(worker, screened, outcome)
     for part in screened:
         _refute(worker, part, outcome)
     return outcome
+
+
+def _try_last_points(worker: Worker, screened: list["Screened"], outcome: Outcome) -> None:
+    """The screen aims at more than such a claim needs, so a point that fell short may do."""
+    claims = np.concatenate([part.claims[~part.won] for part in screened])
+    x = np.concatenate([part.x[~part.won] for part in screened])
+    block = WitnessBlock(claims, geometry_of(worker).points(x))
+    # Blocks this small skip the float32 sweep, which would ask for the same again.
+    for part in row_slices(len(claims), 1, cells=x.shape[1]):
+        outcome.judgements.append(("frank_wolfe", worker.checker.glance(block.select(part))))
 
 
 def _screen(worker: Worker, claims: Indices, precise: bool, rounds: int) -> list["Screened"]:
