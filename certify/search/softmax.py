@@ -6,8 +6,9 @@ below 0. The softmax α of those exponents bounds it from below everywhere, and 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,11 +17,13 @@ from certify.kernel.decoders import Probability
 from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import WitnessBlock
-from certify.search.central_path import Region, central_path, log_sum_exp
 from certify.search.geometry import Geometry
+from certify.search.newton import Region
 from certify.search.refutations import balanced_weights, refutation
 
 FEW_RIVALS = 32
+# How fast the excess sharpens, and then how fast and how far the barrier fades.
+GROWTH, LEAST_BARRIER = 8.0, 1e-13
 # An excess this small may be the noise of floats, or an exact tie.
 NOISE = 1e-11
 # Entries of v below this share of the slopes are meant to be zero.
@@ -85,12 +88,28 @@ class SoftmaxSearch:
         )
 
     def _path(self) -> Iterator[_Iterate]:
-        geometry = self.geometry
-        region = Region(geometry.round, geometry.lower, geometry.upper)
-        for x, alpha in central_path(self.slopes, self.offsets, region):
+        """Ever better points on the working set."""
+        if not np.isfinite(self.slopes).all() or not np.isfinite(self.offsets).all():
+            raise ArithmeticError("the numbers are beyond the range of floats")
+        region = Region.of(self.geometry, self.slopes)
+        slopes, offsets, x, barrier = (
+            self.slopes @ region.span,
+            self.offsets,
+            region.inner_point(),
+            1.0,
+        )
+        # At a high temperature the excess is nearly flat, and so easy to minimise.
+        sharpness = 1 / max(1.0, np.linalg.norm(slopes, axis=1).max() / GROWTH)
+        while barrier >= LEAST_BARRIER:
             self.budget.check()
-            excess = log_sum_exp(self.slopes @ x + self.offsets)
-            yield _Iterate(x, alpha, self._floor(alpha), excess)
+            x = region.minimise(
+                partial(_excess, sharpness * slopes, sharpness * offsets), barrier, x
+            )
+            exponents = slopes @ x + offsets
+            alpha = _softmax(sharpness * exponents)
+            yield _Iterate(region.span @ x, alpha, self._floor(alpha), _log_sum_exp(exponents))
+            barrier /= GROWTH if sharpness == 1 else 1
+            sharpness = min(1.0, sharpness * GROWTH)
 
     def _price(self, x: Floats) -> tuple[float, bool]:
         """The excess over all rivals, and whether the working set gained some that matter."""
@@ -101,7 +120,7 @@ class SoftmaxSearch:
         order = np.argsort(-exponents[outside])[: max(FEW_RIVALS, len(self.rows))]
         if len(order):
             self._use(np.append(self.rows, rivals[outside][order]))
-        return log_sum_exp(exponents), len(order) > 0
+        return _log_sum_exp(exponents), len(order) > 0
 
     def _floor(self, alpha: Floats) -> float:
         """What these weights show, if the entries of v that are meant to vanish do."""
@@ -136,3 +155,25 @@ class SoftmaxSearch:
             guess = balanced_weights(self.geometry, self.claim, rows, guess, zero, self.budget)
         tidy = refutation(self.claim, rows.tolist(), guess)
         return Entropy(self.claim, tidy.rows, tidy.weights)
+
+
+def _excess(
+    slopes: Floats, offsets: Floats, x: Floats
+) -> tuple[float, Callable[[], tuple[Floats, Floats]]]:
+    exponents = slopes @ x + offsets
+
+    def derivatives() -> tuple[Floats, Floats]:
+        alpha = _softmax(exponents)
+        mean, matter = alpha @ slopes, alpha > 1e-18
+        return mean, (slopes[matter] - mean) * np.sqrt(alpha[matter])[:, None]
+
+    return _log_sum_exp(exponents), derivatives
+
+
+def _log_sum_exp(exponents: Floats) -> float:
+    top = exponents.max()
+    return float(top + np.log(np.exp(exponents - top).sum()))
+
+
+def _softmax(exponents: Floats) -> Floats:
+    return np.exp(exponents - _log_sum_exp(exponents))

@@ -8,7 +8,7 @@ from certify.pipeline.strategies.solvers import Solvers
 from certify.pipeline.strategies.spanning import Spanning
 from certify.pipeline.strategies.starts import Starts
 from certify.pipeline.strategies.strategy import Strategy
-from certify.pipeline.strategies.top_k import BranchAndCut
+from certify.pipeline.strategies.top_k import BranchAndCut, Counting
 
 STRATEGIES: list[Strategy] = [
     Duplicates(),
@@ -18,6 +18,7 @@ STRATEGIES: list[Strategy] = [
     FrankWolfe(),
     Solvers(),
     Newton(),
+    Counting(),
     BranchAndCut(),
     Ascent(),
     Splitting(),

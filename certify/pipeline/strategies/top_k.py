@@ -22,11 +22,32 @@ from certify.pipeline.strategies.solvers import one_at_a_time, solve_claim
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.search.children import SolveFailed, isolated
+from certify.search.counting import propose_by_counting
 from certify.search.packing import pack, unspoilable
 from certify.search.working_set import WorkingSet
 
 # A refutation is worth another linear program if the shares let off meet less of it than this.
 CUT = 0.95
+
+
+class Counting(Strategy):
+    """Finds most witnesses that the screen missed, at a small part of the cost of branching."""
+
+    stages = ("newton",)
+
+    def accepts(self, problem: Problem) -> bool:
+        return problem.question.spare > 0
+
+    def run(self, campaign: Campaign) -> None:
+        one_at_a_time(campaign, "newton", count)
+
+
+def count(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+    outcome = Outcome()
+    for claim in leads:
+        candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
+        settle(worker, "newton", claim, candidates, outcome)
+    return outcome
 
 
 class BranchAndCut(Strategy):
@@ -106,8 +127,8 @@ class _Tree:
         """Whether a refutation was found that these shares do not spoil."""
         rivals = sorted(shares, key=lambda rival: -shares[rival])
         fewest = min(spare, len(rivals))
-        for count in sorted({len(rivals), (len(rivals) + fewest) // 2, fewest}, reverse=True):
-            found = self._trial({*let_off, *rivals[:count]})
+        for taken in sorted({len(rivals), (len(rivals) + fewest) // 2, fewest}, reverse=True):
+            found = self._trial({*let_off, *rivals[:taken]})
             if found and sum(shares.get(rival, 0) for rival in found.rows) < CUT:
                 return True
         return False
