@@ -18,7 +18,7 @@ import numpy as np
 import safetensors.numpy
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
-from measuring import RESULTS, Proof, hardware, prove_and_check, table
+from measuring import DEPLOYMENTS, RESULTS, Proof, hardware, prove_and_check, table
 
 import certify
 from certify.base.certificates import read_certificate
@@ -197,6 +197,16 @@ def survey(folder: Path) -> Iterator[Row]:
     yield name, figure, "≤ 2 × as long", run.seconds <= 2 * loop
 
 
+def deployed(folder: Path) -> Iterator[Row]:
+    """`prove_and_check` raises if a class is left undecided."""
+    for name in ("EleutherAI/pythia-14m", "openai-community/gpt2"):
+        plain = prove_and_check(name, folder / "c").prove.seconds
+        for flags in DEPLOYMENTS:
+            seconds = prove_and_check(name, folder / "c", *flags.split()).prove.seconds
+            figure = f"{seconds:.1f} s = {seconds / plain:.1f} × {plain:.1f} s, none undecided"
+            yield f"{name}, `{flags}`", figure, "≤ 5 × a plain `prove`", seconds <= 5 * plain
+
+
 def plot_scaling(folder: Path) -> None:
     series = {
         "classes n (d = 256)": {n: (n, 256) for n in (10_000, 20_000, 50_000, 100_000)},
@@ -219,7 +229,8 @@ def plot_scaling(folder: Path) -> None:
 
 def main(names: list[str]) -> None:
     work = {
-        f.__name__: f for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets, survey)
+        f.__name__: f
+        for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets, survey, deployed)
     }
     rows = []
     with tempfile.TemporaryDirectory() as folder:

@@ -1,15 +1,20 @@
 """Proves and checks public models, and writes findings.md and pythia-14m.cert.
 
-usage: python results/findings.py
+usage: python results/findings.py [exact] [deployed]
+
+Each name rewrites its own part of the page. Without names it does both.
 """
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
-from measuring import RESULTS, hardware, prove_and_check, table
+import measuring
+from measuring import DEPLOYMENTS, RESULTS, hardware, prove_and_check, table
 
 import certify
+from certify.base.rounding import shown_above
 from certify.base.text import shown_ranges
 
 PYTHIA = "EleutherAI/pythia-14m"
@@ -50,9 +55,21 @@ model's own range unless it is "unbounded".
 
     certify check results/pythia-14m.cert {pythia} --revision {revision} --own-range --all-classes
 """
+DEPLOYED_TITLE = "\n## As deployed\n"
+DEPLOYED = """
+Made by `python results/findings.py deployed`, with `prove` in each model's own range and the
+[flags]({page}) {flags}.
+Nothing was left undecided. A range that is unbounded gives rounding no bound.
+
+{table}
+"""
+DEPLOYED_HEADER = [
+    *("Model", "E in bf16", "Wins despite it", "Within rounding", "Never wins"),
+    *("Never above 0.5", "Never in the top 50"),
+]
 
 
-def main() -> None:
+def exact() -> None:
     rows, details, revisions = [], [], {}
     with tempfile.TemporaryDirectory() as folder:
         for name, *flags in MODELS:
@@ -93,8 +110,39 @@ def main() -> None:
         pythia=PYTHIA,
         revision=revisions[PYTHIA],
     )
-    (RESULTS / "findings.md").write_text(page)
+    write_page(exact=page)
+
+
+def deployed() -> None:
+    rows, (precision, *decoders) = [], [flags.split() for flags in DEPLOYMENTS]
+    for name in dict.fromkeys(name for name, *_ in MODELS):
+        own_range, cells = certify.load(name).own_range, ["no bound", "", "", ""]
+        if own_range and own_range.radius_squared:
+            found = measuring.certify("prove", name, *precision).output
+            counts = (
+                found["argmaxable"],
+                *map(len, (found["within_rounding"], found["unargmaxable"])),
+            )
+            cells = [shown_above(found["statement"]["rounding_error"]), *(f"{x:,}" for x in counts)]
+        for flags in decoders:
+            cells.append(
+                f"{len(measuring.certify('prove', name, *flags).output['unargmaxable']):,}"
+            )
+        rows.append([name, *cells])
+        print(*rows[-1], sep=" | ", flush=True)
+    named = ", ".join(f"`{flags}`" for flags in DEPLOYMENTS)
+    made = table(DEPLOYED_HEADER, rows)
+    write_page(deployed=DEPLOYED.format(page="../docs/deployment.md", flags=named, table=made))
+
+
+def write_page(**parts: str) -> None:
+    """Keeps the part that is not given."""
+    path = RESULTS / "findings.md"
+    first, _, second = path.read_text().partition(DEPLOYED_TITLE)
+    path.write_text(parts.get("exact", first) + DEPLOYED_TITLE + parts.get("deployed", second))
 
 
 if __name__ == "__main__":
-    main()
+    work = {f.__name__: f for f in (exact, deployed)}
+    for part in sys.argv[1:] or work:
+        work[part]()

@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 RESULTS = Path(__file__).parent
+DEPLOYMENTS = ("--precision bf16", "--min-probability 0.5", "--top-k 50")
 CORES = len(os.sched_getaffinity(0))
 
 
