@@ -16,34 +16,6 @@ from certify.sources.reading import Reading
 from certify.sources.tensors import QUANTISED, Tensors
 
 
-def read_chain(
-    chain: Chain,
-    choices: Choices,
-    source: str,
-    *,
-    why: str = "the model's last linear layer",
-    labels: list[str] | None = None,
-    tensors: Tensors | None = None,
-) -> Reading:
-    """The chain's last linear layer, or an InputError that names the layer in the way.
-
-    `tensors` are what --weight and --bias can name. With --weight, a tensor that is not the head
-    of a chain that is understood is read bare, with a warning.
-    """
-    try:
-        reading = read_last_layer(chain, source)
-    except InputError as error:
-        if choices.weight is None or not tensors:
-            raise
-        return read_bare(tensors, choices, source, [str(error)])
-    if choices.overrule(reading.weight_name or ""):
-        if not tensors:
-            raise InputError(f"--weight does not apply to {source}, whose head is known")
-        doubts = [f"the head of {source} is {reading.weight_name}", *reading.warnings]
-        return read_bare(tensors, choices, source, doubts)
-    return replace(reading, why=why, labels=labels, tensors=tensors or {})
-
-
 def read_bare(tensors: Tensors, choices: Choices, source: str, doubts: list[str]) -> Reading:
     reading = pick(tensors, choices, source)
     reading.warnings += [
@@ -54,7 +26,7 @@ def read_bare(tensors: Tensors, choices: Choices, source: str, doubts: list[str]
 
 
 def read_last_layer(chain: Chain, source: str) -> Reading:
-    """As `read_chain`, before any choice of the user's."""
+    """The chain's last linear layer, or an InputError that names the layer in the way."""
     chain, start = _with_dense_head(chain, source)
     dense = chain.layers[start]
     assert isinstance(dense, Dense)

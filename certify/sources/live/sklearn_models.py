@@ -11,7 +11,7 @@ from certify.base.chain import Chain
 from certify.base.layers import Dense, Opaque, Pick
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
-from certify.sources.chains.reading import read_chain
+from certify.sources.chains.reading import read_last_layer
 from certify.sources.chains.self_test import compare, sample_inputs, untested
 from certify.sources.choices import Choices
 from certify.sources.guards import first_line
@@ -45,7 +45,7 @@ def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
         ]
     chain = Chain(None if unknown else (width,), [*unknown, *known, classifier.decision])
     chain = _tested(chain, len(unknown), fed, final, classifier, source)
-    return read_chain(chain, choices, source, why=classifier.why, labels=classifier.labels)
+    return replace(read_last_layer(chain, source), why=classifier.why, labels=classifier.labels)
 
 
 def _unwrap(model: Any) -> tuple[list[_Step], Any]:
