@@ -1183,8 +1183,7 @@ def rounding_bound(statement: Statement, head: Head, dtype: str, tiny: Fraction)
     form(max(*peaks, *map(abs, head.b)) <= largest, "the head overflows in this precision")
     x = max(*map(mul, peaks, spreads), *map(mul, peaks, offsets), *map(abs, head.b))
     q = binary_floor(x) / 2**19 if x else Fraction(1, 2**20)  # 2
-    sign = -1 if statement.question.argmin else 1
-    factors, unit = over_common_unit([sign * x / (q * head.unit) for x in spreads + offsets])
+    factors, unit = over_common_unit([x / (q * head.unit) for x in spreads + offsets])
 
     def in_units(row: list[int]) -> list[int]:  # 3: a row of S, and then that of O.
         return [w * factor // unit for w, factor in zip(row * 2, factors, strict=True)]

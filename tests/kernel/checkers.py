@@ -31,6 +31,7 @@ class Answer:
     unargmaxable: tuple = ()
     always_loses: tuple = ()
     undecided: tuple = ()
+    within_rounding: tuple = ()
     message: str = field(default="", compare=False)
 
 
@@ -41,6 +42,7 @@ def answer_of(result):
         result.unargmaxable,
         result.always_loses,
         result.undecided,
+        result.within_rounding,
     )
 
 
@@ -64,7 +66,7 @@ def second(certificate_path, head_path, *flags):
     if code in (REJECTED, UNREADABLE):
         return Answer(code, message=report["rejected" if code == REJECTED else "unreadable"])
     lists = (tuple(report[name]) for name in ("unargmaxable", "always_loses", "undecided"))
-    return Answer(code, report["argmaxable"], *lists)
+    return Answer(code, report["argmaxable"], *lists, tuple(report.get("within_rounding", ())))
 
 
 def agreed(certificate_path, head_path):

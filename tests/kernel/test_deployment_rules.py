@@ -20,14 +20,7 @@ from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.pipeline.asking import state
 from tests.cases import gaussian_head
-from tests.kernel import checkers
 from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed, agreed_on, judged
-
-
-@pytest.fixture(autouse=True)
-def without_the_second_checker(monkeypatch):
-    monkeypatch.setattr(checkers, "second", checkers.first)
-
 
 # Class 0 lies between two rivals on each side, so it is third at best.
 LINE = Head([[0], [1], [2], [-1], [-2]], [-1, 0, 0, 0, 0])
