@@ -8,8 +8,8 @@ import pytest
 from certify import InputBox, check, export, prove
 from certify.kernel.rules.split import TreeRefutation
 from certify.search.network import bounds, leaves
+from tests.kernel.checkers import agreed
 from tests.network.networks import (
-    agreed,
     best_least,
     best_margins,
     dense_model,
