@@ -74,12 +74,12 @@ def survey(
     asked = {"domain": domain, "classes": classes, "margin": margin, "exclude": exclude, **question}
     # An iterator would be empty for every head but the first.
     asked = {name: list(x) if isinstance(x, Iterator) else x for name, x in asked.items()}
-    rows = []
+    rows, tell = [], progress or (lambda *_: None)
+    tell("survey", 0, len(heads))
     with open_spreader(method, jobs, client) as spreader:
         for row in _rows(heads, _outputs(heads, certificates), asked, spreader):
             rows.append(row)
-            if progress:
-                progress("survey", len(rows), len(heads))
+            tell("survey", len(rows), len(heads))
     found = Survey(tuple(rows))
     if csv is not None:
         write_csv(found, csv)

@@ -91,7 +91,7 @@ def test_the_statement_may_depend_on_the_head(certify, here):
     )
     assert column(found, "domain") == ["ball of radius 2", "ball of radius 1"]
     assert column(found, "findings") == [(), (1,)]
-    assert steps == [("survey", 1, 2), ("survey", 2, 2)]
+    assert steps == [("survey", done, 2) for done in range(3)]
     flags = ["--exclude", "1,2", "--classes", "3-4", "--json"]
     assert certify("survey", "five.npz", *flags)["rows"][0]["argmaxable"] == 2
 
@@ -157,6 +157,16 @@ def test_processes_give_the_same_rows(here, alone, monkeypatch):
     found = survey(heads, Ball(2), jobs=2, screen=False, certificates="proofs")
     assert column(found, "findings") == [*alone[:2], None, *alone[2:]]
     assert check(column(found, "certificate")[-1], heads[-1]).unargmaxable == alone[-1]
+
+
+def test_a_crash_on_one_head_is_a_row(monkeypatch):
+    def decide(head, *arguments, **keywords):
+        return real(head, *arguments, **keywords) if head.shape[0] == 5 else 1 / 0
+
+    real = spreading.decide
+    monkeypatch.setattr(spreading, "decide", decide)
+    crashed, proved = survey([FIVE[:4], FIVE]).rows()
+    assert "ZeroDivisionError" in crashed["error"] and proved["findings"] == (4,)
 
 
 def test_a_cluster_gives_the_same_rows(certify, here, alone, monkeypatch):
