@@ -9,9 +9,11 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import measuring
-from measuring import DEPLOYMENTS, RESULTS, hardware, prove_and_check, table
+import numpy as np
+from measuring import DEPLOYMENTS, RESULTS, hardware, table
 
 import certify
 from certify.base.rounding import shown_above
@@ -40,8 +42,9 @@ HEADER = "Model,Revision,Shape,Domain,Argmaxable,Unargmaxable,Undecided,Prove,Ch
 PAGE = """# Findings on public models
 
 Made by `python results/findings.py` on {hardware}.
-Times are single runs of the whole process, with the model already downloaded. The domain is the
-model's own range unless it is "unbounded".
+Times are single runs, with the model already downloaded. Prove is the time within one `survey`,
+without start-up and reading the model; Check is the whole process. The domain is the model's own
+range unless it is "unbounded".
 
 {table}
 
@@ -69,46 +72,54 @@ DEPLOYED_HEADER = [
 ]
 
 
+def surveyed(folder: Path) -> list[dict[str, Any]]:
+    """A row of `survey` for each of MODELS."""
+    own = [name for name, *flags in MODELS if not flags]
+    free = [name for name, *flags in MODELS if flags == ["--unbounded"]]
+    # So that the first model's time does not include importing the search.
+    certify.prove(np.random.default_rng(0).standard_normal((30, 3)))
+    *in_range, headless = certify.survey([*own, HEADLESS], certificates=folder / "own").rows()
+    if "has no head" not in (headless["error"] or ""):
+        raise AssertionError(f"{HEADLESS} was not refused for having no head")
+    unbounded = certify.survey(free, certify.Box(), certificates=folder / "unbounded").rows()
+    return [(unbounded if flags else in_range).pop(0) for _, *flags in MODELS]
+
+
 def exact() -> None:
-    rows, details, revisions = [], [], {}
+    rows, details = [], []
     with tempfile.TemporaryDirectory() as folder:
-        for name, *flags in MODELS:
-            revisions[name] = certify.load(name).origin.revision or ""
-            proof = prove_and_check(name, Path(folder) / "c", *flags)
-            found = proof.check.output
-            statement, dead = found["statement"], found["unargmaxable"]
-            counts = [found["argmaxable"], len(dead), len(found["undecided"])]
+        heads = surveyed(Path(folder))
+        for (name, *flags), head in zip(MODELS, heads, strict=True):
+            if head["error"]:
+                raise AssertionError(head["error"])
+            certificate, dead = Path(head["certificate"]), list(head["findings"])
+            check = measuring.certify("check", certificate, name, *flags, "--all-classes")
+            if check.output["unargmaxable"] != dead:
+                raise AssertionError(f"check disagrees with the survey on {name}")
             rows.append(
                 [
                     name,
-                    revisions[name][:8],
-                    "{:,} × {:,}".format(*statement["shape"]),
-                    statement["domain"]["text"].split(",")[0],
-                    *(f"{count:,}" for count in counts),
-                    *(f"{run.seconds:.1f} s" for run in (proof.prove, proof.check)),
-                    f"{proof.megabytes:.2f} MB",
+                    head["revision"][:8],
+                    f"{head['classes']:,} × {head['features']:,}",
+                    head["domain"].split(",")[0],
+                    *(f"{head[count]:,}" for count in ("argmaxable", "unargmaxable", "undecided")),
+                    *(f"{seconds:.1f} s" for seconds in (head["seconds"], check.seconds)),
+                    f"{certificate.stat().st_size / 1e6:.2f} MB",
                 ]
             )
             print(*rows[-1], sep=" | ", flush=True)
             if dead:
-                twins = sum("same row as" in reason for reason in found["reasons"].values())
-                counts = [len(found["always_loses"]), twins]
+                twins = sum("same row as" in reason for reason in check.output["reasons"].values())
+                counts = [len(check.output["always_loses"]), twins]
                 details.append([name, shown_ranges(dead, 30).replace(",", ", "), *map(str, counts)])
-            if [name, *flags] == [PYTHIA]:
-                shutil.copy(proof.certificate, RESULTS / "pythia-14m.cert")
-    try:
-        certify.load(HEADLESS)
-    except certify.InputError as error:
-        print(error)
-    else:
-        raise AssertionError(f"{HEADLESS} was not refused")
+        shutil.copy(heads[0]["certificate"], RESULTS / "pythia-14m.cert")
     page = PAGE.format(
         hardware=hardware(),
         table=table(HEADER.split(","), rows),
         headless=HEADLESS,
         details=table(["Model", "Classes", "Always lose", "Same row as a rival"], details),
         pythia=PYTHIA,
-        revision=revisions[PYTHIA],
+        revision=heads[0]["revision"],
     )
     write_page(exact=page)
 

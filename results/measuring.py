@@ -35,10 +35,6 @@ class Proof:
     check: Run
     certificate: Path
 
-    @property
-    def megabytes(self) -> float:
-        return self.certificate.stat().st_size / 1e6
-
 
 def certify(*arguments: object) -> Run:
     command = [sys.executable, "-m", "certify", *map(str, arguments), "--json"]
