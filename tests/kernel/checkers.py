@@ -56,13 +56,18 @@ def first(certificate_path, head_path, *, exact=False):
         return Answer(UNREADABLE, message=str(error))
 
 
-def second(certificate_path, head_path, *flags):
+def reported(certificate_path, head_path, *flags):
+    """The second checker's exit code and JSON."""
     with (
         contextlib.redirect_stdout(io.StringIO()) as out,
         contextlib.redirect_stderr(io.StringIO()),
     ):
         code = second_checker.main([str(certificate_path), str(head_path), "--json", *flags])
-    report = json.loads(out.getvalue())
+    return code, json.loads(out.getvalue())
+
+
+def second(certificate_path, head_path, *flags):
+    code, report = reported(certificate_path, head_path, *flags)
     if code in (REJECTED, UNREADABLE):
         return Answer(code, message=report["rejected" if code == REJECTED else "unreadable"])
     lists = (tuple(report[name]) for name in ("unargmaxable", "always_loses", "undecided"))

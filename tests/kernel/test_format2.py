@@ -22,7 +22,7 @@ from tests.kernel.checkers import (
 )
 from tests.kernel.editing import Draft
 
-# How many claims hold, those that do not, and those of them that always lose.
+# The fields of each fixture's Answer, after the exit code.
 VERDICTS = {
     "each-label": (4, (1, 2), (2,)),
     "label-sets": (3, (1,), (1,)),
@@ -34,6 +34,11 @@ VERDICTS = {
     "rmsnorm-radius": (1, (0, 1, 2, 3), ()),
     "layernorm-radius": (1, (0, 1, 2, 3), (0, 1, 2, 3)),
     "one-output": (1, (0,), (0,)),
+    "network": (3, (1, 3), (1, 3)),
+    "top-k": (4, (4,), ()),
+    "probability": (4, (4,), ()),
+    "precision": (3, (4,), (4,), (), (1, 5)),
+    "spanning": (0, (4,), ()),
 }
 QUESTIONS = ["each-label", "label-sets", "top-sets", "rankings"]
 MANIFEST = ("version", "question", "argmin", "duplicates", "rows")
@@ -157,7 +162,7 @@ def test_both_checkers_accept_the_fixture_and_its_copies(name, tmp_path):
 
 def test_the_fixtures_were_not_regenerated():
     digest = hashlib.sha256(b"".join(x.read_bytes() for name in VERDICTS for x in files(name)))
-    assert digest.hexdigest() == "a496670312d65743b85c95a597df93f16ec1b8e62e8d8c3e2a8e0d445e09ec21"
+    assert digest.hexdigest() == "980ad05bc8a23eaa3482829f7e35f67d3e3c87a8e361f3892736fbef0febd9d0"
 
 
 @pytest.mark.parametrize(("name", "changes"), BROKEN_FORM)
@@ -223,6 +228,10 @@ def test_the_limit_on_the_number_of_lists(tmp_path):
         ("duplicates", ["duplicates: "]),
         ("negative-margin", ["margin: -1.0"]),
         ("rmsnorm-radius", ["rmsnorm", "radius 1.0"]),
+        ("network", ["3 inputs from -1.0 to 1.0", "2 layers"]),
+        ("top-k", ["top-k", "among the top 2"]),
+        ("probability", ["more than 0.5", "temperature: 0.5"]),
+        ("precision", ["precision: bf16", "within rounding: 2 [1, 5]"]),
     ],
 )
 def test_the_second_checker_prints_the_whole_statement(name, words, capsys):
