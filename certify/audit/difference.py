@@ -6,8 +6,8 @@ from typing import Any, Unpack
 
 from certify.audit.findings import Findings
 from certify.audit.verifying import Expectation, opened, unstated, verified
+from certify.base.duplicates import duplicate_groups
 from certify.base.tables import Tabular
-from certify.kernel.duplicates import duplicate_groups
 from certify.kernel.errors import Rejected
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from certify.base.duplicates import duplicate_groups
 from certify.base.head import Head
-from certify.kernel.duplicates import duplicate_groups
 from certify.kernel.floats import Floats, row_slices, widen
 
 

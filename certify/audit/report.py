@@ -12,8 +12,8 @@ from certify.audit.findings import Findings
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
+from certify.base.duplicates import duplicate_groups
 from certify.base.text import printable
-from certify.kernel.duplicates import duplicate_groups
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
 from certify.pipeline.runners import Progress

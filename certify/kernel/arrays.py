@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import safetensors
 
 from certify.kernel.errors import InputError, require
-from certify.kernel.floats import Indices
+from certify.kernel.floats import Indices, canonical_bytes
 
 MAX_FILE_BYTES = 2**33
 MAX_JSON_BYTES = 2**24
@@ -86,6 +86,7 @@ def parse_json(data: bytes) -> dict[str, Any]:
         require(len(dict(pairs)) == len(pairs), "a name is repeated")
         return dict(pairs)
 
+    require(len(data) <= MAX_JSON_BYTES, "its manifest is over the limit of 16 MiB")
     # With escapes gone, the text between every second pair of quotes is outside strings.
     outside = b"".join(re.sub(rb"(?s)\\.", b"", data).split(b'"')[::2])
     marks = np.frombuffer(outside, np.uint8)
@@ -106,3 +107,23 @@ def _short_integer(text: str) -> int:
 
 def field_types(value: object) -> dict[str, type] | None:
     return {name: type(x) for name, x in value.items()} if isinstance(value, dict) else None
+
+
+class Value:
+    """A part of a statement, equal to another when their kinds and all their arrays are."""
+
+    kind: ClassVar[str]
+
+    def arrays(self) -> dict[str, Any]:
+        """All the numbers that define it, under their names in a certificate."""
+        raise NotImplementedError
+
+    def _key(self) -> tuple[object, ...]:
+        contents = {name: canonical_bytes(array) for name, array in self.arrays().items()}
+        return (self.kind, *contents.items())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())

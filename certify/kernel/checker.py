@@ -38,12 +38,7 @@ class Checker:
     """Judges evidence for one statement about one model. Without floats, it uses integers only."""
 
     def __init__(
-        self,
-        model: Model,
-        statement: Statement,
-        *,
-        use_floats: bool = True,
-        sweep: Sweep | None = None,
+        self, model: Model, statement: Statement, *, use_floats: bool = True, sweep: Sweep = None
     ) -> None:
         self.problem = Problem(model, statement)
         self.filter = Filter(self.problem, sweep) if use_floats else None

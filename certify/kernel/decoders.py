@@ -1,5 +1,6 @@
 """Questions about a class among its rivals, for decoders that do not simply take the argmax."""
 
+import decimal
 from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, Self
@@ -8,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from certify.kernel.arrays import MAX_CLASSES, Arrays
-from certify.kernel.enclosures import exp_above, float_exp_above, log_above
 from certify.kernel.errors import require
 from certify.kernel.floats import RANGE_64, Floats, Indices, Mask, positive_number
 from certify.kernel.integers import fraction
@@ -16,6 +16,9 @@ from certify.kernel.questions import Argmax, Leads
 
 # Covers every rounding in the float64 sum of exponentials.
 _SUM_LIMIT = 1 - 2.0**-26
+# Unlike the platform, `decimal` rounds exp and ln correctly: to within this share of the result.
+_DIGITS, _ERROR = 60, Fraction(1, 10**58)
+_SQUARINGS = 12
 
 
 class TopK(Argmax):
@@ -74,3 +77,32 @@ class Probability(Argmax):
                 if total >= self.odds_against:
                     return rows
         return np.zeros(0, np.int64)
+
+
+def log_above(x: Fraction) -> Fraction:
+    """At least ln x, and exactly 0 at 1."""
+    context = _context()
+    log = Fraction(context.ln(context.divide(x.numerator, x.denominator)))
+    return log + abs(log) * _ERROR
+
+
+def exp_above(x: Fraction) -> Fraction:
+    """At least e^x, for x up to 1,000. Below -1,000 it is merely tiny."""
+    context, x = _context(), max(x, Fraction(-1000))
+    return Fraction(context.exp(context.divide(x.numerator, x.denominator))) * (1 + _ERROR)
+
+
+def _context() -> decimal.Context:
+    """Quotients are rounded up, and nothing is taken from the caller's settings."""
+    limit = decimal.MAX_EMAX
+    return decimal.Context(_DIGITS, decimal.ROUND_CEILING, -limit, limit, clamp=0, traps=[])
+
+
+def float_exp_above(x: Floats) -> Floats:
+    """At least e^min(x, 1), but for a relative error below 2^-36. A NaN stays one."""
+    y = x.clip(-64, 1) / 2**_SQUARINGS
+    # Taylor's series, with its last term doubled to cover the rest.
+    power = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y / 12)))
+    for _ in range(_SQUARINGS):
+        power *= power
+    return power

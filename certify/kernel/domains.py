@@ -14,12 +14,11 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.kernel.arrays import MAX_FEATURES, Arrays
+from certify.kernel.arrays import MAX_FEATURES, Arrays, Value
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import RANGE_64, Floats, Mask, frozen_vector, ordinals, positive_number
 from certify.kernel.integers import Ceiling, Integers, Ratios, fraction, integers
 from certify.kernel.layers import Network
-from certify.kernel.values import Value
 
 
 class Domain(Value):
@@ -330,8 +329,5 @@ def _span(ends: Floats, entry_name: str) -> str:
     low, high = _short(ends.min()), _short(ends.max())
     if low == high:
         return low
-    return (
-        f"({', '.join(map(_short, ends))})"
-        if len(ends) <= 4
-        else f"[{low} … {high}, by {entry_name}]"
-    )
+    few = len(ends) <= 4
+    return f"({', '.join(map(_short, ends))})" if few else f"[{low} … {high}, by {entry_name}]"

@@ -10,12 +10,13 @@ from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError, Rejected, Unreadable, printable
 from certify.kernel.evidence import Evidence
-from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
 from certify.kernel.model import Model
-from certify.kernel.portions import judge_on_threads
 from certify.kernel.reader import parse_certificate
 from certify.kernel.statement import Statement
+
+# Has the Checker judge evidence in portions, on threads or other machines. It must be trusted to.
+Share = Callable[[Statement, Evidence], Iterable[Judgement]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,22 +32,8 @@ class Expected:
     ranges: tuple[Domain, ...] = ()
 
 
-def verify(
-    data: bytes,
-    model: Model,
-    expected: Expected,
-    *,
-    exact: bool = False,
-    jobs: int = 1,
-    progress: Callable[[int, int], None] | None = None,
-    sweep: Sweep | None = None,
-    elsewhere: Callable[[Statement, Evidence], Iterable[Judgement]] | None = None,
-) -> Verdicts:
-    """Raises Unreadable for a file of the wrong form, and Rejected for one that breaks a rule.
-
-    `exact` uses no floats. `sweep` takes the place of NumPy's, and `elsewhere` has other machines
-    run the Checker: both must be trusted.
-    """
+def verify(data: bytes, model: Model, expected: Expected, share: Share | None = None) -> Verdicts:
+    """Raises Unreadable for a file of the wrong form, and Rejected for one that breaks a rule."""
     try:
         certificate = parse_certificate(data)
     except InputError as error:
@@ -62,21 +49,12 @@ def verify(
     asked = _asked(statement, expected)
 
     def judge(statement: Statement, evidence: Evidence, asked: Indices) -> Verdicts:
-        evidence = evidence.about(asked)
-        if elsewhere:
-            judged = elsewhere(statement, evidence)
-        else:
-            checker = Checker(model, statement, use_floats=not exact, sweep=sweep)
-            judged = judge_on_threads(checker, evidence, jobs)
-        judgements, done, total = [], 0, len(evidence.claims)
-        for judgement in judged:
-            if judgement.faults:
-                claim = min(judgement.faults)
-                raise Rejected(f"{noun} {claim}: {judgement.faults[claim]}")
-            judgements.append(judgement)
-            done += len(judgement.accepted.claims)
-            if progress:
-                progress(done, total)
+        evidence, judgements = evidence.about(asked), []
+        parts = share(statement, evidence) if share else [Checker(model, statement).judge(evidence)]
+        for part in parts:
+            if part.faults:
+                raise Rejected(f"{noun} {min(part.faults)}: {part.faults[min(part.faults)]}")
+            judgements.append(part)
         verdicts = tally(certificate, asked, judgements)
         if len(lost := verdicts.undecided[np.isin(verdicts.undecided, evidence.claims)]):
             raise RuntimeError(f"the evidence for {noun} {lost[0]} was never judged")
@@ -122,9 +100,7 @@ def _asked(statement: Statement, expected: Expected) -> Indices:
     covered, question = statement.claims, statement.question
     if expected.complete and len(covered) < question.count:
         nouns = "classes" if question.about_classes else f"{question.noun}s"
-        raise Rejected(
-            f"the certificate covers only {len(covered):,} of {question.count:,} {nouns}"
-        )
+        raise Rejected(f"the file covers only {len(covered):,} of {question.count:,} {nouns}")
     asked = covered if expected.claims is None else expected.claims
     if len(missing := asked[~np.isin(asked, covered)]):
         raise Rejected(f"{question.noun} {missing[0]}: the certificate does not cover it")

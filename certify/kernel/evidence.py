@@ -16,16 +16,7 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
 
-RULES: tuple[type[Item], ...] = (
-    WitnessBlock,
-    Witness,
-    Refutation,
-    Spanning,
-    Branching,
-    Entropy,
-    TreeRefutation,
-)
-
+RULES = (WitnessBlock, Witness, Refutation, Spanning, Branching, Entropy, TreeRefutation)
 _Kind = TypeVar("_Kind", bound=Item)
 
 

@@ -14,25 +14,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.kernel.floats import (
-    EPSILON_32,
-    EPSILON_64,
-    RANGE_32,
-    RANGE_64,
-    Floats,
-    Indices,
-    Mask,
-    row_slices,
-    widen,
-)
+from certify.kernel.floats import EPSILON_64, RANGE_64, Floats, Indices, Mask, row_slices, widen
 from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 
+EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
 # One tile of float32 logits stays in a core's cache.
 TILE_POINTS, TILE_RIVALS = 256, 2048
 
-# Does what `best_rivals` does, in float32 or float64. One from outside the kernel must be trusted.
-Sweep = Callable[[Floats, Indices, Floats, Mask], Floats]
+# Does what `best_rivals` does, in float32 or float64. One from outside must be trusted.
+Sweep = Callable[[Floats, Indices, Floats, Mask], Floats] | None
 
 
 def best_rivals(y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
@@ -75,7 +66,7 @@ class Points:
 class Filter:
     """Shows, for most points, that they lie in the domain and that their claim's rows hold."""
 
-    def __init__(self, problem: Problem, sweep: Sweep | None = None) -> None:
+    def __init__(self, problem: Problem, sweep: Sweep = None) -> None:
         self.best_rivals = sweep or best_rivals
         self.problem, self.head, self.domain = problem, problem.head, problem.domain
         head, self.features = problem.head, problem.head.shape[1]

@@ -15,9 +15,8 @@ Floats = NDArray[np.floating[Any]]
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# For the float filters: each type's precision, and the largest size that cannot lead to overflow.
+# For the float filters: the precision, and the largest size that cannot lead to overflow.
 EPSILON_64, RANGE_64 = 2.0**-52, 2.0**150
-EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
 
 _SIGN = np.int64(-(2**63))
 
@@ -31,22 +30,17 @@ def as_floats(values: object, name: str) -> Floats:
     except (ValueError, TypeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers") from error
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    if array.dtype == np.float64 and not isinstance(values, np.ndarray):
-        # Beside a float, NumPy has just rounded any large integer.
-        large = np.abs(array) >= 2**53
+    if array.dtype.name in ("float16", "bfloat16"):
+        return array.astype(np.float32)
+    if array.dtype not in (np.float32, np.float64) and array.dtype.kind not in "iu":
+        raise InputError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
+    floats = array if array.dtype.kind == "f" else array.astype(np.float64)
+    # NumPy rounds a large integer in that cast, and also beside a float in a list.
+    if floats is not array or not isinstance(values, np.ndarray):
+        large = np.abs(floats) >= 2**53
         given = np.asarray(values, dtype=object)[large] if large.any() else ()
         if any(isinstance(x, int | np.integer) and int(x) != float(x) for x in given):
             raise InputError(f"{name} holds an integer that float64 cannot hold exactly")
-    if array.dtype in (np.float32, np.float64):
-        return array
-    if array.dtype.name in ("float16", "bfloat16"):
-        return array.astype(np.float32)
-    if array.dtype.kind not in "iu":
-        raise InputError(f"{name} must hold real numbers of at most 64 bits, not {array.dtype}")
-    floats = array.astype(np.float64)
-    large = np.abs(floats) >= 2**53
-    if array[large].tolist() != [int(x) for x in floats[large]]:
-        raise InputError(f"{name} holds an integer that float64 cannot hold exactly")
     return floats
 
 

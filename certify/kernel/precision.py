@@ -12,7 +12,7 @@ import numpy as np
 
 from certify.kernel.domains import Domain
 from certify.kernel.errors import require
-from certify.kernel.floats import EPSILON_32, Floats, row_slices, widen
+from certify.kernel.floats import Floats, row_slices, widen
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
 
@@ -57,7 +57,7 @@ class Precision:
         tiny = Fraction(2) ** max(self.lowest, -100)
         spreads, offsets = _feature_sizes(domain, d, tiny)
         # The relative errors of the features, and of computing a logit from them.
-        u, sums = Fraction(1, 2**self.bits), (d + 8) * Fraction(EPSILON_32)
+        u, sums = Fraction(1, 2**self.bits), Fraction(d + 8, 2**23)
         before, after = FEATURE_ROUNDINGS * u + sums, (1 if scale == 1 else 3) * u + sums
         room = 1 - before - after
         limit = (2 - 2 * u) * 2**self.highest * room

@@ -1,6 +1,8 @@
 """A statement bound to its model: the rows of each claim, in integers."""
 
+import hashlib
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
 from copy import copy
 from fractions import Fraction
@@ -8,9 +10,8 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.kernel.duplicates import twin_groups
 from certify.kernel.errors import Rejected
-from certify.kernel.floats import Indices, Mask, row_slices, widen
+from certify.kernel.floats import Indices, Mask, canonical_bytes, row_slices, widen
 from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
 from certify.kernel.questions import Leads
@@ -49,7 +50,11 @@ class Problem:
 
     @cached_property
     def _later_twins(self) -> dict[int, Indices]:
-        groups = twin_groups(self.model) if self.statement.first_duplicate_wins else []
+        model, twins = self.model, defaultdict(list)
+        for k in range(model.shape[0] if self.statement.first_duplicate_wins else 0):
+            row = canonical_bytes(model.weights[k]) + canonical_bytes(model.bias[k : k + 1])
+            twins[hashlib.sha256(row).digest()].append(k)
+        groups = [np.array(group) for group in twins.values() if len(group) > 1]
         return {int(k): group[i + 1 :] for group in groups for i, k in enumerate(group)}
 
     @cached_property

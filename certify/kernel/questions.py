@@ -11,11 +11,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.kernel.arrays import MAX_CLASSES, Arrays
+from certify.kernel.arrays import MAX_CLASSES, Arrays, Value
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats, Indices, Mask, frozen_vector
 from certify.kernel.integers import Integers
-from certify.kernel.values import Value
 
 # Some rows, and by how many logits each exceeds what it needs: numerators over one denominator.
 Leads = tuple[Indices, Integers, int]

@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.arrays import (
-    MAX_CLASSES,
-    MAX_FEATURES,
-    MAX_JSON_BYTES,
-    Arrays,
-    field_types,
-    parse_json,
-)
+from certify.kernel.arrays import MAX_CLASSES, MAX_FEATURES, Arrays, field_types, parse_json
 from certify.kernel.certificate import Certificate
 from certify.kernel.decoders import Probability, TopK
 from certify.kernel.domains import Ball, Box, Domain, InputBox, LayerNormRange, RMSNormRange
@@ -84,9 +77,7 @@ def _evidence(arrays: Arrays, statement: Statement) -> Evidence:
 
 
 def _manifest(arrays: Arrays) -> dict[str, Any]:
-    data = arrays.take("manifest", "U8", None).tobytes()
-    require(len(data) <= MAX_JSON_BYTES, "its manifest is over the limit of 16 MiB")
-    manifest = parse_json(data)
+    manifest = parse_json(arrays.take("manifest", "U8", None).tobytes())
     require(manifest.get("format") == FORMAT, "it is not a certificate")
     version = repr(manifest.get("version"))[:20]
     known = version in map(str, VERSIONS)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from certify.base.budget import Budget
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
-from certify.kernel.portions import block_size, portions
 from certify.kernel.problem import Problem
 from certify.pipeline.ledger import Ledger
+from certify.pipeline.portions import block_size, portions
 from certify.pipeline.runners import Progress, Runner
 from certify.pipeline.worker import RESUMED, Task, judging
 

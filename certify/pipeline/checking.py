@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Unpack
 
 from threadpoolctl import threadpool_limits
@@ -14,12 +13,11 @@ from certify.base.head import Head
 from certify.base.lowering import NotANetwork
 from certify.base.whole import model_for
 from certify.kernel.certificate import Certificate
-from certify.kernel.checker import Judgement
+from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Box, Domain
 from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
-from certify.kernel.portions import portions
 from certify.kernel.reader import parse_statement
 from certify.kernel.statement import Statement
 from certify.pipeline.asking import (
@@ -32,6 +30,7 @@ from certify.pipeline.asking import (
     rescaled,
 )
 from certify.pipeline.observing import observe
+from certify.pipeline.portions import judge_on_threads, portions
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
 from certify.pipeline.worker import Settings, judging, sweep_for
@@ -120,18 +119,25 @@ def check(
         statement=wanted, claims=claims, complete=all_classes, ranges=head.origin.former_ranges
     )
     stated_scale = found.scale if rescaled(found, head.scale).scale == head.scale else head.scale
-    # The kernel's own threads use the cores.
+    stated, threads = _with_scale(head, stated_scale), job_count(jobs)
+    sweep = sweep_for(device, found) if client is None else None
+
+    def share(statement: Statement, evidence: Evidence) -> Iterator[Judgement]:
+        if client is None:
+            checker = Checker(stated, statement, use_floats=not exact, sweep=sweep)
+            judgements = judge_on_threads(checker, evidence, threads)
+        else:
+            judgements = _on_cluster(client, head, settings, statement, evidence)
+        done = 0
+        for judgement in judgements:
+            yield judgement
+            done += len(judgement.accepted.claims)
+            if progress:
+                progress("check", done, len(evidence.claims))
+
+    # Those threads use the cores.
     with threadpool_limits(1, user_api="blas"), naming(file.name, Unreadable):
-        verdicts = verify(
-            file.data,
-            _with_scale(head, stated_scale),
-            expected,
-            exact=exact,
-            jobs=job_count(jobs),
-            progress=partial(progress, "check") if progress else None,
-            sweep=sweep_for(device, found) if client is None else None,
-            elsewhere=None if client is None else partial(_on_cluster, client, head, settings),
-        )
+        verdicts = verify(file.data, stated, expected, share)
     statement = rescaled(verdicts.certificate.statement, head.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     result = result_of(head, verdicts, warnings=cautions(head, statement))

@@ -66,7 +66,7 @@ class Worker:
             return self._shared[build]
 
 
-def sweep_for(device: str, statement: Statement) -> Sweep | None:
+def sweep_for(device: str, statement: Statement) -> Sweep:
     """torch's sweep on CUDA. Anywhere else it is the kernel's own, as MPS has no float64."""
     large = len(statement.claims) * statement.shape[0] >= PAIRS_FOR_A_GPU
     if device == "cuda" or (device == "auto" and large and has_cuda()):

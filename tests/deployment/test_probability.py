@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, check, explain, prove
-from certify.kernel.enclosures import exp_above, float_exp_above, log_above
+from certify.kernel.decoders import exp_above, float_exp_above, log_above
 from tests.cases import FIVE, gaussian_head
 
 DOMAINS = [

@@ -106,7 +106,7 @@ def test_the_command_checks_the_bytes_and_not_a_copy(certify, here):
 
 def test_evidence_that_nobody_judged_is_no_verdict(data):
     with pytest.raises(RuntimeError, match="never judged"):
-        verify(data, MODEL, Expected(), elsewhere=lambda *_: [Judgement()])
+        verify(data, MODEL, Expected(), share=lambda *_: [Judgement()])
 
 
 @pytest.mark.parametrize(

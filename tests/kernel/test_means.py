@@ -10,8 +10,7 @@ from certify import Box, Head
 from certify.base.rounding import float_above, root_above
 from certify.kernel.checker import Checker
 from certify.kernel.evidence import Evidence
-from certify.kernel.means import Means
-from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.combination import Means, Refutation
 from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import random_domain

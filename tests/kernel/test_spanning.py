@@ -11,10 +11,10 @@ from flint import fmpq, fmpq_mat
 from certify import Ball, Box, Head
 from certify.base.budget import Budget
 from certify.base.certificates import serialise
-from certify.kernel import singular
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
+from certify.kernel.rules import spanning as spanning_rule
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.asking import state
@@ -207,7 +207,9 @@ def test_both_tests_of_sigma_agree_with_the_minors(scale, flatness):
             expected = least_singular_value_exceeds(both[0], sigma)
             for exact in (False, True):
                 with np.errstate(all="ignore"):
-                    found = singular.exceeds(lambda part, b=both: b[:, part], 9, 3, sigma, exact)
+                    found = spanning_rule.exceeds(
+                        lambda part, b=both: b[:, part], 9, 3, sigma, exact
+                    )
                 assert found == expected
 
 

@@ -1,6 +1,6 @@
 """The combination rule: a claim fails if a weighted mean of its rows never exceeds the margin."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import compress
@@ -10,10 +10,9 @@ import numpy as np
 
 from certify.kernel.arrays import MAX_CLASSES, Arrays, runs
 from certify.kernel.errors import require
-from certify.kernel.filters import Filter
-from certify.kernel.floats import row_slices
+from certify.kernel.filters import Filter, rounded, size
+from certify.kernel.floats import EPSILON_64, Floats, Mask, row_slices, widen
 from certify.kernel.integers import Ceiling, Ratios, whole
-from certify.kernel.means import Means
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item, Ruling, SingleItem
 from certify.kernel.statement import Statement
@@ -92,12 +91,50 @@ class Refutation(SingleItem):
         # No claim has the row -1.
         numbers = np.array([i if 0 <= i < 2**63 else -1 for i in rows], np.int64)
         if not (known := problem.has_rows(self.claim, numbers)).all():
-            stranger = rows[known.argmin()]
-            return (
-                f"the refutation uses {stranger}, which is not one of the {question.noun}'s {row}s"
-            )
+            stranger, noun = rows[known.argmin()], question.noun
+            return f"the refutation uses {stranger}, which is not one of the {noun}'s {row}s"
         if min(weights, default=0) < 0:
             return "the refutation has a negative weight"
         if not any(weights):
             return "the refutation has no positive weight"
         return None
+
+
+class Means:
+    """`(v, β) / Σα` for each claim, with its rows and their weights α ≥ 0."""
+
+    def __init__(self, floats: Filter, each: Sequence[tuple[int, Sequence[int], Sequence[int]]]):
+        head, (n, d), question = floats.head, floats.head.shape, floats.problem.question
+        sides = np.hstack([question.sides(claim, np.array(rows)) for claim, rows, _ in each])
+        alpha = np.array([a / total for *_, own in each for total in [sum(own)] for a in own])
+        counts = [len(rows) for _, rows, _ in each]
+        scores, positions = np.unique(sides.ravel(), return_inverse=True)
+        # What each claim's rows put on each score: plus above, and minus below.
+        shares = np.zeros((len(each), len(scores)))
+        owners = np.tile(np.repeat(np.arange(len(each)), counts), 2)
+        np.add.at(shares, (owners, positions), np.append(alpha, -alpha))
+        classes, thresholds = scores[scores < n], floats.thresholds[scores[scores >= n] - n]
+        self.v = np.zeros((len(each), d))
+        for part in row_slices(len(classes), d, cells=2**17):
+            self.v += shares[:, part] @ widen(head.weights[classes[part]])
+        self.beta = shares @ np.append(head.bias[classes], thresholds)
+        self.floats, self.tolerance = floats, floats.tolerance + 16 * (max(counts) + 2) * EPSILON_64
+
+    def surely_refute(self) -> Mask:
+        """Where `s(v) + β` is certainly below M / τ."""
+        floats, domain, v = self.floats, self.floats.domain, self.v
+        if (limit := domain.radius_squared) is None:
+            lower, upper = domain.ends(floats.features)
+            reach = size([lower, upper]).max()
+            support = np.maximum(v * lower, v * upper).sum(axis=1)
+        else:
+            reach = np.sqrt(size([rounded(limit)])[0])
+            norms = np.linalg.norm(domain.centre(v * floats.gain), axis=1)
+            support = reach * norms + v @ floats.shift
+        slack = self.tolerance * (reach * floats.size_per_unit + floats.size_at_zero)
+        return np.asarray(floats.need - (support + self.beta) > slack)
+
+    def norm_bounds(self) -> Floats:
+        """At least ‖v‖, unless it is a NaN."""
+        entries = size(self.v) + 2 * self.tolerance * self.floats.columns
+        return np.asarray(np.linalg.norm(entries, axis=1))

@@ -1,8 +1,7 @@
 """The entropy rule: weights on the rivals bound a probability, the more so as they are spread."""
 
 from certify.kernel.arrays import Arrays
-from certify.kernel.decoders import Probability
-from certify.kernel.enclosures import log_above
+from certify.kernel.decoders import Probability, log_above
 from certify.kernel.errors import require
 from certify.kernel.filters import Filter
 from certify.kernel.problem import Problem

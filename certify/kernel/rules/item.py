@@ -67,10 +67,5 @@ class SingleItem(Item):
     def about(self, claims: Set[int]) -> Self | None:
         return self if self.claim in claims else None
 
-    @classmethod
-    def per_task(cls, statement: Statement) -> int:
-        """How many are worth handing to a core at once."""
-        return max(1, 2**19 // statement.shape[1] ** 2)
-
     def ruling(self, fault: str | None, *, strict: bool = False) -> Ruling:
         return Ruling(faults={self.claim: fault}) if fault else Ruling(self, strict=strict)

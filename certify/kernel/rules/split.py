@@ -38,10 +38,6 @@ class TreeRefutation(SingleItem):
             for claim, nodes in zip(claims, runs(sizes), strict=True)
         ]
 
-    @classmethod
-    def per_task(cls, statement: Statement) -> int:
-        return 1
-
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         box, question = problem.domain, problem.question
         if not isinstance(box, InputBox):

@@ -1,6 +1,6 @@
 """Refutes a class by a rival with the same row and no smaller a bias."""
 
-from certify.kernel.duplicates import duplicate_groups
+from certify.base.duplicates import duplicate_groups
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from certify.kernel.floats import Indices, canonical_bytes
+from certify.kernel.floats import canonical_bytes
 from certify.kernel.model import Model
 
 
@@ -18,12 +18,3 @@ def duplicate_groups(head: Model) -> list[list[int]]:
     for k in np.flatnonzero(sizes[group] > 1).tolist():
         groups[canonical_bytes(head.weights[k])].append(k)
     return [members for members in groups.values() if len(members) > 1]
-
-
-def twin_groups(head: Model) -> list[Indices]:
-    """Every group of two or more classes with the same weights and bias, in increasing order."""
-    twins = defaultdict(list)
-    for number, group in enumerate(duplicate_groups(head)):
-        for k in group:
-            twins[number, canonical_bytes(head.bias[k : k + 1])].append(k)
-    return [np.array(members) for members in twins.values() if len(members) > 1]

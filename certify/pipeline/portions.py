@@ -8,6 +8,7 @@ from certify.kernel.evidence import RULES, Evidence
 from certify.kernel.floats import row_slices
 from certify.kernel.rules.item import SingleItem
 from certify.kernel.rules.point import WitnessBlock
+from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 
 
@@ -34,7 +35,9 @@ def portions(
     for kind in RULES:
         items = [item for item in evidence.items if type(item) is kind]
         if issubclass(kind, SingleItem) and items:
-            parts = row_slices(len(items), 1, kind.per_task(statement))
+            parts = row_slices(
+                len(items), 1, 1 if kind is TreeRefutation else max(1, 2**19 // d**2)
+            )
             yield [Evidence.of(items[part]) for part in parts]
 
 
