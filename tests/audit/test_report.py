@@ -1,11 +1,8 @@
 import csv
-import os
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from certify import Ball, Head
 from certify.sources import export
@@ -26,29 +23,6 @@ def report(certify, here):
 
 def hostile():
     return Head(FIVE[[4, 4, 0, 1, 2, 3]], labels=LABELS, own_range=Ball(2))
-
-
-def test_in_a_browser_the_page_is_offline_and_labels_are_text(report, here):
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
-    report(hostile())
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((here / "r.html").as_uri())
-        assert requests == [(here / "r.html").as_uri()]
-        assert page.title() == "Argmax audit of h.npz"
-        assert page.locator("script, img").count() == 0
-        assert LABELS[0] in page.inner_text("#findings") and "=1+1" in page.inner_text(
-            "#duplicates"
-        )
-        assert "<img src=x>" in page.inner_text("#weakest")
-        assert "ball of radius 2" in page.inner_text("body")
-        assert page.locator("#margins circle").first.is_visible()
-        assert page.locator("#regions .region").count() == 4
 
 
 def test_in_the_table_no_label_is_a_formula_a_number_or_a_date(report):

@@ -39,7 +39,7 @@ def goal_of(findings: Findings) -> Goal:
         caveat = f"A listed {goal.noun} may still {goal.verb}, with a lead of {amount} or less."
         goal = replace(goal, caveat=caveat)
     else:
-        in_full = f"{goal.in_full}, even with {amount} of slack in the scores"
+        in_full = f"{goal.in_full}, given {amount} of slack in the scores"
         verb = f"{goal.verb} with {amount} of slack"
         meaning = f"Here a comparison that is lost by less than {amount} logits counts as won."
     return replace(goal, in_full=in_full, verb=verb, meaning=f"{goal.meaning} {meaning}")

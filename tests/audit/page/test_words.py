@@ -1,0 +1,131 @@
+"""What the page says, read in a browser."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import certify
+from certify import Ball, Head
+from certify.audit.page.terms import MEANINGS
+from certify.base.origin import Origin
+from tests.audit.page.heads import BURIED, COMPASS, INPUTS, LABELS, NETWORK, STATEMENTS, vocabulary
+from tests.cases import gaussian_head
+
+
+@pytest.mark.parametrize("name", STATEMENTS)
+def test_every_question_has_its_verdict_caveat_and_terms_and_fits_a_phone(show, name):
+    (head, domain, asked), verdict, caveat = STATEMENTS[name]
+    page = show(head, domain, **asked)
+    assert page.inner_text("h1") == verdict and caveat in page.inner_text("#caveat")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    text = page.inner_text("body")
+    if "never" in verdict:
+        assert page.locator("#findings tbody tr").count() and page.inner_text("#common")
+        assert all(x in text for x in ("Untrained rows", "narrow bottleneck", "Quantising"))
+    prose = text.replace(page.inner_text(".facts"), "")
+    for term, meaning in MEANINGS.items():
+        if first := re.search(rf"(?i)(?<!-)\b{term}(s|es)?\b(.*)", prose):
+            assert first[2].startswith(f" ({meaning})") and prose.count(meaning) == 1, term
+    assert not re.search(r"argmax|\bdomain\b|\bhead\b", text[: text.rindex("Check it yourself")])
+
+
+def test_undecided_classes_are_in_the_verdict_and_never_pass(show):
+    page = show(gaussian_head(40, 3), time_limit=1e-9)
+    assert page.inner_text("h1").endswith("and 40 are undecided.")
+    assert page.inner_text("h1").startswith("None of this model's 40 classes was shown")
+    assert page.locator("#undecided tbody tr").count() == 40
+    assert "can win" not in page.inner_text("#others")
+
+
+def test_it_says_what_findings_have_in_common_and_gives_a_key_to_the_marks(show):
+    weights = np.vstack([COMPASS[:4], [[0.999, 0], [0.998, 0]]])
+    page = show(vocabulary(["a", "b", "c", "d", "\n" + " " * 9, " \t"], weights))
+    assert page.inner_text("h1").startswith("2 of this model's 6 tokens")
+    assert "All of them have nearly the same weights as another token" in page.inner_text("#common")
+    assert "All of them stand for nothing but spaces" in page.inner_text("#common")
+    key = page.inner_text("#key")
+    assert all(x in key for x in ("␣ is a space", r"\n is a line break", "spaces⟩ is", r"\t is"))
+    assert "<0xE2>" not in key
+    assert "here: 2 tokens with" in page.inner_text("#causes li:has-text('Untrained')")
+    assert "No sign" in page.inner_text("#causes li:has-text('Quantising')")
+
+
+def test_classes_that_a_quantiser_merged_are_one_finding(show):
+    page = show(Head(COMPASS[[0] * 9 + [1]], origin=Origin(dtype="int8")))
+    [row] = page.locator("#findings tbody tr").all_inner_texts()
+    assert "9 classes have exactly the same weights" in row and "class 8" in row
+    assert "stored in few bits" in page.inner_text("#causes")
+
+
+def test_a_rival_is_called_a_class(show):
+    page = show(Head(COMPASS[[0, 1, 4]]))
+    assert page.locator("#findings li").all_inner_texts() == ["class 0 (50%)", "class 1 (50%)"]
+
+
+def revives(head, claim, change, **asked):
+    bias = head.bias + change * (np.arange(len(head.bias)) == claim)
+    moved = Head(head.weights, bias, own_range=head.own_range, scale=head.scale)
+    return claim in certify.prove(moved, classes=[claim], **asked).argmaxable
+
+
+@pytest.mark.parametrize("asked", [{}, {"margin": 0.25}, {"argmin": True}, {"top_k": 2}])
+def test_the_bias_changes_are_what_they_are_said_to_be(show, asked):
+    sign = -1 if "argmin" in asked else 1
+    weights = np.vstack([COMPASS[:4], [[0.1, 0.2], [-0.3, 0.1]]])
+    head = Head(weights, sign * np.array([0, 0, 0, 0, -1, -2]), own_range=Ball(2), scale=2)
+    four, five = show(head, weakest=1, **asked).locator("#findings tbody tr").all_inner_texts()
+    assert ("Lower" if sign < 0 else "Raise") + " its bias" in five
+    minimum = float(re.search(r"more than (\S+): a minimum", five)[1])
+    assert minimum > 0.5 and not revives(head, 5, sign * minimum, **asked)
+    if "top_k" not in asked:
+        enough, little = re.search(r"by (\S+), which is enough; (\S+) is too", four).groups()
+        assert revives(head, 4, sign * float(enough), **asked)
+        assert not revives(head, 4, sign * float(little), **asked)
+
+
+def test_a_label_that_is_never_on_needs_its_distance_from_the_threshold(show):
+    assert "Raise its bias by just over 3." in show(LABELS).inner_text("#findings")
+
+
+def test_an_unlisted_class_is_said_to_win_only_when_that_is_so(show):
+    assert "Every class that is not listed here can win" in show(BURIED).inner_text("#others")
+    assert "not all were examined" in show(BURIED, classes=[4]).inner_text("#others")
+    assert "cut short" in show(Head(COMPASS[[0] * 20 + [1]])).inner_text("#others")
+
+
+def test_long_labels_stay_apart(show):
+    pairs = [(a, b) for a in "xy" for b in "xy"]
+    labels = [f"{'a' * 200}{a}{'b' * 200}{b}{'c' * 200}" for a, b in pairs] + ["d" * 110]
+    page = show(Head(COMPASS[[0] * 5], labels=labels))
+    shown = page.locator("#findings code").all_inner_texts()
+    assert len(set(shown)) == 5 and max(map(len, shown)) < 150 and f'"{labels[4]}"' in shown
+    assert "left out" in page.inner_text("#key")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_class_that_can_win_by_any_amount_is_not_called_weak(show):
+    page = show(Head(COMPASS, [0, 0, 0, 0, 0.5]), weakest=5)
+    [row] = page.locator("#weakest tbody tr").all_inner_texts()
+    assert row.startswith("class 4") and "0.5" in row
+    page = show(Head(COMPASS[:4]), weakest=2)
+    assert not page.locator("#weakest").count() and "by any amount" in page.inner_text("body")
+
+
+def test_data_tells_three_things_apart(show):
+    page = show(NETWORK, INPUTS, data=np.array([[0.9, 0], [0.8, 1], [5, 5]]))
+    assert page.inner_text("h1").endswith("and 1 is possible but never seen in the data.")
+    tiles = [" ".join(x.split()) for x in page.locator(".counts div").all_inner_texts()]
+    assert tiles[:3] == ["1 seen in the data", "1 possible but never seen", tiles[2]]
+    assert tiles[2].startswith("1 impossible")
+    assert page.inner_text("#data li") == "class 2"
+    assert "1 of them lies outside" in page.inner_text("#data")
+    assert "every layer" in page.inner_text("#hash")
+
+
+def test_the_page_is_the_same_every_time(here):
+    result = certify.prove(BURIED)
+    for name in ("a.html", "b.html"):
+        certify.report(result, BURIED, name, weakest=0)
+    assert Path("a.html").read_text() == Path("b.html").read_text()
