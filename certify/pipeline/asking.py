@@ -203,12 +203,12 @@ def cautions(head: Head, statement: Statement) -> list[str]:
     if head.argmin and compares_classes and not statement.argmin:
         notes.append("the model predicts its lowest logit, and this statement is about the highest")
     lenience = compares_classes and why_a_tie_will_do(statement)
-    if lenience and _all_tie_at_zero(head, statement.domain):
+    if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
     return notes
 
 
-def _all_tie_at_zero(head: Head, domain: Domain) -> bool:
+def all_tie_at_zero(head: Head, domain: Domain) -> bool:
     if head.network:
         return False
     origin = np.zeros(head.shape[1], object), 1

@@ -14,7 +14,8 @@ from certify.kernel.floats import widen
 from certify.kernel.questions import EachLabel
 
 # Rows are near copies if they differ by less than this share of a usual distance between rows.
-NEAR = 0.05
+# They are average if they lie within the second share of it from the mean row.
+NEAR, CENTRAL = 0.05, 0.1
 SAMPLED_ROWS = 512
 # A head is narrow with at most this many features, and this many outputs for each.
 NARROW, CROWDED = 128, 2
@@ -37,6 +38,7 @@ class Traits:
 
     copies: frozenset[int] = frozenset()
     near_copies: frozenset[int] = frozenset()
+    average: frozenset[int] = frozenset()
     zero_rows: frozenset[int] = frozenset()
     low_bias: frozenset[int] = frozenset()
     spare: frozenset[int] = frozenset()
@@ -44,28 +46,31 @@ class Traits:
 
 
 @np.errstate(all="ignore")
-def traits_of(findings: Findings) -> Traits:
+def traits_of(findings: Findings, duplicates: list[list[int]]) -> Traits:
     head, dead = findings.head.alone or findings.head, findings.found
     if not findings.question.about_classes:
         return Traits()
     sample = widen(head.weights[:: max(1, head.shape[0] // SAMPLED_ROWS)])
     usual = np.median(np.linalg.norm(sample - np.roll(sample, len(sample) // 2, axis=0), axis=1))
     bias = -head.bias if findings.statement.argmin else head.bias
-    copies, near_copies, low_bias = set(), set(), set()
+    copies = frozenset(dead).intersection(k for group in duplicates for k in group)
+    near_copies, average, low_bias = set(), set(), set()
+    mean = sample.mean(axis=0)
     for k in dead:
         refutation = findings.refutations[k]
         rival = refutation.rows[refutation.weights.index(max(refutation.weights))]
         difference = widen(head.weights[k]) - widen(head.weights[rival])
-        if not difference.any():
-            copies.add(k)
-        elif np.linalg.norm(difference) < NEAR * usual:
+        if k not in copies and np.linalg.norm(difference) < NEAR * usual:
             near_copies.add(k)
+        if np.linalg.norm(head.weights[k] - mean) < CENTRAL * usual:
+            average.add(k)
         if bias[k] < bias[list(refutation.rows)].min():
             low_bias.add(k)
     first_spare, labels = head.origin.first_padding_row or head.shape[0], head.labels
     return Traits(
-        copies=frozenset(copies),
+        copies=copies,
         near_copies=frozenset(near_copies),
+        average=frozenset(average),
         zero_rows=frozenset(k for k in dead if not head.weights[k].any()),
         low_bias=frozenset(low_bias),
         spare=frozenset(k for k in dead if k >= first_spare),
@@ -79,35 +84,43 @@ def in_common(findings: Findings, goal: Goal, traits: Traits, names: Names) -> t
     if question.kind == EachLabel.kind:
         never_on = sum(k < question.n for k in dead)
         stuck = {"on": never_on, "off": len(dead) - never_on}
-        facts = [f"{counted(k, 'label')} can never be {state}" for state, k in stuck.items() if k]
-        return f"{' and '.join(facts)}.", []
+        counts = [f"{counted(k, 'label')} can never be {state}" for state, k in stuck.items() if k]
+        return f"{' and '.join(counts)}.", []
     if not question.about_classes:
         return _shared_conflict(findings, names)
     worse = "higher" if findings.statement.argmin else "lower"
     phrases = (
         (traits.copies, f"have exactly the same weights as another {goal.noun}"),
         (traits.near_copies, f"have nearly the same weights as another {goal.noun}"),
+        (
+            traits.average - traits.zero_rows,
+            "have about average weights, with nothing to stand out by",
+        ),
         (traits.zero_rows, "have only zeros for weights"),
         (traits.blank, "stand for nothing but spaces and line breaks"),
         (traits.spare, "stand for no text at all"),
         (traits.low_bias, f"have a {worse} bias than the ones that win instead"),
     )
     shared = sorted((pair for pair in phrases if pair[0]), key=lambda pair: -len(pair[0]))[:3]
-    facts = [_counted_fact(len(members), len(dead), phrase) for members, phrase in shared]
-    if not facts:
-        subject = "It is" if len(dead) == 1 else "They are"
-        return f"{subject} crowded out by other {goal.nouns}, with no sign of a special cause.", []
-    return " ".join(facts), []
+    facts = [(len(members), phrase) for members, phrase in shared]
+    facts = facts or [
+        (len(dead), f"get crowded out by other {goal.nouns}, for no special reason that shows")
+    ]
+    return _in_sentences(facts, len(dead), goal), []
 
 
 def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
     """Those that show in this model come first."""
     head = findings.head.alone or findings.head
     n, d = head.shape
-    untrained = len(traits.copies | traits.near_copies | traits.zero_rows | traits.spare)
+    untrained = len(
+        traits.copies | traits.near_copies | traits.average | traits.zero_rows | traits.spare
+    )
     quantised = (head.chain and head.chain.quantised) or _NARROW_TYPE.match(head.origin.dtype or "")
     # With more outputs than features, some combinations of them are always impossible.
-    narrow = d <= NARROW and n >= CROWDED * d if findings.question.about_classes else n > d
+    by_class = findings.question.about_classes
+    narrow = d <= NARROW and n >= CROWDED * d if by_class else n > d
+    narrow = narrow and findings.question.kind != EachLabel.kind
     causes = [
         Cause(
             "Untrained rows",
@@ -115,9 +128,10 @@ def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
             "outputs end up with nearly the same weights.",
             "If the output is needed, add examples of it and train again. If it is not, remove "
             "it, or accept the finding.",
-            f"{counted(untrained, goal.noun)} with copied, nearly copied or empty weights"
+            f"{counted(untrained, goal.noun)} with copied, nearly copied, average or empty weights"
             if untrained
             else None,
+            is_looked_for=by_class,
         ),
         Cause(
             "A narrow bottleneck",
@@ -134,13 +148,14 @@ def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
         ),
     ]
     if traits.low_bias or findings.question.thresholds is not None:
-        sign = f"{counted(len(traits.low_bias), goal.noun)} with a worse bias than their rivals"
+        sign = f"{counted(len(traits.low_bias), goal.noun)} with a worse bias than the rivals have"
         causes.append(
             Cause(
                 "A lopsided bias",
                 "Training on unbalanced data can give an output a handicap that it never makes up.",
                 "Rebalance the training data, or adjust the bias or the threshold.",
                 sign if traits.low_bias else None,
+                is_looked_for=by_class,
             )
         )
     if findings.head.network:
@@ -170,10 +185,18 @@ def _shared_conflict(findings: Findings, names: Names) -> tuple[str, Parts]:
     return f"{sentence} {count:,} of these contradictions involve ", [*names.of_class(k), "."]
 
 
-def _counted_fact(count: int, total: int, phrase: str) -> str:
-    """`phrase` begins with a verb in the plural."""
-    if count == 1:
+def _in_sentences(facts: list[tuple[int, str]], total: int, goal: Goal) -> str:
+    """Each fact is a count, and a phrase that begins with a verb in the plural."""
+    sentences: list[str] = []
+    for count, phrase in facts:
         verb, rest = phrase.split(" ", 1)
-        subject = "It" if total == 1 else "One"
-        return f"{subject} {'has' if verb == 'have' else verb + 's'} {rest}."
-    return f"{'All of them' if count == total else f'{count:,} of them'} {phrase}."
+        if count == 1:
+            verb = "has" if verb == "have" else f"{verb}s"
+        if total == 1:
+            subject = "It" if sentences else f"The affected {goal.noun}"
+        else:
+            some = {1: "One", total: "All"}.get(count, f"{count:,}")
+            whole = "of them" if sentences else f"of the {total:,} affected {goal.nouns}"
+            subject = f"{some} {whole}".replace("All of the ", "All ")
+        sentences.append(f"{subject} {verb} {rest}.")
+    return " ".join(sentences)

@@ -6,12 +6,14 @@ from typing import Any
 from certify.audit.findings import Findings, logits
 from certify.audit.page import verdict
 from certify.audit.page.causes import in_common, traits_of, usual_causes
+from certify.audit.page.caveats import caveats
 from certify.audit.page.commands import Commands
 from certify.audit.page.goals import goal_of
 from certify.audit.page.margin_plot import margin_plot
 from certify.audit.page.names import Names
 from certify.audit.page.region_plot import region_plot
 from certify.audit.page.revival import Revival
+from certify.audit.page.scope import hashed, is_bounded, scope
 from certify.audit.page.tables import MOST_ROWS, against, finding_rows
 from certify.audit.refinement_output import refinement_lines
 from certify.audit.report import Report
@@ -29,9 +31,7 @@ def page_content(report: Report, commands: Commands) -> dict[str, Any]:
     goal, names = content["goal"], content["names"]
     is_argmax = findings.question.kind == Argmax.kind
     # Without a bound on the features, the lead at one point says nothing of a class.
-    has_leads = (
-        is_argmax and verdict.is_bounded(findings) and not findings.head.origin.unknown_scale
-    )
+    has_leads = is_argmax and is_bounded(findings) and not findings.head.origin.unknown_scale
     limited = {k: refinement for k, refinement in report.weakest.items() if not refinement.ray}
     return content | {
         "counts": verdict.counts(findings, goal),
@@ -42,7 +42,7 @@ def page_content(report: Report, commands: Commands) -> dict[str, Any]:
         "unit": logits(findings.head),
         "plot": margin_plot(findings, goal, report.norms, report.margins) if has_leads else None,
         "regions": region_plot(findings, names) if is_argmax and _is_flat(findings) else None,
-        "bounded": verdict.is_bounded(findings),
+        "bounded": is_bounded(findings),
     }
 
 
@@ -50,7 +50,7 @@ def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
     """What the page and the card share. A table has at most `most` rows."""
     findings, result = report.findings, report.findings.result
     goal = goal_of(findings)
-    names, traits = Names(findings, goal.noun), traits_of(findings)
+    names, traits = Names(findings, goal.noun), traits_of(findings, report.duplicates)
     revival = Revival(findings, report.revived)
     rows = finding_rows(findings, goal, names, traits, revival, report.duplicates, most)
     undecided = [(names.of_claim(k), findings.reason(k)) for k in result.undecided[:most]]
@@ -68,8 +68,8 @@ def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
         "names": names,
         "headline": verdict.headline(findings, goal),
         "in_common": in_common(findings, goal, traits, names) if findings.found else None,
-        "caveats": verdict.caveats(findings, goal),
-        "scope": verdict.scope(findings),
+        "caveats": caveats(findings, goal),
+        "scope": scope(findings),
         "warnings": findings.head.origin.warnings + result.warnings,
         "rows": rows,
         "unlisted": len(result.unargmaxable) - listed,
@@ -80,7 +80,7 @@ def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
         "undecided": undecided,
         "others_pass": named + len(result.argmaxable) == findings.question.count,
         "causes": usual_causes(findings, goal, traits),
-        "hashed": verdict.hashed(findings),
+        "hashed": hashed(findings),
         "commands": commands,
         "version": _version(),
     }

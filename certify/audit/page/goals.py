@@ -32,16 +32,17 @@ def goal_of(findings: Findings) -> Goal:
     if not margin:
         return goal
     amount = f"{abs(margin):g}"
+    logits = f"{amount} logit{'s' * (amount != '1')}"
     if margin > 0:
         in_full = f"{goal.in_full} with a lead of more than {amount} in score"
         verb = f"{goal.verb} by more than {amount}"
-        meaning = f"Here each comparison must be won by more than {amount} logits."
+        meaning = f"Here each comparison must be won by more than {logits}."
         caveat = f"A listed {goal.noun} may still {goal.verb}, with a lead of {amount} or less."
         goal = replace(goal, caveat=caveat)
     else:
         in_full = f"{goal.in_full}, given {amount} of slack in the scores"
         verb = f"{goal.verb} with {amount} of slack"
-        meaning = f"Here a comparison that is lost by less than {amount} logits counts as won."
+        meaning = f"Here a comparison that is lost by less than {logits} counts as won."
     return replace(goal, in_full=in_full, verb=verb, meaning=f"{goal.meaning} {meaning}")
 
 
@@ -66,8 +67,8 @@ def _argmax(findings: Findings) -> Goal:
         verb="win",
         meaning=f"The model gives each {noun} a score, and here the {_scores(findings)} one wins. "
         + ties * (statement.margin >= 0),
-        caveat=f"A listed {noun} can still be drawn where the output is sampled at random, and "
-        "can still come second.",
+        caveat=f"A listed {noun} may still be drawn where the output is sampled at random, or "
+        "be offered as a runner-up.",
     )
 
 
@@ -111,7 +112,7 @@ def _each_label(findings: Findings) -> Goal:
         noun="label state",
         in_full="occur",
         verb="occur",
-        meaning=f"{_ON_OR_OFF} Each label has two states, on and off, and both were examined.",
+        meaning=f"{_ON_OR_OFF} Each label has two states, on and off.",
         caveat="Each label was examined alone. Labels that can each be on may still be "
         "impossible together.",
     )

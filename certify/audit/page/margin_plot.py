@@ -14,7 +14,7 @@ from certify.kernel.floats import Floats
 COLUMNS, ROWS = 125, 50
 # A strip's marks each bear a count, and must not overlap on a phone.
 STRIP_COLUMNS = 6
-MOST_X_TICKS, MOST_Y_TICKS = 5, 8
+MOST_X_TICKS, MOST_Y_TICKS = 6, 8
 
 Tick = tuple[float, str]
 
@@ -65,7 +65,7 @@ def margin_plot(findings: Findings, goal: Goal, norms: Floats, margins: Floats) 
     result = findings.result
     unmeasured = np.flatnonzero(spare <= 0).tolist()
     strips = (
-        (unmeasured, f"can {goal.verb}, by an amount that was not estimated", "good"),
+        (unmeasured, f"can {goal.verb}, but no clear lead was found", ""),
         (result.undecided, "undecided", "open"),
         (result.within_rounding, "within rounding", "open"),
         (result.unargmaxable, f"can never {goal.verb}", "bad"),

@@ -9,54 +9,66 @@ from certify.kernel.decoders import Probability
 from certify.kernel.problem import Problem
 from certify.kernel.questions import EachLabel, Listed
 from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.entropy import Entropy
+from certify.pipeline.asking import all_tie_at_zero
 
 # Exact sums are slow, so a page's refutations may hold this many weights of the head together.
-MOST_CELLS = 2**21
+MOST_CELLS = 2**20
+# A logarithm for each rival costs about as much as this many weights.
+CELLS_OF_A_LOGARITHM = 256
 
 
 class Revival:
     def __init__(self, findings: Findings, refined: dict[int, Refinement]) -> None:
         self.findings, self.refined = findings, refined
-        self.problem = Problem(findings.head, findings.statement)
+        head, statement, question = findings.head, findings.statement, findings.question
+        self.problem = Problem(head, statement)
+        # A tree has no one ceiling, and under a precision another bias is rounded otherwise.
+        self._has_ceilings = not (head.network or statement.precision)
+        self._any_will_do = (
+            self._has_ceilings
+            and question.about_classes
+            and not (statement.margin or isinstance(question, Probability))
+            and all_tie_at_zero(head, statement.domain)
+        )
         self._cells_left = MOST_CELLS
 
     def advice(self, claim: int) -> str | None:
-        if isinstance(self.findings.question, Listed):
+        question = self.findings.question
+        if isinstance(question, Listed):
             # No one bias moves all of a list's rows alike.
             return None
-        lowers = self.findings.statement.argmin or claim >= self.findings.question.n
-        change = f"{'Lower' if lowers else 'Raise'} its bias by"
+        lowers = self.findings.statement.argmin or claim >= question.n
+        change = f"{'Lower' if lowers else 'Raise'} its bias"
+        if self._any_will_do:
+            return f"{change} by any amount. A small one helps only where the features are near 0."
         refinement = self.refined.get(claim)
         least, enough = (refinement and refinement.bias_change) or (None, None)
         if enough is not None:
             needed = f"; {shown_below(least)} is too little" if least else ""
-            return f"{change} {shown_above(enough)}, which is enough{needed}."
-        least = self._too_little(claim)
+            return f"{change} by {shown_above(enough)}, which is enough{needed}."
+        least = self._too_little(claim) if self._has_ceilings else None
         if not least:
-            return f"{change.removesuffix(' by')}. The amount was not measured."
-        if self.findings.question.kind == EachLabel.kind:
+            return f"{change}. The amount was not measured."
+        if question.kind == EachLabel.kind:
             # With one row, the ceiling is reached.
-            return f"{change} just over {shown_above(least)}."
-        return f"{change} more than {shown_below(least)}: a minimum, and it may take far more."
+            return f"{change} by just over {shown_above(least)}."
+        return f"{change} by more than {shown_below(least)} (a minimum)."
 
     def _too_little(self, claim: int) -> float | None:
         """The evidence still holds after a change of this size."""
         findings = self.findings
-        if findings.head.network:
-            # A tree has no one ceiling.
-            return None
-        if findings.statement.precision or isinstance(findings.question, Probability):
-            # Another bias is rounded otherwise, and a probability is not bounded by a ceiling.
-            return None
         branching = findings.branchings.get(claim)
         refutations = branching.pool if branching else [findings.refutations[claim]]
-        cells = sum(len(refutation.rows) for refutation in refutations) * findings.head.shape[1]
+        logarithms = CELLS_OF_A_LOGARITHM * isinstance(refutations[0], Entropy)
+        cells = sum(len(x.rows) for x in refutations) * (findings.head.shape[1] + logarithms)
         if cells > self._cells_left:
             return None
         self._cells_left -= cells
         return float_below(max(min(map(self._room, refutations)), Fraction(0)))
 
     def _room(self, refutation: Refutation) -> Fraction:
-        ceiling = refutation.ceiling(self.problem)
+        problem, ceiling = self.problem, refutation.ceiling(self.problem)
         assert ceiling is not None
-        return self.problem.need - ceiling.linear - root_above(ceiling.square)
+        level = refutation.level(problem) if isinstance(refutation, Entropy) else problem.need
+        return level - ceiling.linear - root_above(ceiling.square)

@@ -1,6 +1,7 @@
 """Writes a report as a web page, or in short as Markdown."""
 
 import re
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,20 @@ def _render(template: str, content: dict[str, Any]) -> str:
         return type(sentence)(glossary.explained(sentence))
 
     environment.filters.update(
-        printable=printable, counted=counted, explained=explained, code=_code, fenced=_fenced
+        printable=printable,
+        counted=counted,
+        explained=explained,
+        decimals=_decimals,
+        code=_code,
+        fenced=_fenced,
     )
     environment.tests["quoted"] = lambda part: isinstance(part, Quoted)
     return environment.get_template(template).render(content)
+
+
+def _decimals(text: str) -> str:
+    """With 0.000029 for 2.9e-05."""
+    return re.sub(r"[\d.]+e-0\d\b", lambda number: f"{Decimal(number[0]):f}", text)
 
 
 def _code(text: str) -> str:

@@ -1,5 +1,7 @@
 """The entropy rule: weights on the rivals bound a probability, the more so as they are spread."""
 
+from fractions import Fraction
+
 from certify.kernel.arrays import Arrays
 from certify.kernel.decoders import Probability, log_above
 from certify.kernel.errors import require
@@ -28,10 +30,14 @@ class Entropy(Refutation):
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         if fault := self.malformed(problem):
             return self.ruling(fault)
-        question, total, ceiling = problem.question, sum(self.weights), self.ceiling(problem)
+        ceiling = self.ceiling(problem)
+        holds = ceiling is not None and ceiling.at_most(self.level(problem))
+        return self.ruling(None if holds else "the refutation's entropy bound does not hold")
+
+    def level(self, problem: Problem) -> Fraction:
+        """What the ceiling may not exceed."""
+        question, total = problem.question, sum(self.weights)
         assert isinstance(question, Probability)
         # At least -(H + logit P), and exactly that where each logarithm is 0.
         logs = sum(a * log_above(question.odds_against * a / total) for a in self.weights if a)
-        level = problem.need - (question.lead + question.t * logs / total) / problem.scale
-        holds = ceiling is not None and ceiling.at_most(level)
-        return self.ruling(None if holds else "the refutation's entropy bound does not hold")
+        return problem.need - (question.lead + question.t * logs / total) / problem.scale

@@ -69,7 +69,8 @@ STATEMENTS = {
     ),
     "excluded": (
         (BURIED, None, {"exclude": [0, 2]}),
-        "Each of this model's 5 classes can be its top prediction.",
+        "Each of this model's 5 classes can be its top prediction with 2 outputs left out of the "
+        "comparison.",
         "No comparison was made with 2 outputs",
     ),
     "argmin": (
@@ -126,8 +127,8 @@ STATEMENTS = {
     ),
     "precision": (
         (Head(COMPASS[[0, 0, 1, 4]], [0, 0, 0, -5]), Ball(2), {"precision": "bf16"}),
-        "In bf16 arithmetic, 1 of this model's 4 classes can never be its top prediction within "
-        "the limits that were set, and rounding could tip 2 either way.",
+        "Run with 16-bit numbers (bf16), 1 of this model's 4 classes can never be its top "
+        "prediction within the limits that were set, and rounding could tip 2 either way.",
         "do not rely on it to win, or to fail",
     ),
     "network": (

@@ -30,7 +30,7 @@ ASKED = {name: asked for name, (asked, _, _) in STATEMENTS.items()} | {
 
 def printed(name, page="r.html"):
     found = re.search(f'<pre id="{name}">(.*?)</pre>', Path(page).read_text(), re.DOTALL)
-    return html.unescape(found[1])
+    return html.unescape(re.sub("</?span>", "", found[1]))
 
 
 def words(command):
@@ -50,7 +50,8 @@ def test_the_command_passes_and_holds_the_certificate_to_the_statement(certify, 
     exec(printed("saving"), {"certify": api, "result": result, "head": head})
     command = words(printed("command"))
     assert certify(*command, "--json")["unargmaxable"] == list(result.unargmaxable)
-    certify(*words(printed("lookup")))
+    if result.unargmaxable:
+        assert "is unargmaxable" in certify(*words(printed("lookup")))
     other = asked | ({"temperature": 3} if "temperature" in asked else {"margin": 0.125})
     api.prove(head, domain, **other).save("model.cert")
     assert "another statement" in certify(*command, code=1)
@@ -75,6 +76,15 @@ def test_the_command_names_the_source_with_its_flags(certify, here):
     assert f"certify {version('argmax-certify')}" in text and "not the checksum" in text
     assert api.load(source, weight="A", transpose=True).sha256 in text
     assert all(path.name in text for path in Path("out").glob("*.txt"))
+
+
+def test_where_no_flag_states_the_range_the_page_says_so_and_the_command_passes(certify, here):
+    head = Head(np.eye(3), own_range=LayerNormRange([1, 2, 3]))
+    api.export(head, "h.npz")
+    api.prove(head, head.own_range.with_radius(1)).save("c")
+    certify("report", "c", "h.npz", "-o", "r.html", "--weakest", 0)
+    assert "No flag can state this range" in Path("r.html").read_text()
+    certify(*words(printed("command")))
 
 
 def test_a_model_from_the_hub_is_pinned_to_its_commit(here):

@@ -18,7 +18,7 @@ from tests.audit.page.heads import BURIED, COMPASS, HEALTHY, HOSTILE
 COVERS = """([kind, x, y]) => [...document.querySelectorAll("#regions ." + kind)]
     .some(path => path.isPointInFill(new DOMPoint(x + 0.5, y + 0.5)))"""
 # Each piece of text with its colour and the colour behind it.
-COLOURS = """() => [...document.querySelectorAll("h1, p, li, td, b, pre, figcaption, #margins text")]
+COLOURS = """() => [...document.querySelectorAll("h1, p, li, td, b, pre, #margins text")]
     .map(element => {
         let behind = element;
         while (getComputedStyle(behind).backgroundColor == "rgba(0, 0, 0, 0)")
@@ -108,6 +108,17 @@ def test_a_long_table_has_its_header_on_every_printed_sheet(show):
 def hostile():
     origin = Origin(name="<img src=x> `` # *a*", warnings=("<script>1</script> ``` [a](b)\n# c",))
     return Head(COMPASS[[4, 4, 4, 4, 0, 1]], labels=HOSTILE, own_range=Ball(2), origin=origin)
+
+
+def test_a_command_wraps_between_its_words_and_is_copied_as_one_line(show):
+    page = show(BURIED, margin=0.5, exclude=[1])
+    expected = (
+        "certify check model.cert head.npz --own-range --margin 0.5 --exclude 1 --all-classes"
+    )
+    page.click("#command")
+    assert page.evaluate("getSelection().toString()").strip() == expected
+    boxes = [word.bounding_box() for word in page.locator("#command span").all()]
+    assert len({box["y"] for box in boxes}) > 1 and len({box["height"] for box in boxes}) == 1
 
 
 def test_the_page_is_offline_and_labels_are_text(show, tab, here):

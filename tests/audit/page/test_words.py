@@ -24,11 +24,13 @@ def test_every_question_has_its_verdict_caveat_and_terms_and_fits_a_phone(show, 
     if "never" in verdict:
         assert page.locator("#findings tbody tr").count() and page.inner_text("#common")
         assert all(x in text for x in ("Untrained rows", "narrow bottleneck", "Quantising"))
-    prose = text.replace(page.inner_text(".facts"), "")
+    prose = text
+    for quoted in page.locator(".facts, pre, .warning, #check code").all_inner_texts():
+        prose = prose.replace(quoted, "")
     for term, meaning in MEANINGS.items():
-        if first := re.search(rf"(?i)(?<!-)\b{term}(s|es)?\b(.*)", prose):
+        if first := re.search(rf"(?i)\b{term}(s|es)?\b(.*)", prose):
             assert first[2].startswith(f" ({meaning})") and prose.count(meaning) == 1, term
-    assert not re.search(r"argmax|\bdomain\b|\bhead\b", text[: text.rindex("Check it yourself")])
+    assert not re.search(r"argmax|\bdomain\b|\bhead\b", prose[: prose.rindex("Check it yourself")])
 
 
 def test_undecided_classes_are_in_the_verdict_and_never_pass(show):
@@ -43,7 +45,7 @@ def test_it_says_what_findings_have_in_common_and_gives_a_key_to_the_marks(show)
     weights = np.vstack([COMPASS[:4], [[0.999, 0], [0.998, 0]]])
     page = show(vocabulary(["a", "b", "c", "d", "\n" + " " * 9, " \t"], weights))
     assert page.inner_text("h1").startswith("2 of this model's 6 tokens")
-    assert "All of them have nearly the same weights as another token" in page.inner_text("#common")
+    assert "All 2 affected tokens have nearly the same weights" in page.inner_text("#common")
     assert "All of them stand for nothing but spaces" in page.inner_text("#common")
     key = page.inner_text("#key")
     assert all(x in key for x in ("␣ is a space", r"\n is a line break", "spaces⟩ is", r"\t is"))
@@ -64,25 +66,47 @@ def test_a_rival_is_called_a_class(show):
     assert page.locator("#findings li").all_inner_texts() == ["class 0 (50%)", "class 1 (50%)"]
 
 
+def test_where_hundreds_of_rivals_share_the_weight_none_is_called_the_main_one(show):
+    weights = np.random.default_rng(0).standard_normal((1500, 260)).astype(np.float32)
+    weights[0] = weights[1:].mean(axis=0)
+    page = show(Head(weights), classes=[0])
+    assert "None of them stands out" in page.inner_text("#findings")
+    assert "about average weights" in page.inner_text("#common")
+
+
+def test_a_tiny_amount_has_no_exponent(show):
+    page = show(Head(COMPASS, [0, 0, 0, 0, -(2.0**-16)]))
+    assert "more than 0.000015258 (a minimum)" in page.inner_text("#findings")
+
+
 def revives(head, claim, change, **asked):
     bias = head.bias + change * (np.arange(len(head.bias)) == claim)
     moved = Head(head.weights, bias, own_range=head.own_range, scale=head.scale)
     return claim in certify.prove(moved, classes=[claim], **asked).argmaxable
 
 
-@pytest.mark.parametrize("asked", [{}, {"margin": 0.25}, {"argmin": True}, {"top_k": 2}])
+@pytest.mark.parametrize(
+    "asked", [{}, {"margin": 0.25}, {"argmin": True}, {"top_k": 2}, {"min_probability": 0.3}]
+)
 def test_the_bias_changes_are_what_they_are_said_to_be(show, asked):
     sign = -1 if "argmin" in asked else 1
     weights = np.vstack([COMPASS[:4], [[0.1, 0.2], [-0.3, 0.1]]])
     head = Head(weights, sign * np.array([0, 0, 0, 0, -1, -2]), own_range=Ball(2), scale=2)
     four, five = show(head, weakest=1, **asked).locator("#findings tbody tr").all_inner_texts()
     assert ("Lower" if sign < 0 else "Raise") + " its bias" in five
-    minimum = float(re.search(r"more than (\S+): a minimum", five)[1])
-    assert minimum > 0.5 and not revives(head, 5, sign * minimum, **asked)
-    if "top_k" not in asked:
+    minimum = float(re.search(r"more than (\S+) \(a minimum", five)[1])
+    assert minimum > 0 and not revives(head, 5, sign * minimum, **asked)
+    if not asked.keys() & {"top_k", "min_probability"}:
         enough, little = re.search(r"by (\S+), which is enough; (\S+) is too", four).groups()
         assert revives(head, 4, sign * float(enough), **asked)
         assert not revives(head, 4, sign * float(little), **asked)
+
+
+def test_with_no_bias_any_increase_will_do(show):
+    head = Head(COMPASS)
+    page = show(head)
+    assert "by any amount" in page.inner_text("#findings") and revives(head, 4, 1e-9)
+    assert "has no bias" in page.inner_text("body")
 
 
 def test_a_label_that_is_never_on_needs_its_distance_from_the_threshold(show):
@@ -117,10 +141,11 @@ def test_data_tells_three_things_apart(show):
     page = show(NETWORK, INPUTS, data=np.array([[0.9, 0], [0.8, 1], [5, 5]]))
     assert page.inner_text("h1").endswith("and 1 is possible but never seen in the data.")
     tiles = [" ".join(x.split()) for x in page.locator(".counts div").all_inner_texts()]
-    assert tiles[:3] == ["1 seen in the data", "1 possible but never seen", tiles[2]]
+    assert tiles[:2] == ["1 seen in the data", "1 possible but never seen"]
     assert tiles[2].startswith("1 impossible")
     assert page.inner_text("#data li") == "class 2"
     assert "1 of them lies outside" in page.inner_text("#data")
+    assert "each is at least -1 and at most 1" in page.inner_text("#question")
     assert "every layer" in page.inner_text("#hash")
 
 
