@@ -32,6 +32,7 @@ def shell(certify, here):
     ("section", "codes"),
     [
         ("Audit a classifier", [0, 1, 0]),
+        ("Prove a whole network", [0, 0, 1, 0, 0]),
         ("Grade a scanner", [0, 0, 1]),
         pytest.param("Diff a head", [0, 0, 0], marks=pytest.mark.models),
     ],

@@ -1,6 +1,7 @@
 """A head together with the layers before it."""
 
 from copy import copy
+from dataclasses import replace
 
 from certify.base.head import Head
 from certify.base.lowering import NotANetwork, lowered
@@ -21,6 +22,12 @@ def point_ends(domain: Domain, size: int) -> tuple[Floats, Floats]:
     return (domain.lower, domain.upper) if isinstance(domain, InputBox) else domain.ends(size)
 
 
+def network_warnings(head: Head) -> tuple[str, ...]:
+    """The reader's warnings, less those that only advise a box of inputs."""
+    advice = "--input-lower", "a proof from the inputs"
+    return tuple(text for text in head.origin.warnings if not any(x in text for x in advice))
+
+
 def whole_model(head: Head) -> Head:
     try:
         model = lowered(head, head.chain)
@@ -34,5 +41,7 @@ def whole_model(head: Head) -> Head:
     whole = copy(head)
     # The hash is cached, and now covers the layers too.
     vars(whole).pop("sha256", None)
-    vars(whole).update(vars(model), alone=head)
+    vars(whole).update(
+        vars(model), alone=head, origin=replace(head.origin, warnings=network_warnings(head))
+    )
     return whole

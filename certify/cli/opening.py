@@ -6,6 +6,7 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.base.head import Head
+from certify.base.whole import network_warnings
 from certify.cli.output import progress_bar, warn
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
@@ -50,10 +51,12 @@ class Pair:
 def open_pair(path: Path, source: str, reading: SourceOptions) -> Pair:
     """The certificate first, so that a bad path is found before any download."""
     file = open_certificate(path)
-    return Pair(file, open_head(source, reading, multi_label=file.one_output))
+    whole = bool(file.statement.domain.inputs)
+    return Pair(file, open_head(source, reading, multi_label=file.one_output, whole=whole))
 
 
-def open_head(source: str, reading: SourceOptions, *, multi_label: bool) -> Head:
+def open_head(source: str, reading: SourceOptions, *, multi_label: bool, whole: bool) -> Head:
+    """`whole` says that it will be asked about from its inputs."""
     head = replace(reading, multi_label=reading.multi_label or multi_label).load(source)
-    warn(head.origin.warnings)
+    warn(network_warnings(head) if whole else head.origin.warnings)
     return head

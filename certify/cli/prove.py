@@ -73,7 +73,8 @@ def prove(
         require_writable(output)
         named = [value for group in (question, gating, reading) for value in vars(group).values()]
         require_distinct(output, source, data, *statement.files, *named)
-    head = open_head(source, reading, multi_label=asks_about_labels(options))
+    from_inputs = statement.input_lower is not None
+    head = open_head(source, reading, multi_label=asks_about_labels(options), whole=from_inputs)
     domain, excluded = statement.domain(head), statement.excluded(head) or ()
     if domain is None and head.own_range is None and head.origin.range_note:
         warn([f"range unknown, so unbounded unless a domain is given: {head.origin.range_note}"])

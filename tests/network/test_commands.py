@@ -8,7 +8,6 @@ import pytest
 from distributed import Client, LocalCluster
 
 from certify import InputBox, InputError, as_cvxpy, check, export, prove
-from certify.base.budget import OutOfTime
 from certify.search.network import branching
 from tests.network.networks import dense_model, random_matrices
 from tests.pipeline.test_cluster import LOOPBACK
@@ -126,9 +125,12 @@ def test_progress_shows_how_much_of_the_box_is_closed():
 
 
 def test_a_run_that_is_out_of_time_says_how_far_it_got_and_goes_on(tmp_path, monkeypatch):
+    halves = branching._halves
+
     def stop(batch, patience):
-        batch.budget.cancel()
-        raise OutOfTime
+        if not batch.open.all():
+            batch.budget.cancel()
+        return halves(batch, patience)
 
     with monkeypatch.context() as patch:
         patch.setattr(branching, "_halves", stop)

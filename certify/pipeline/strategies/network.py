@@ -108,7 +108,10 @@ def branch(
 
     if settle(worker, "splitting", claim, candidates(), outcome):
         closed(1)
-    elif worker.budget.spent:
+    elif worker.budget.spent and not shares[0]:
+        outcome.reasons.clear()
+    elif worker.budget.spent or most_nodes < math.inf:
+        # A small tree is the last word only if there is no time for a larger one.
         percent = math.floor(1000 * shares[0]) / 10
         outcome.reasons[claim] = f"the time limit was reached with {percent}% of the box closed"
     return outcome

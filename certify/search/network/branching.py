@@ -51,9 +51,8 @@ def _batch_size(goal: Goal) -> int:
     """Small enough for the cache, and for the time limit to be looked at often."""
     net = goal.net
     cells, products = (2**17, 2**34) if net.device.type == "cpu" else (2**23, 2**40)
-    weights = sum(layer.weights.numel() for layer in net.layers)
     width = net.network.variables + len(goal.rows)
-    return max(2, min(cells // width, products // (1 + weights * width)))
+    return max(2, min(cells // width, products // (1 + net.weight_count * width)))
 
 
 def _halves(batch: Batch, patience: int) -> Nodes:

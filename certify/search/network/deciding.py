@@ -11,7 +11,7 @@ from certify.base.budget import Budget, OutOfTime
 from certify.kernel.integers import Ratios
 from certify.kernel.tree import Tree
 from certify.search.children import SolveFailed
-from certify.search.network.ascent import FIRST_STEP, climb, samples
+from certify.search.network.ascent import FIRST_STEP, best_samples, climb
 from certify.search.network.branching import branch
 from certify.search.network.goal import Goal
 
@@ -23,7 +23,7 @@ NODES_FOR_ROOM = 2000
 
 @torch.inference_mode()
 def by_ascent(goal: Goal, budget: Budget) -> Ratios | None:
-    point = climb(goal, samples(goal.net))
+    point = climb(goal, best_samples(goal))
     return point and _with_room(goal, point, budget)
 
 

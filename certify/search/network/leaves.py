@@ -48,6 +48,8 @@ class Batch:
         # Choosing an input to split takes fresh bounds on every layer.
         stale = nodes.stale * (not by_inputs)
         bounds = Bounds(goal.net, nodes.ranges, stale, track_inputs=by_inputs)
+        if builder.nodes == 1:
+            bounds.changed[:, goal.net.inputs :] = nodes.ranges[:, goal.net.inputs :].isfinite()
         owners, ids = bounds.changed.flatten(1).nonzero(as_tuple=True)
         values = nodes.ranges.flatten(1)[owners, ids].float()
         builder.bounds.add(self.numbers[on_host(owners)], on_host(ids), on_host(values))

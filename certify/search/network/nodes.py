@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from certify.search.network.bounds import Bounds
 from certify.search.network.goal import Goal
 from certify.search.network.multipliers import Choice
+from certify.search.network.tensors import DeviceNetwork
 
 
 class Nodes(NamedTuple):
@@ -37,17 +39,22 @@ class Nodes(NamedTuple):
         return Nodes(*(field[which] for field in self))
 
 
-def root(goal: Goal) -> Nodes:
-    net, count = goal.net, len(goal.rows)
+def _root_ranges(net: DeviceNetwork) -> Tensor:
     ranges = np.full((1, net.network.variables, 2), (-np.inf, np.inf))
     ranges[0, : net.inputs] = net.box
+    return Bounds(net, net.tensor(ranges), net.tensor(np.zeros(1)), track_inputs=False).ranges
+
+
+def root(goal: Goal) -> Nodes:
+    """It comes with its bounds, which are the same for every claim."""
+    net, count, ranges = goal.net, len(goal.rows), goal.net.shared(_root_ranges).clone()
     zero, zeros = torch.zeros(1, dtype=torch.int64, device=net.device), np.zeros(ranges.shape[:2])
     return Nodes(
         numbers=zero,
         shares=net.tensor(np.ones(1)),
-        ranges=net.tensor(ranges),
+        ranges=ranges,
         signs=net.tensor(zeros),
-        stale=zero,
+        stale=zero + net.network.variables,
         undecided=zero + net.network.variables,
         stalled=zero,
         weights=net.tensor(np.full((1, count), 1 / count)),

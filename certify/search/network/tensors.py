@@ -1,8 +1,8 @@
 """A network and its box of inputs as torch tensors, kept on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from certify.kernel.floats import Floats
 from certify.kernel.layers import Network
+
+_Shared = TypeVar("_Shared")
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +60,19 @@ class DeviceNetwork:
             for layer, units in zip(network.layers, network.units, strict=True)
         ]
         self.magnitudes = [layer.magnitudes() for layer in self.layers]
+        self.weight_count = sum(layer.weights.size for layer in network.layers)
         leaks = np.zeros(network.variables)
         for layer in self.layers:
             leaks[layer.units] = layer.leak
         # By variable.
         self.leaks = self.tensor(leaks)
+        self._shared: dict[object, Any] = {}
+
+    def shared(self, build: Callable[["DeviceNetwork"], _Shared]) -> _Shared:
+        """What `build` makes of this network, kept for later claims."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        return self._shared[build]
 
     def tensor(self, values: Floats) -> Tensor:
         return torch.tensor(values, dtype=torch.float64, device=self.device)
