@@ -1189,16 +1189,14 @@ def rounding_bound(statement: Statement, head: Head, dtype: str, tiny: Fraction)
         return [w * factor // unit for w, factor in zip(row * 2, factors, strict=True)]
 
     middles = [(a + b) // 2 for a, b in zip(in_units(highest), in_units(lowest), strict=True)]
-    plain = centred_plain = 0
+    size_units = centred_units = 0
     for i, b in enumerate(head.b):  # 4
         row = in_units(head.row(i))
-        plain = max(plain, term_sizes(row[:d], row[d:]) + math.ceil(abs(b) / q))
+        size_units = max(size_units, term_sizes(row[:d], row[d:]) + math.ceil(abs(b) / q))
         row = list(map(sub, row, middles))
-        centred_plain = max(centred_plain, term_sizes(row[:d], row[d:]))
-    size, centred_size = (
-        q * plain + tiny * (4 + 1 / tau + sum(spreads + offsets)),
-        q * centred_plain,
-    )
+        centred_units = max(centred_units, term_sizes(row[:d], row[d:]))
+    size = q * size_units + tiny * (4 + 1 / tau + sum(spreads + offsets))  # A
+    centred_size = q * centred_units  # B
     roundoff, summing = Fraction(1, 2 ** (fraction_bits + 1)), Fraction(d + 8, 2**23)
     t1, t2 = 3 * roundoff + summing, (1 if tau == 1 else 3) * roundoff + summing  # 5
     reach = max(max(spreads) + max(offsets), size, size * tau)
