@@ -75,7 +75,7 @@ def test_unknown_architecture(path):
 
 
 def test_embeddings_are_no_head_of_an_embedding_model_or_a_part(path):
-    save(path, "qwen3", describe=lambda w: w.add_pooling_type(gguf.PoolingType.LAST))
+    save(path, "qwen3", describe=lambda w: w.add_pooling_type(gguf.PoolingType.MEAN))
     assert "has no head" in refusal(path)
     assert "one part" in refusal(save(path, describe=lambda w: w.add_uint16("split.count", 2)))
 

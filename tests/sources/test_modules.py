@@ -268,6 +268,12 @@ def test_a_check_of_the_input_leaves_the_only_matrix_as_the_head():
         assert "takes values out of torch" in refusal(module)
 
 
+def test_a_module_that_fails_in_the_second_run_is_refused():
+    runs = iter([1.0])
+    module = ending(lambda net, y: y * next(runs))
+    assert "fails on some inputs" in refusal(module, input_shape=(3,))
+
+
 def test_hooks_count():
     module = nn.Sequential(nn.Linear(3, 6), nn.ReLU(), nn.Linear(6, 4))
     plain = load(module).sha256

@@ -1,6 +1,7 @@
 """A torch module, read as the functions that it calls in eval mode."""
 
 import warnings
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
@@ -73,7 +74,7 @@ def _read_branching(
         f"this {source} takes values out of torch ({trace.escape}), so what it computes could "
         "differ from one input to the next"
     )
-    runs = trace, tracer.run(given.batch(tracer.module, other=True))
+    runs = trace, _second_run(tracer, given, source)
     with suppress(InputError):
         reading = read_tensors(tensors, choices, source)
         if all(_ends_in(reading, run, given, tracer.module) for run in runs):
@@ -101,12 +102,21 @@ def _ends_in(reading: Reading, trace: Trace, given: Input, module: nn.Module) ->
 
 def _chains(tracer: Tracer, given: Input, trace: Trace, source: str) -> dict[str, Chain]:
     routes = {name: Route(step, given, tracer.module) for name, step in trace.outputs.items()}
-    # Other inputs than before, so that nothing that depends on them can pass for a constant.
     keep = {position for route in routes.values() for position in route.ends}
-    again = tracer.run(given.batch(tracer.module, other=True), keep)
+    again = _second_run(tracer, given, source, keep)
     if _positions(again) != _positions(trace):
         raise InputError(f"this {source} does not take the same steps in each run")
     return {name: route.tested(again, source) for name, route in routes.items()}
+
+
+def _second_run(tracer: Tracer, given: Input, source: str, keep: Collection[int] = ()) -> Trace:
+    """On other inputs, so that nothing that depends on them can pass for a constant."""
+    try:
+        return tracer.run(given.batch(tracer.module, other=True), keep)
+    except Exception as error:
+        raise InputError(
+            f"this {source} fails on some inputs ({first_line(error)}): name the head with --weight"
+        ) from error
 
 
 def _positions(trace: Trace) -> dict[str, int]:
