@@ -52,7 +52,7 @@ def why_a_tie_will_do(statement: Statement) -> str | None:
     """What keeps a class from being refuted if it can tie with all its rivals."""
     question = statement.question
     if isinstance(question, Probability):
-        return "so small a probability" if question.lead < 0 else None
+        return "a probability this small" if question.lead < 0 else None
     if statement.margin < 0:
         return "a negative margin"
     return "--precision" if statement.precision and not statement.margin else None

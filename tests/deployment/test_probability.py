@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, check, explain, prove
 from certify.kernel.decoders import exp_above, float_exp_above, log_above
-from tests.cases import FIVE, gaussian_head
+from tests.cases import CASES, FIVE, gaussian_head
 
 DOMAINS = [
     Ball(3),
@@ -74,6 +74,13 @@ def test_the_refined_interval_holds_the_best_probability(domain):
 def test_exact_ties(domain, rows, p, dead):
     result = prove(Head(rows), domain, min_probability=p)
     assert (result.unargmaxable, result.undecided) == (dead, ())
+
+
+@pytest.mark.parametrize("name", ["difference-is-no-float", "ulp-past-the-sphere", "overflow"])
+def test_exact_solvers_take_over_where_floats_fail(name):
+    weights, bias, domain, dead = CASES[name]
+    result = prove(Head(weights, bias), domain, min_probability=0.5)
+    assert (list(result.unargmaxable), result.undecided) == (dead, ())
 
 
 def test_excluded_rivals_leave_the_softmax():

@@ -1,13 +1,20 @@
 """Takes the claims about a probability that the screen left, one at a time."""
 
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
+import numpy as np
+
+from certify.base.rounding import float_above
 from certify.kernel.decoders import Probability
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
+from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
 from certify.pipeline.campaign import Campaign
-from certify.pipeline.strategies.solvers import one_at_a_time
+from certify.pipeline.strategies.solvers import one_at_a_time, solve_as_argmax
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.search.softmax import SoftmaxSearch
@@ -25,7 +32,11 @@ class Newton(Strategy):
 
 def newton(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
     def candidates(claim: int) -> Iterator[Item]:
-        yield from SoftmaxSearch(geometry_of(worker), claim, leads[claim], worker.budget).propose()
+        with suppress(ArithmeticError, np.linalg.LinAlgError):
+            yield from SoftmaxSearch(
+                geometry_of(worker), claim, leads[claim], worker.budget
+            ).propose()
+        yield from _by_margins(worker, claim, leads[claim])
         outcome.reasons[claim] = "its best probability is too close to P for floats to tell"
 
     outcome = Outcome()
@@ -33,3 +44,16 @@ def newton(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
         if not worker.budget.spent:
             settle(worker, "newton", claim, candidates(claim), outcome)
     return outcome
+
+
+def _by_margins(worker: Worker, claim: int, rows: Indices) -> Iterator[Item]:
+    """Where floats fail, exact solvers can try the margin that is needed and that which is enough.
+
+    With two classes, those are the same.
+    """
+    question = worker.problem.question
+    assert isinstance(question, Probability)
+    needed = question.temperature * math.log(question.probability / (1 - question.probability))
+    for margin in filter(math.isfinite, (needed, float_above(question.lead))):
+        found, rows = solve_as_argmax(worker, claim, rows, margin=margin)
+        yield Entropy(claim, found.rows, found.weights) if isinstance(found, Refutation) else found

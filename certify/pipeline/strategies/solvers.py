@@ -1,15 +1,20 @@
 """Takes claims one at a time: a float solver, then SCS if it gave no answer, then rationals."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from certify.base.head import Head
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
 from certify.kernel.rules.item import Item
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
+from certify.search.children import SolveFailed
 from certify.search.rationals import propose_exactly
 from certify.search.solvers import SOLVERS, installed
 from certify.search.working_set import WorkingSet
@@ -66,3 +71,20 @@ def solve_claim(worker: Worker, working: WorkingSet, outcome: Outcome) -> None:
 
     outcome.reasons[claim] = "the checker rejected every candidate"
     settle(worker, "rationals", claim, exactly(), outcome)
+
+
+def solve_as_argmax(
+    worker: Worker, claim: int, rows: Indices, **changes: Any
+) -> tuple[Item, Indices]:
+    """Evidence on the argmax of a changed statement, and the working set that gave it."""
+    worker.budget.check()
+    problem, outcome = worker.problem, Outcome()
+    changes |= {"question": Argmax(problem.question.n), "claims": np.array([claim])}
+    assert isinstance(problem.model, Head)
+    plain = Worker(problem.model, replace(problem.statement, **changes), worker.settings)
+    working = WorkingSet(geometry_of(plain), claim, rows, plain.budget)
+    solve_claim(plain, working, outcome)
+    if not outcome.judgements:
+        worker.budget.check()
+        raise SolveFailed(outcome.reasons[claim])
+    return outcome.judgements[0][1].accepted.items[0], working.rows

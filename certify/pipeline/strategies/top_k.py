@@ -5,26 +5,22 @@ program says whether K - 1 rivals could spoil them all, or else which ones to le
 """
 
 from collections.abc import Iterator, Mapping, Set
-from dataclasses import replace
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
-from certify.kernel.questions import Argmax
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item
 from certify.pipeline.campaign import Campaign
-from certify.pipeline.strategies.solvers import one_at_a_time, solve_claim
+from certify.pipeline.strategies.solvers import one_at_a_time, solve_as_argmax
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.search.children import SolveFailed, isolated
 from certify.search.counting import propose_by_counting
 from certify.search.packing import pack, unspoilable
-from certify.search.working_set import WorkingSet
 
 # A refutation is worth another linear program if the shares let off meet less of it than this.
 CUT = 0.95
@@ -135,23 +131,10 @@ class _Tree:
 
     def _trial(self, without: Set[int]) -> Refutation | None:
         """A refutation that does without these rivals, if there is one. It joins the pool."""
-        self.worker.budget.check()
-        problem, outcome = self.worker.problem, Outcome()
-        plain = replace(
-            problem.statement,
-            question=Argmax(problem.question.n),
-            claims=np.array([self.claim]),
-            excluded=np.union1d(problem.statement.excluded, np.fromiter(without, np.int64)),
+        excluded = np.union1d(
+            self.worker.problem.statement.excluded, np.fromiter(without, np.int64)
         )
-        assert isinstance(problem.model, Head)
-        worker = Worker(problem.model, plain, self.worker.settings)
-        working = WorkingSet(geometry_of(worker), self.claim, self.rows, worker.budget)
-        solve_claim(worker, working, outcome)
-        self.rows = working.rows
-        if not outcome.judgements:
-            worker.budget.check()
-            raise SolveFailed(outcome.reasons[self.claim])
-        [found] = outcome.judgements[0][1].accepted.items
+        found, self.rows = solve_as_argmax(self.worker, self.claim, self.rows, excluded=excluded)
         if isinstance(found, Refutation):
             self.pool.append(found)
             return found
