@@ -1175,6 +1175,8 @@ def rounding_bound(statement: Statement, head: Head, dtype: str, tiny: Fraction)
     """E, from the rounded head. The numbered steps are those of the page."""
     (exponent_bits, fraction_bits), d, tau = FLOATS[dtype], head.d, statement.scale
     largest = (2 - Fraction(1, 2**fraction_bits)) * 2 ** (2 ** (exponent_bits - 1) - 1)
+    top = binary_floor(largest)
+    form(2 / top <= tau <= top, "the scale can underflow or overflow in this precision")
     spreads, offsets = spreads_and_offsets(statement.domain, tiny)  # 1
     highest = lowest = head.row(0)
     for row in map(head.row, range(head.n)):

@@ -54,6 +54,8 @@ class Precision:
     def error(self, head: Model, domain: Domain) -> Fraction:
         """E, in logits."""
         d, scale = head.shape[1], fraction(head.scale)
+        is_normal = Fraction(2) ** self.lowest <= scale <= 2**self.highest
+        require(is_normal, f"the logit scale could underflow or overflow {self.name}")
         tiny = Fraction(2) ** max(self.lowest, -100)
         spreads, offsets = _feature_sizes(domain, d, tiny)
         # The relative errors of the features, and of computing a logit from them.

@@ -17,24 +17,13 @@ from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Ran
 from certify.kernel.statement import Statement
 
 FORMAT, VERSIONS = "certify", (1, 2)
-DOMAINS: dict[str, type[Domain]] = {
-    x.kind: x for x in (Ball, Box, RMSNormRange, LayerNormRange, InputBox)
-}
+_DOMAINS: list[type[Domain]] = [Ball, Box, RMSNormRange, LayerNormRange, InputBox]
 # Besides the argmax, which a manifest does not name.
-QUESTIONS: dict[str, type[Question]] = {
-    x.kind: x for x in (EachLabel, LabelSets, TopSets, Rankings, TopK, Probability)
-}
+_QUESTIONS: list[type[Question]] = [EachLabel, LabelSets, TopSets, Rankings, TopK, Probability]
+DOMAINS, QUESTIONS = {x.kind: x for x in _DOMAINS}, {x.kind: x for x in _QUESTIONS}
 
-_MANIFEST_FIELDS = {
-    "format": str,
-    "version": int,
-    "sha256": str,
-    "rows": int,
-    "features": int,
-    "domain": str,
-    "reasons": list,
-    "hints": dict,
-}
+_MANIFEST_FIELDS = {"format": str, "version": int, "sha256": str, "rows": int, "features": int}
+_MANIFEST_FIELDS |= {"domain": str, "reasons": list, "hints": dict}
 # The values that each optional field may have.
 _OPTIONAL_FIELDS: dict[str, list[Any]] = {
     "question": list(QUESTIONS),

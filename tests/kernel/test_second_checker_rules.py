@@ -1,6 +1,7 @@
 """The second checker's own arithmetic, and cases that a reading of the error bounds suggests."""
 
 import decimal
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,7 +11,16 @@ from certify import Ball, Box, Head, RMSNormRange, export, prove
 from certify.kernel.problem import Problem
 from certify.pipeline.asking import state
 from certify.second_checker import denominator, exp_above, ln_above, nearest
-from tests.kernel.checkers import REJECTED, VALID, Answer, agreed, reported, second
+from tests.kernel.checkers import (
+    REJECTED,
+    UNREADABLE,
+    VALID,
+    Answer,
+    agreed,
+    agreed_on,
+    reported,
+    second,
+)
 from tests.kernel.test_format2 import files
 from tests.network.test_split_rule import judged, node, tree
 
@@ -75,3 +85,20 @@ def test_a_chord_between_lopsided_bounds_keeps_its_height(loose):
 def test_chosen_claims_are_followed_into_the_second_part():
     assert second(*files("precision"), "--classes=0,1") == Answer(VALID, 1, within_rounding=(1,))
     assert second(*files("precision"), "--classes=4") == Answer(VALID, 0, (4,), (4,))
+
+
+@pytest.mark.parametrize(
+    ("weight", "scale", "code"),
+    [
+        (2.0**10, 2.0**-14, VALID),
+        (2.0**10, 2.0**-15, UNREADABLE),
+        (2.0**-4, 2.0**15, VALID),
+        (2.0**-4, 1e5, UNREADABLE),
+    ],
+)
+def test_a_scale_that_the_type_could_lose_has_no_e(weight, scale, code):
+    """Rounded to 0 or to infinity, it would make every logit tie."""
+    weights = [[weight], [0]]
+    certificate = prove(Head(weights), Ball(1), precision="fp16").certificate
+    scaled = replace(certificate, statement=replace(certificate.statement, scale=scale))
+    assert agreed_on(scaled, Head(weights, scale=scale)).code == code
