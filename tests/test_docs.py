@@ -11,6 +11,7 @@ import pytest
 from tests.sources.hub import load_or_skip
 
 ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text()
 EXAMPLES = (ROOT / "docs" / "examples.md").read_text()
 
 
@@ -41,9 +42,27 @@ def test_worked_example(shell, section, codes):
     session = re.search(rf"(?s)## {section}.*?```console\n(.*?)```", EXAMPLES)[1]
     if "pythia" in session:
         load_or_skip("EleutherAI/pythia-14m")
+    replay(shell, session, codes)
+
+
+def replay(shell, session, codes):
     for step, code in zip(re.split(r"(?m)^\$ ", session)[1:], codes, strict=True):
         command, *expected = step.splitlines()
         assert set(expected) <= set(shell(command, code).splitlines())
+
+
+def test_the_readmes_sign_off_and_its_gate(shell, here):
+    pattern = r"(?s)## Sign off.*?```console\n(.*?)```.*?```sh\n(.*?)```"
+    session, gate = re.search(pattern, README).groups()
+    replay(shell, session, [0, 0, 1, 0, 0])
+    setting, *commands = gate.splitlines()
+    for command in commands:
+        shell(command.replace("$statement", setting.split('"')[1]))
+    assert "versicolor" in (here / "model-card.md").read_text()
+
+
+def test_the_readmes_scanner(shell):
+    replay(shell, re.search(r"(?s)## Grade a.*?```console\n(.*?)```", README)[1], [0, 0, 0, 1])
 
 
 @pytest.mark.parametrize("row", re.findall(r"(?m)^\| difficulty_.*", EXAMPLES))
