@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
 from certify.audit.network_margins import margin_at
 from certify.kernel.filters import Filter
@@ -19,7 +20,7 @@ SECOND_LOOKS = 1024
 def estimate_margins(findings: Findings) -> Floats:
     """By claim: the margin at the best point known for it, in logits; NaN if it has none."""
     statement, evidence = findings.statement, findings.result.certificate.evidence
-    problem = Problem(findings.head, statement)
+    problem = Problem(findings.head, as_stored(statement))
     floats, margins = Filter(problem), np.full(problem.question.count, np.nan)
     if findings.head.network:
         for witness in evidence.of_kind(Witness):

@@ -57,7 +57,5 @@ def tally(certificate: Certificate, asked: Indices, judgements: Iterable[Judgeme
 
 def despite_rounding(first: Verdicts, second: Verdicts) -> Verdicts:
     """From the verdicts at M + E, and those at M - E on the claims that were refuted there."""
-    undecided = np.union1d(first.undecided, second.undecided)
-    return replace(
-        second, witnessed=first.witnessed, undecided=undecided, within_rounding=second.witnessed
-    )
+    undecided, close = np.union1d(first.undecided, second.undecided), second.witnessed
+    return replace(second, witnessed=first.witnessed, undecided=undecided, within_rounding=close)

@@ -1,12 +1,11 @@
 """Questions about a class among its rivals, for decoders that do not simply take the argmax."""
 
-import decimal
 from collections.abc import Iterable
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
 from fractions import Fraction
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from certify.kernel.arrays import MAX_CLASSES, Arrays
 from certify.kernel.errors import require
@@ -14,11 +13,12 @@ from certify.kernel.floats import RANGE_64, Floats, Indices, Mask, positive_numb
 from certify.kernel.integers import fraction
 from certify.kernel.questions import Argmax, Leads
 
-# Covers every rounding in the float64 sum of exponentials.
-_SUM_LIMIT = 1 - 2.0**-26
+# The limit covers every rounding in a float64 sum of exponentials, made with so many squarings.
+_SUM_LIMIT, _SQUARINGS = 1 - 2.0**-26, 12
 # Unlike the platform, `decimal` rounds exp and ln correctly: to within this share of the result.
-_DIGITS, _ERROR = 60, Fraction(1, 10**58)
-_SQUARINGS = 12
+_ERROR = Fraction(1, 10**58)
+# Quotients are rounded up, and nothing is taken from the caller's settings.
+_UP = Context(60, ROUND_CEILING, MIN_EMIN, MAX_EMAX, clamp=0, traps=[])
 
 
 class TopK(Argmax):
@@ -35,7 +35,7 @@ class TopK(Argmax):
     def read(cls, arrays: Arrays, n: int) -> Self:
         return cls(n, int(arrays.take("question.k", "I64", 1)[0]))
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, Indices]:
         return {"k": np.array([self.k], np.int64)}
 
 
@@ -57,7 +57,7 @@ class Probability(Argmax):
     def read(cls, arrays: Arrays, n: int) -> Self:
         return cls(n, *(arrays.take(f"question.{x}", "F64", 1) for x in cls._numbers))
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, Floats]:
         return {name: np.array([getattr(self, name)]) for name in self._numbers}
 
     def unclear(self, leads: Floats, scale: Fraction) -> Mask:
@@ -81,21 +81,14 @@ class Probability(Argmax):
 
 def log_above(x: Fraction) -> Fraction:
     """At least ln x, and exactly 0 at 1."""
-    context = _context()
-    log = Fraction(context.ln(context.divide(x.numerator, x.denominator)))
+    log = Fraction(_UP.ln(_UP.divide(x.numerator, x.denominator)))
     return log + abs(log) * _ERROR
 
 
 def exp_above(x: Fraction) -> Fraction:
     """At least e^x, for x up to 1,000. Below -1,000 it is merely tiny."""
-    context, x = _context(), max(x, Fraction(-1000))
-    return Fraction(context.exp(context.divide(x.numerator, x.denominator))) * (1 + _ERROR)
-
-
-def _context() -> decimal.Context:
-    """Quotients are rounded up, and nothing is taken from the caller's settings."""
-    limit = decimal.MAX_EMAX
-    return decimal.Context(_DIGITS, decimal.ROUND_CEILING, -limit, limit, clamp=0, traps=[])
+    x = max(x, Fraction(-1000))
+    return Fraction(_UP.exp(_UP.divide(x.numerator, x.denominator))) * (1 + _ERROR)
 
 
 def float_exp_above(x: Floats) -> Floats:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -26,19 +27,30 @@ TILE_POINTS, TILE_RIVALS = 256, 2048
 Sweep = Callable[[Floats, Indices, Floats, Mask], Floats] | None
 
 
-def best_rivals(y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
-    """For each `y[i]`, its largest product with the row of a contender other than `classes[i]`."""
-    best = np.full(len(y), -np.inf, np.float32)
+def best_rivals(y: Floats, classes: Indices, rows: Floats, rivals: Mask, t: float = 0) -> Floats:
+    """For each `y[i]`, its largest product with a rival's row but `classes[i]`; softened by t."""
+    best = np.empty(len(y))
     buffer = np.empty((min(len(y), TILE_POINTS), TILE_RIVALS), np.float32)
     for points in row_slices(len(y), 1, cells=TILE_POINTS):
         some, own = y[points], classes[points]
+        tops = np.full((len(own), TILE_RIVALS if t else 1), -np.inf, np.float32)
         for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
             logits = np.matmul(some, rows[part].T, out=buffer[: len(own), : part.stop - part.start])
-            logits[:, ~contenders[part]] = -np.inf
+            logits[:, ~rivals[part]] = -np.inf
             here = np.flatnonzero((part.start <= own) & (own < part.stop))
             logits[here, own[here] - part.start] = -np.inf
-            best[points] = np.maximum(best[points], logits.max(axis=1))
+            places = tops[:, : logits.shape[1]]
+            np.maximum(places, logits if t else logits.max(axis=1, keepdims=True), out=places)
+        best[points] = soft_top(widen(tops), len(rows), t) if t else widen(tops[:, 0])
     return best
+
+
+def soft_top(tops: Floats, n: int, t: float) -> Floats:
+    """At least `t ln(Σ exp(logit / t) / (n - 1))`, from the top logit at each place in a tile."""
+    top, tiles = tops.max(axis=1), -(-n // tops.shape[1])
+    halvings = ((top[:, None] - tops) * (1.44 / t)).clip(max=60).astype(np.int32)
+    mantissa, exponent = np.frexp(np.ldexp(1.0, -halvings).sum(axis=1) * tiles / (n - 1))
+    return top + t * np.minimum(0, 0.693 * exponent + mantissa - 0.99)
 
 
 def size(values: ArrayLike, limit: float = RANGE_64) -> Floats:
@@ -72,6 +84,8 @@ class Filter:
         head, self.features = problem.head, problem.head.shape[1]
         self.gain, self.shift = self.domain.gain_and_shift(self.features)
         self.need = rounded(problem.need)
+        if 1 / RANGE_32 < (temperature := problem.question.t / problem.scale) < RANGE_32:
+            self.best_rivals = partial(best_rivals, t=float(temperature))
         thresholds = problem.question.thresholds
         numerators, q = integers([] if thresholds is None else thresholds)
         self.thresholds = np.array([rounded(Fraction(p, q) / problem.scale) for p in numerators])

@@ -70,11 +70,8 @@ class Precision:
         return _above(scale * (before * max(2 * centred, logit) + after * 2 * logit) / room)
 
 
-PRECISIONS = {
-    "fp32": Precision("fp32", 24, -126, 127),
-    "fp16": Precision("fp16", 11, -14, 15),
-    "bf16": Precision("bf16", 8, -126, 127),
-}
+_TYPES = ("fp32", 24, -126, 127), ("fp16", 11, -14, 15), ("bf16", 8, -126, 127)
+PRECISIONS = {fields[0]: Precision(*fields) for fields in _TYPES}
 _DEPLOYED = WeakKeyDictionary[Model, dict[tuple[Precision, Domain], tuple[Model, Fraction]]]()
 
 

@@ -27,9 +27,9 @@ class Question(Value):
     # The logit at which each label turns on, if that is asked about.
     thresholds: Floats | None = None
     # Whether a claim is just that every row exceeds the margin. If not, it is still enough that
-    # every row exceeds the margin by `lead`, and `spare` rows need not.
+    # every row exceeds the margin by `lead`, and `spare` rows need not. t is a temperature.
     every_row: ClassVar[bool] = True
-    lead, spare = Fraction(0), 0
+    lead, spare, t = Fraction(0), 0, Fraction(0)
     # What a failed witness does wrong, where that is not to fail one row.
     shortfall = ""
 

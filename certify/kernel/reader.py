@@ -43,10 +43,10 @@ def parse_certificate(data: bytes) -> Certificate:
     arrays = Arrays(data)
     manifest = _manifest(arrays)
     statement = _statement(manifest, arrays)
-    evidence, second = _evidence(arrays, statement), Evidence()
-    if statement.precision:
-        with arrays.section("second.") as section:
-            second = _evidence(section, statement)
+    evidence = Evidence(tuple(item for rule in RULES for item in rule.read(arrays, statement)))
+    with arrays.section("second.") as rest:
+        rules = RULES if statement.precision else ()
+        second = Evidence(tuple(item for rule in rules for item in rule.read(rest, statement)))
     listed = _undecided(arrays, manifest["reasons"])
     require(not arrays.left, f"it has an unknown array, {next(iter(arrays.left), '')[:40]!r}")
     undecided: dict[int, str] = {}
@@ -59,10 +59,6 @@ def parse_certificate(data: bytes) -> Certificate:
             raise Rejected(f"{statement.question.noun} {claim}: it is listed more than once")
         undecided[claim] = reason
     return certificate
-
-
-def _evidence(arrays: Arrays, statement: Statement) -> Evidence:
-    return Evidence(tuple(item for rule in RULES for item in rule.read(arrays, statement)))
 
 
 def _manifest(arrays: Arrays) -> dict[str, Any]:

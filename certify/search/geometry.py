@@ -9,6 +9,7 @@ no weights and no bias, stands for them all.
 """
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from certify.kernel.problem import Problem
 
 # Keeps a point on the sphere inside it after rounding.
 INSIDE = 1 - 2.0**-32
+CROWD = 64
 
 
 class Geometry:
@@ -39,7 +41,11 @@ class Geometry:
         self.weights = np.ldexp(weights, -exponent) if exponent else weights
         spread = np.ldexp(high, -exponent, dtype=float) - np.ldexp(low, -exponent, dtype=float)
         bias = np.ldexp(bias, -exponent)
-        need = np.ldexp(float_above(problem.need), -exponent)
+        # A softmax's lead allows for all n rivals being close, and the search for only a few.
+        others = max(statement.shape[0] - 1, 1)
+        self.crowd = min(others, CROWD)
+        relief = problem.question.t * Fraction(math.log(others / self.crowd)) / problem.scale
+        need = np.ldexp(float_above(problem.need - relief), -exponent)
 
         (lower, upper), (gain, shift) = self.ends, domain.gain_and_shift(d)
         self.origin = np.clip(0.0, lower, upper)

@@ -47,8 +47,8 @@ class SoftmaxSearch:
         assert isinstance(question, Probability)
         self.geometry, self.claim, self.budget = geometry, claim, budget
         self.rate = geometry.logit_unit / question.temperature
-        # The geometry's rows include the question's lead, which this takes off again.
-        self.crowd = math.log(question.n - 1)
+        # The geometry's rows allow for a crowd of close rivals, which this takes off again.
+        self.crowd = math.log(geometry.crowd)
         rows = rows[geometry.problem.has_rows(claim, rows)]
         if not len(rows):
             rows = geometry.worst_rows(claim, geometry.first_guess(claim), FEW_RIVALS)

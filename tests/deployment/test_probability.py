@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, check, explain, prove
 from certify.kernel.decoders import exp_above, float_exp_above, log_above
+from certify.kernel.filters import best_rivals
 from tests.cases import CASES, FIVE, gaussian_head
 
 DOMAINS = [
@@ -99,6 +100,20 @@ def test_the_enclosures_lie_just_above_the_series(x):
     series = sum(x**i / math.factorial(i) for i in range(150))
     assert series - Fraction(1, 10**150) <= exp_above(x) <= series * (1 + Fraction(1, 10**50))
     assert x - Fraction(1, 10**150) <= log_above(series) <= x + Fraction(1, 10**50)
+
+
+@pytest.mark.parametrize("n", [2, 300, 5000])
+@pytest.mark.parametrize("t", [1e-3, 0.3, 1, 50])
+def test_the_sweep_bounds_the_softmax_from_above(n, t):
+    random = np.random.default_rng(n)
+    y, rows = random.integers(-4, 5, (40, 2)), random.integers(-40, 41, (n, 2)) / 8
+    own, rivals = random.integers(0, n, 40), (random.random(n) < 0.9) | (np.arange(n) < 2)
+    logits = np.where(rivals & (np.arange(n) != own[:, None]), y @ rows.T, -np.inf)
+    soft = t * (np.logaddexp.reduce(logits / t, axis=1) - math.log(n - 1))
+    found = best_rivals(y.astype(np.float32), own, rows.astype(np.float32), rivals, t)
+    assert (soft <= found + 1e-12).all() and (
+        found <= np.minimum(soft + 2.2 * t, logits.max(1))
+    ).all()
 
 
 def test_the_float_enclosure_lies_just_above_exp():

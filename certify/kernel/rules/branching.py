@@ -1,7 +1,7 @@
 """The branching rule: a top-k claim fails if, whichever rivals are let off, the rest refute it."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from certify.kernel.arrays import MAX_INTEGERS, Arrays, runs
@@ -30,8 +30,9 @@ class Branching(SingleItem):
         with arrays.section("branching.") as section:
             owners = section.take("owners", "I64", None).tolist()
             sizes = section.take("sizes", "I64", len(owners))
-            in_range = len(sizes) and ((sizes >= 1) & (sizes <= MAX_INTEGERS)).all()
-            require(in_range, "a tree has no nodes, or a node's size is out of range")
+            require(
+                owners and 1 <= min(sizes) <= max(sizes) <= MAX_INTEGERS, "a node's size is bad"
+            )
             entries = section.take("entries", "I64", int(sizes.sum())).tolist()
             pools, nodes = defaultdict(list), defaultdict(list)
             for refutation in Refutation.read(section, statement):
@@ -46,9 +47,7 @@ class Branching(SingleItem):
 
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         for refutation in self.pool:
-            if refutation.claim != self.claim:
-                return self.ruling("the tree uses another class's refutation")
-            if faults := refutation.judge(problem, floats).faults:
+            if faults := replace(refutation, claim=self.claim).judge(problem, floats).faults:
                 return Ruling(faults=faults)
         return self.ruling(self._fault(problem.question.spare))
 
