@@ -14,6 +14,7 @@ import os
 import statistics
 import tempfile
 import time
+import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -103,7 +104,9 @@ def start_up(instance: Instance, own: Timing) -> tuple[float, float]:
 
 
 def _marabou(instance: Instance) -> tuple[str, float]:
-    from maraboupy import Marabou
+    # It warns that TensorFlow is missing.
+    with warnings.catch_warnings(action="ignore"):
+        from maraboupy import Marabou
 
     started = time.perf_counter()
     network = Marabou.read_onnx(str(instance.model))

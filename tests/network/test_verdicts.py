@@ -150,3 +150,15 @@ def test_the_size_of_the_weights_does_not_matter(size, tmp_path):
     scaled = [first * size, np.column_stack([second[:, :-1] / size, second[:, -1]]), last * size]
     expected = tuple(np.flatnonzero(best_margins(matrices, 0.0, (-1, 1)) < 0))
     assert expected and decided(dense_model(scaled), tmp_path).unargmaxable == expected
+
+
+def test_a_claim_without_rows_holds():
+    head = dense_model(random_matrices((2, 3, 2), seed=0))
+    for screen in (True, False):
+        assert prove(head, BOX, label_sets=[[]], exclude=[0, 1], screen=screen).argmaxable == (0,)
+
+
+@pytest.mark.parametrize("end", [1e39, 1e308])
+def test_a_box_too_large_for_float32_is_named(end):
+    result = prove(dense_model(random_matrices((2, 4, 3, 4), seed=1)), InputBox(-end, end))
+    assert "too large for float32" in result.certificate.undecided[3]

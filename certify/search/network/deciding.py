@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from certify.base.budget import Budget, OutOfTime
-from certify.kernel.integers import Ratios
+from certify.kernel.integers import Ratios, integers
 from certify.kernel.tree import Tree
 from certify.search.children import SolveFailed
-from certify.search.network.ascent import FIRST_STEP, best_samples, climb
+from certify.search.network.ascent import FIRST_STEP, as_float32, best_samples, climb
 from certify.search.network.branching import branch
 from certify.search.network.goal import Goal
+from certify.search.network.tensors import on_host
 
 # Leads, as shares of a row's terms. The first survives inference in float32, and the others may.
 ROOMS = 2.0**-16, 2.0**-20, 2.0**-24
@@ -23,6 +24,8 @@ NODES_FOR_ROOM = 2000
 
 @torch.inference_mode()
 def by_ascent(goal: Goal, budget: Budget) -> Ratios | None:
+    if not len(goal.row_ids):
+        return _any_input(goal)
     point = climb(goal, best_samples(goal))
     return point and _with_room(goal, point, budget)
 
@@ -31,10 +34,16 @@ def by_ascent(goal: Goal, budget: Budget) -> Ratios | None:
 def by_branching(
     goal: Goal, budget: Budget, most_nodes: float, closed: Callable[[float], None]
 ) -> Ratios | Tree:
+    if not len(goal.row_ids):
+        return _any_input(goal)
     found = branch(goal, budget, most_nodes=most_nodes, closed=closed)
     if isinstance(found, Tree):
         return found
     return _with_room(goal, _polished(goal, found) or found, budget)
+
+
+def _any_input(goal: Goal) -> Ratios:
+    return integers(on_host(as_float32(goal.net, goal.net.lower)))
 
 
 def _polished(goal: Goal, point: Ratios) -> Ratios | None:

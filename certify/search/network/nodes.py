@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from certify.search.children import SolveFailed
 from certify.search.network.bounds import Bounds
 from certify.search.network.goal import Goal
 from certify.search.network.multipliers import Choice
@@ -42,7 +43,10 @@ class Nodes(NamedTuple):
 def _root_ranges(net: DeviceNetwork) -> Tensor:
     ranges = np.full((1, net.network.variables, 2), (-np.inf, np.inf))
     ranges[0, : net.inputs] = net.box
-    return Bounds(net, net.tensor(ranges), net.tensor(np.zeros(1)), track_inputs=False).ranges
+    bounds = Bounds(net, net.tensor(ranges), net.tensor(np.zeros(1)), track_inputs=False)
+    if bounds.ranges.isnan().any() or bounds.ranges[bounds.undecided].isinf().any():
+        raise SolveFailed("a unit may be too large for float32; narrow the box")
+    return bounds.ranges
 
 
 def root(goal: Goal) -> Nodes:
