@@ -33,7 +33,7 @@ from certify.pipeline.asking import require_known_scale
 from certify.pipeline.runners import Progress, job_count, thread_pool
 from certify.pipeline.strategies.solvers import solve_claim
 from certify.pipeline.strategies.spanning import NARROW
-from certify.pipeline.strategies.strategy import geometry_of
+from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.search.working_set import WorkingSet
 
@@ -195,7 +195,9 @@ class _Search:
         if self.balanced and zero.fault(worker.problem, worker.checker.filter) is None:
             return zero
         working = WorkingSet(geometry_of(worker), self.claim, self.rows, worker.budget)
-        solve_claim(worker, working, outcome)
+        nearest = working.propose_nearest() if working.geometry.round else ()
+        if not settle(worker, "nearest", self.claim, nearest, outcome):
+            solve_claim(worker, working, outcome)
         self.rows = working.support
         for _, judgement in outcome.judgements:
             item = judgement.accepted.items[0]

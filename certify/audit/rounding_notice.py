@@ -89,6 +89,8 @@ def _ceilings(findings: Findings, geometry: Geometry) -> dict[int, float]:
     """About the most by which each refuted class can win, by its refutation."""
     ceilings = {}
     for k, refutation in list(findings.refutations.items())[-GLANCED:]:
+        if len(refutation.rows) * findings.head.shape[1] > PRODUCTS // GLANCED:
+            continue
         total = sum(refutation.weights)
         atoms, lengths = geometry.atoms(k, np.array(refutation.rows))
         mean = np.array([weight / total for weight in refutation.weights]) * lengths @ atoms

@@ -37,6 +37,11 @@ def has_cuda() -> bool:
     return choose_device("auto").type == "cuda"
 
 
+def may_be_a_gpu(name: str) -> bool:
+    """Whether `choose_device` could give one, as far as can be told without torch."""
+    return has_cuda() or sys.platform == "darwin" if name == "auto" else name != "cpu"
+
+
 def on_device_thread(device: "torch.device", function: Callable[..., T], *arguments: object) -> T:
     """`function(*arguments)` on a GPU's own thread. Work for the CPU stays with the caller."""
     if thread := DEVICE_THREADS.get(device.type):

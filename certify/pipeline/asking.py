@@ -6,6 +6,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
+from certify.base.flatness import rank_but_for_rounding
 from certify.base.head import Head
 from certify.base.whole import model_for
 from certify.kernel.domains import Box, Domain
@@ -205,6 +206,11 @@ def cautions(head: Head, statement: Statement) -> list[str]:
     lenience = compares_classes and why_a_tie_will_do(statement)
     if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
+    if not head.network and (rank := rank_but_for_rounding(head.weights)) is not None:
+        notes.append(
+            f"the head has rank {rank} but for the rounding of its weights, so wins may rest on "
+            "rounding noise: a --margin in a bounded domain leaves those out"
+        )
     return notes
 
 

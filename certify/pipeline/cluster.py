@@ -106,6 +106,7 @@ def _wait_for_a_worker(client: Any, budget: Budget) -> None:
 class Cluster:
     def __init__(self, client: Any, job: _Job) -> None:
         self.client, self.budget = client, job.settings.budget
+        self.may_use_a_gpu = job.settings.device != "cpu"
         self.jobs = max(1, sum(client.nthreads().values()))
         # Unlike scattered data, the result of a task is made again if its worker dies.
         self.job = client.submit(_same, job, key=f"job-{job.token}")

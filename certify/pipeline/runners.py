@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from threadpoolctl import threadpool_limits
 
 from certify.base.budget import Budget
+from certify.base.devices import may_be_a_gpu
 from certify.base.head import Head
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
@@ -31,6 +32,9 @@ if sys.platform != "win32":
 
 class Runner(Protocol):
     jobs: int
+
+    @property
+    def may_use_a_gpu(self) -> bool: ...
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
         """Outcomes as they come."""
@@ -83,6 +87,10 @@ class Threads:
 
     def __init__(self, worker: Worker, pool: ThreadPoolExecutor, jobs: int) -> None:
         self.worker, self.pool, self.jobs = worker, pool, jobs
+
+    @property
+    def may_use_a_gpu(self) -> bool:
+        return may_be_a_gpu(self.worker.settings.device)
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
         if not tasks:

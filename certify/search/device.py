@@ -48,19 +48,23 @@ class DeviceGeometry:
         return atoms / lengths[:, :, None]
 
     def logits(
-        self, x: Tensor, offsets: Tensor, width: int, *, precise: bool
+        self, x: Tensor, offsets: Tensor, width: int, *, precise: bool, among: Tensor | None = None
     ) -> Iterator[tuple[slice, Tensor]]:
-        """The logits at some of the points at a time, padded to `width` with minus infinity."""
-        n, dtype = len(self.weights), self.dtype if precise else torch.float32
+        """The logits at some of the points at a time, padded to `width` with minus infinity.
+
+        `among` holds some of the head's rows, and takes its place.
+        """
+        head = self.weights if among is None else among
+        n, dtype = len(head), self.dtype if precise else torch.float32
         z, offsets = (self.gain * self.centre(x)).to(dtype), offsets.to(dtype)
         # Small enough for the cache where the product is cheap, large enough to pay for reading W.
         points = min(512, max(64, 2 * z.shape[1])) if self.on_host else max(1, 2**28 // n)
         buffer = z.new_full((min(points, len(z)), width), -torch.inf)
-        tiles = [slice(0, n)] if dtype == self.weights.dtype else row_slices(*self.weights.shape)
+        tiles = [slice(0, n)] if dtype == head.dtype else row_slices(*head.shape)
         for part in row_slices(len(z), 1, cells=points):
             logits = buffer[: part.stop - part.start]
             for tile in tiles:
-                weights = self.weights[tile].to(dtype)
+                weights = head[tile].to(dtype)
                 torch.addmm(offsets[tile], z[part], weights.T, out=logits[:, tile])
             yield part, logits
 

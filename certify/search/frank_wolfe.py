@@ -12,28 +12,14 @@ import torch
 from torch import Tensor
 
 from certify.base.budget import Budget
-from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.floats import Indices
 from certify.search.corral import least_push, reoptimise
 from certify.search.device import DeviceGeometry
 from certify.search.pricing import Pricing
+from certify.search.screened import NO_ROW, Screened
 
-# Marks a slot that holds a face of the box, or nothing.
-NO_ROW = -1
 # How many numbers a batch's atoms and Gram matrices may hold.
 HOST_CELLS, GPU_CELLS = 2**21, 2**28
-
-
-@dataclass(frozen=True, eq=False)
-class Screened:
-    """Where the screen left some claims. A claim neither won nor refuted is ambiguous."""
-
-    claims: Indices
-    won: Mask
-    refuted: Mask
-    x: Floats
-    # The last working set, with dual weights on its atoms of length 1.
-    rows: Indices
-    alpha: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,11 @@ no weights and no bias, stands for them all.
 
 import math
 from fractions import Fraction
+from functools import cached_property
 
 import numpy as np
 
+from certify.base.flatness import NULL, rank_but_for_rounding
 from certify.base.rounding import float_above, float_below, root_above
 from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
@@ -20,6 +22,10 @@ from certify.kernel.problem import Problem
 # Keeps a point on the sphere inside it after rounding.
 INSIDE = 1 - 2.0**-32
 CROWD = 64
+# Directions that are weaker by this factor get stretched, in heads of up to so many weights.
+FAINT, MOST_STRETCHED = 1e5, 2**26
+# A head has a heavy tail if this many rows for each feature are twice as long as the median.
+OUTER_ROWS, OUTER_FEATURES = 3, 128
 
 
 class Geometry:
@@ -71,6 +77,47 @@ class Geometry:
         self.bias, self.need = bias / self.unit, need / self.unit
         self.offsets = (offsets - np.median(offsets)) / self.unit
 
+        # Where it is set, x stands for what `x @ mixing` otherwise would.
+        self.mixing: Floats | None = None
+        is_cone = self.round and not offset_spread
+        if (is_cone or (not self.round and np.isinf(self.ends).all())) and _is_flat(self.weights):
+            self._unflatten()
+
+    def _unflatten(self) -> None:
+        """Stretch the faint directions, which no tolerance of the search would see otherwise."""
+        slopes = self.centre((self.weights - self.weights.mean(axis=0, dtype=float)) * self.gain)
+        d = slopes.shape[1]
+        _, singular, directions = np.linalg.svd(slopes[:: max(1, len(slopes) // (16 * d))], False)
+        factors = np.where(singular > NULL * singular[0], singular[0] / singular, 1)
+        if factors.max() < FAINT:
+            return
+        mixing = np.zeros((d, d))
+        mixing[: len(factors)] = directions * factors[:, None]
+        self.weights, self.gain, self.shift = slopes @ mixing.T, np.ones(d), np.zeros(d)
+        self.bias, self.centred, self.centre = self.offsets, False, lambda vectors: vectors
+        # In a cone only the direction matters, and this keeps a point inside the ball.
+        self.mixing = mixing * INSIDE / factors.max() if self.round else mixing
+
+    def unmixed(self, x: Floats) -> Floats:
+        return x if self.mixing is None else x @ self.mixing
+
+    @cached_property
+    def row_lengths(self) -> Floats:
+        """How far each class's logit can stray from the mean logit, up to a factor."""
+        mean = self.weights[:: 1 + len(self.weights) // 4096].mean(axis=0, dtype=float)
+        parts = (self.weights[part] for part in row_slices(len(self.weights), len(mean), 2**16))
+        return np.concatenate([np.linalg.norm((x - mean) * self.gain, axis=1) for x in parts])
+
+    @cached_property
+    def outer_classes(self) -> Indices:
+        """A heavy tail's longest rows. They enclose most others, so make a first working set."""
+        contenders, d = np.flatnonzero(self.problem.contenders), len(self.gain)
+        if d > OUTER_FEATURES:
+            return contenders[:0]
+        lengths = self.row_lengths[contenders]
+        longest = np.argsort(-lengths)[: OUTER_ROWS * d]
+        return contenders[longest if lengths[longest[-1]] > 2 * np.median(lengths) else longest[:0]]
+
     def times(self, z: Floats) -> Floats:
         """`weights @ z` in float64, without a float64 copy of the head."""
         parts = row_slices(len(self.weights), len(z), cells=2**16)
@@ -116,8 +163,12 @@ class Geometry:
 
     def points(self, x: Floats) -> Floats:
         """The domain's points for search points, moved inside if they are not."""
-        x = np.nan_to_num(x.astype(float))
+        x = np.nan_to_num(self.unmixed(x.astype(float)))
         if not self.round:
             return np.clip(np.nan_to_num(self.origin + self.stretch * x), *self.ends)
         lengths = np.linalg.norm(x, axis=-1, keepdims=True)
         return self.stretch * (x / np.maximum(1, lengths / INSIDE))
+
+
+def _is_flat(weights: Floats) -> bool:
+    return weights.size <= MOST_STRETCHED and rank_but_for_rounding(weights) is not None

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from certify.kernel.decoders import Probability, TopK
+from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Rankings, TopSets
 from certify.search.device import DeviceGeometry
@@ -42,15 +43,49 @@ class ArgmaxPricing(Pricing):
 
     def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
         count, groups = min(count, self.least_rivals), -(-self.n // GROUP)
-        members = torch.arange(GROUP, device=x.device) * groups
-        worst = []
-        for part, logits in self.space.logits(x, self.offsets, groups * GROUP, precise=precise):
-            logits.scatter_(1, claims[part, None], -torch.inf)
-            top = logits.view(-1, GROUP, groups).amax(dim=1).topk(min(count, groups), sorted=False)
-            candidates = (top.indices[:, :, None] + members).flatten(1)
-            worst.append(candidates.gather(1, logits.gather(1, candidates).topk(count).indices))
+        priced = self.space.logits(x, self.offsets, groups * GROUP, precise=precise)
+        worst = [_largest(logits, claims[part], count) for part, logits in priced]
         rivals = torch.cat(worst).clamp(max=self.n - 1)
         return rivals, claims[:, None], rivals
+
+
+class TieredPricing(ArgmaxPricing):
+    """Tries a few likely rivals first. Only a point that beats those is priced against more."""
+
+    def __init__(self, space: DeviceGeometry, problem: Problem, tiers: list[Indices]) -> None:
+        super().__init__(space, problem)
+        classes = [torch.tensor(tier, device=space.device) for tier in tiers]
+        self.tiers = [(tier, space.weights[tier], self.offsets[tier]) for tier in classes]
+
+    def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
+        space = self.space
+        rivals = claims.new_zeros(len(claims), count)
+        going = torch.arange(len(claims), device=x.device)
+        for classes, weights, offsets in self.tiers:
+            own, width, worst = claims[going], (len(classes) // GROUP + 1) * GROUP, []
+            places = torch.searchsorted(classes, own).clamp(max=len(classes) - 1)
+            # A class that is not in the tier blanks a column of the padding.
+            places = torch.where(classes[places] == own, places, width - 1)
+            for part, logits in space.logits(
+                x[going], offsets, width, precise=precise, among=weights
+            ):
+                worst.append(_largest(logits, places[part], count))
+            rivals[going] = classes[torch.cat(worst).clamp(max=len(classes) - 1)]
+            atoms = space.atoms(own[:, None], rivals[going, :1])[:, 0]
+            going = going[(atoms[:, :-1] * x[going]).sum(dim=1) + atoms[:, -1] > 0]
+            if not len(going):
+                break
+        return rivals, claims[:, None], rivals
+
+
+def _largest(logits: Tensor, own: Tensor, count: int) -> Tensor:
+    """The columns of each row's largest logits but its own, in falling order."""
+    groups = logits.shape[1] // GROUP
+    logits.scatter_(1, own[:, None], -torch.inf)
+    top = logits.view(-1, GROUP, groups).amax(dim=1).topk(min(count, groups), sorted=False)
+    members = torch.arange(GROUP, device=logits.device) * groups
+    candidates = (top.indices[:, :, None] + members).flatten(1)
+    return candidates.gather(1, logits.gather(1, candidates).topk(count).indices)
 
 
 class TopKPricing(ArgmaxPricing):

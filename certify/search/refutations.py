@@ -1,6 +1,7 @@
 """Turns float dual weights into integer ones."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from certify.search.least_squares import pivot_columns
 ZERO = 1e-6
 # Smaller exact systems take milliseconds, and are not worth a child process.
 INLINE_CELLS = 2500
+# The largest rounded weight, which fits in four bytes, and the room that such weights must leave.
+HEAVIEST, ROOM = 2**31 - 1, 1e-13
 
 
 def refutation(claim: int, rows: Sequence[int], weights: Sequence[int]) -> Refutation:
@@ -24,6 +27,22 @@ def refutation(claim: int, rows: Sequence[int], weights: Sequence[int]) -> Refut
     divisor = math.gcd(*weights) or 1
     pairs = sorted((int(i), a // divisor) for i, a in zip(rows, weights, strict=True) if a)
     return Refutation(claim, tuple(i for i, _ in pairs), tuple(a for _, a in pairs))
+
+
+def rounded_refutation(
+    geometry: Geometry, claim: int, rows: Indices, alpha: Floats
+) -> Refutation | None:
+    """The same weights as short integers, if the inequality has room for that."""
+    atoms, lengths = geometry.atoms(claim, rows)
+    weights = alpha / lengths
+    weights = np.rint(weights * (HEAVIEST / weights.max(initial=0)))
+    combined = (weights * lengths) @ atoms
+    if not geometry.support(combined[:-1]) + combined[-1] < -ROOM * (weights @ lengths):
+        return None
+    merged: Counter[int] = Counter()
+    for row, weight in zip(rows.tolist(), weights.astype(np.int64).tolist(), strict=True):
+        merged[row] += weight
+    return refutation(claim, list(merged), list(merged.values()))
 
 
 def propose_refutations(
@@ -39,7 +58,7 @@ def propose_refutations(
     if not len(rows) or not np.isfinite([*combined, *weights]).all():
         return
     v, beta = combined[:-1], combined[-1]
-    if geometry.support(v) + beta < -1e-13:
+    if geometry.support(v) + beta < -ROOM:
         yield refutation(claim, rows.tolist(), integers(weights)[0].tolist())
     if geometry.round:
         zero = np.full(len(v), np.linalg.norm(v) < 1e3 * ZERO)

@@ -15,9 +15,8 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.spanning import Spanning
 from certify.search.balancing import Table, balance
 from certify.search.geometry import Geometry
+from certify.search.refutations import HEAVIEST
 
-# The largest weight. It fits in four bytes.
-HEAVIEST = 2**31 - 1
 CLAIMS_AT_ONCE = 256
 
 
@@ -25,7 +24,7 @@ def propose_balanced(
     geometry: Geometry, claims: Indices, rows: Indices, budget: Budget
 ) -> Iterator[Refutation]:
     """Candidates on `rows`. Several claims must be classes, which then share their rivals."""
-    if len(rows) <= len(geometry.gain):
+    if len(rows) <= len(geometry.gain) or geometry.mixing is not None:
         return
     above, below = geometry.sides(int(claims[0]), rows)
     shared = bool((above == above[0]).all())

@@ -77,10 +77,12 @@ def propose_starts(
         coordinates = SHRINK * aims / np.maximum(filled * reach, 1 / 64)
     else:
         return WitnessBlock(classes, _clipped_starts(geometry, aims @ directions))
-    basis = directions * (reach * geometry.stretch)
+    basis = geometry.unmixed(directions) * (reach * geometry.stretch)
+    # A stretched direction is lost in the rounding of float32.
+    compact = _compact if geometry.mixing is None else np.asarray
     if with_basis:
-        return WitnessBlock(classes, coordinates.astype(np.float16), _compact(basis))
-    return WitnessBlock(classes, _compact(np.nan_to_num(coordinates @ basis)))
+        return WitnessBlock(classes, coordinates.astype(np.float16), compact(basis))
+    return WitnessBlock(classes, compact(np.nan_to_num(coordinates @ basis)))
 
 
 def _has_subspaces(geometry: Geometry) -> bool:

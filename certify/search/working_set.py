@@ -11,12 +11,14 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.search import solvers
 from certify.search.children import SolveFailed, isolated
 from certify.search.geometry import Geometry
+from certify.search.least_distance import LeastDistance
 from certify.search.refutations import propose_refutations
 
 # A float solve that takes longer than this many seconds is taken to hang.
 PATIENCE = 300.0
 # Gaps this small, on atoms of length 1, may be the solver's noise.
 NOISE = 1e-9
+MOST_SOLVES = 200
 
 
 class WorkingSet:
@@ -53,6 +55,27 @@ class WorkingSet:
             if not self.add(worst[violated]):
                 break
         yield WitnessBlock(np.array([self.claim]), self.geometry.points(x[None]))
+
+    def propose_nearest(self) -> Iterator[WitnessBlock | Refutation]:
+        """The same in a ball, many times sooner, but for claims at the edge of float precision."""
+        geometry, claim = self.geometry, self.claim
+        nearest = LeastDistance(claim, geometry.first_guess(claim), tight=True)
+        going = nearest.add(self.rows, geometry.atoms(claim, self.rows)[0]) and nearest.solve()
+        while going and not nearest.refuted:
+            self.budget.check()
+            self.support = nearest.rows
+            worst = geometry.worst_rows(claim, nearest.x, 4 * self.few)
+            atoms = geometry.atoms(claim, worst)[0]
+            if nearest.wins_on(atoms):
+                yield WitnessBlock(np.array([claim]), geometry.points(nearest.x[None]))
+                return
+            going = nearest.beat(worst, atoms, self.few, MOST_SOLVES)
+        self.add(nearest.rows)
+        if nearest.refuted:
+            self.support = nearest.rows
+            yield from propose_refutations(
+                geometry, claim, nearest.rows, nearest.alpha, self.budget
+            )
 
     def _solve(self, solver: str, atoms: Floats) -> solvers.Answer:
         geometry = self.geometry

@@ -49,7 +49,7 @@ def test_scs_is_the_fallback(first, domain, monkeypatch):
 
 
 def lying_screen(value):
-    def screen(pricing, classes, budget, *, precise, rounds):
+    def screen(pricing, classes, budget, *, precise, **_):
         random, count = np.random.default_rng(0), len(classes)
         won = np.full(count, precise) ^ (classes % 2 == 0)
         rivals = random.integers(0, 12, (count, 3))
@@ -71,6 +71,7 @@ def test_solvers_make_up_for_a_lying_screen(screen, domain, monkeypatch):
         return Evidence.of(Refutation(k, ((k + 1) % 12,), (1,)) for k in range(12))
 
     monkeypatch.setattr(frank_wolfe, "screen", screen)
+    monkeypatch.setattr("certify.pipeline.strategies.frank_wolfe.screen_on_host", screen)
     monkeypatch.setattr(starts, "propose_starts", false_starts)
     monkeypatch.setattr(duplicates, "propose_duplicates", false_duplicates)
     result = prove(HEAD, domain)

@@ -6,7 +6,9 @@ from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, c
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.asking import state
+from certify.pipeline.runners import Threads
 from certify.pipeline.strategies import solvers
+from certify.pipeline.strategies.frank_wolfe import Plan, frank_wolfe_on_host
 from certify.pipeline.strategies.frank_wolfe import frank_wolfe as screen_block
 from certify.pipeline.worker import Settings, Worker
 from certify.search import device, frank_wolfe
@@ -16,12 +18,22 @@ DOMAINS = [Ball(4), Box(), Box(-1, 1), Box(0), RMSNormRange([2] * 6), LayerNormR
 GPUS = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available()}
 
 
-@pytest.mark.parametrize("domain", DOMAINS, ids=str)
+@pytest.fixture
+def in_torch(monkeypatch):
+    """Takes the batched screen where the host's would do."""
+    monkeypatch.setattr(Threads, "may_use_a_gpu", True)
+
+
+@pytest.mark.parametrize(
+    ("screen", "domain"),
+    [(screen_block, domain) for domain in DOMAINS]
+    + [(frank_wolfe_on_host, domain) for domain in DOMAINS if domain.radius_squared],
+)
 @pytest.mark.parametrize("precise", [False, True])
-def test_frank_wolfe_alone_yields_both_kinds_of_evidence(domain, precise):
+def test_frank_wolfe_alone_yields_both_kinds_of_evidence(screen, domain, precise):
     head = gaussian_head(500, 6)
     worker = Worker(head, state(head, domain), Settings(device="cpu"))
-    outcome = screen_block(worker, np.arange(500), precise, 40)
+    outcome = screen(worker, np.arange(500), Plan(precise=precise, rounds=40))
     accepted = [judgement.accepted for _, judgement in outcome.judgements]
     won = sum(
         len(block.claims) for evidence in accepted for block in evidence.of_kind(WitnessBlock)
@@ -61,7 +73,7 @@ def test_starts_settle_a_wide_head_in_a_box_with_zero_on_its_faces(domain):
     assert prove(gaussian_head(50, 400), domain).decided_by["starts"] == 50
 
 
-def test_the_batch_is_halved_when_memory_runs_out(monkeypatch):
+def test_the_batch_is_halved_when_memory_runs_out(monkeypatch, in_torch):
     reoptimise, refused = frank_wolfe.reoptimise, []
 
     def small_memory(atoms, *arguments, **options):
@@ -86,7 +98,7 @@ def test_the_corrective_step_never_reads_from_the_device():
 
 
 @pytest.mark.parametrize("domain", DOMAINS, ids=str)
-def test_float32_as_on_apple_gpus_gives_the_same_verdicts(domain, monkeypatch):
+def test_float32_as_on_apple_gpus_gives_the_same_verdicts(domain, monkeypatch, in_torch):
     head = gaussian_head(200, 6)
     expected = prove(head, domain)
     monkeypatch.setattr(device, "working_dtype", lambda _: torch.float32)

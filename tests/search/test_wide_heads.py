@@ -78,4 +78,4 @@ def test_the_commands_work_on_a_spanning_refutation(certify, here):
     graded = certify("compare", "c", "h.npz", "flagged.txt", "--json", code=1)
     assert graded["evidence"][1]["spanning"] == entry["spanning"]
     certify("report", "c", "h.npz", "-o", "page.html", "--weakest", "0")
-    assert "a mix of 1,040 rivals" in (here / "page.html").read_text()
+    assert "1,040 rivals" in (here / "page.html").read_text()

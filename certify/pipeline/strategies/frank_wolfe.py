@@ -1,6 +1,8 @@
 """Runs the batched screen. torch is imported only when a claim gets this far."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,33 +10,51 @@ import numpy as np
 from certify.base.budget import OutOfTime
 from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
-from certify.kernel.floats import Indices, row_slices
+from certify.kernel.floats import Indices, Mask, row_slices
 from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_losers, waves
 from certify.pipeline.strategies.spanning import is_wide
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
-from certify.search.refutations import propose_refutations
+from certify.search.host_screen import screen_on_host
+from certify.search.refutations import propose_refutations, rounded_refutation
+from certify.search.screened import NO_ROW, Screened
 
 if TYPE_CHECKING:
     import torch
 
-    from certify.search.frank_wolfe import Screened
     from certify.search.pricing import Pricing
 
 # So few are the hard ones, for which pricing is a small part of the cost.
 FEW_CLAIMS = 1024
-BRIEF_ROUNDS = 6
+# From this width on, a compiled solver beats the batched steps on a CPU.
+HOST_FEATURES = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    precise: bool
+    rounds: int
+    # Rows that a round adds on the host.
+    few: int = 16
+    # Classes that need not be priced as rivals.
+    losers: Indices | None = None
 
 
 class FrankWolfe(Strategy):
     stages = ("frank_wolfe",)
 
     def run(self, campaign: Campaign) -> None:
+        ledger, d = campaign.ledger, campaign.problem.model.shape[1]
+        plan = Plan(precise=True, rounds=40 + d // 4, few=min(max(16, d), 128))
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
-        for precise in (False, True) if len(campaign.ledger.pending) > FEW_CLAIMS else (True,):
-            _run(campaign, precise=precise, rounds=40 + campaign.problem.model.shape[1] // 4)
+        if len(ledger.pending) > FEW_CLAIMS:
+            for wave in waves(campaign):
+                _run(campaign, replace(plan, precise=False, losers=sure_losers(campaign)), wave)
+        _run(campaign, plan, ledger.open)
 
 
 class BriefFrankWolfe(FrankWolfe):
@@ -44,31 +64,88 @@ class BriefFrankWolfe(FrankWolfe):
         return is_wide(problem)
 
     def run(self, campaign: Campaign) -> None:
-        _run(campaign, precise=False, rounds=BRIEF_ROUNDS)
+        _run(campaign, Plan(precise=False, rounds=5, few=24), campaign.ledger.open)
 
 
-def _run(campaign: Campaign, *, precise: bool, rounds: int) -> None:
-    blocks = campaign.blocks(campaign.problem.model.weights.size)
-    tasks = [Task(frank_wolfe, (b, precise, rounds), len(b), uses_torch=True) for b in blocks]
+def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
+    problem, ledger = campaign.problem, campaign.ledger
+    if not (count := np.count_nonzero(ledger.open & chosen)):
+        return
+    in_a_ball = problem.question.kind == Argmax.kind and problem.domain.radius_squared is not None
+    # Many small working sets are solved sooner in batches.
+    on_host = in_a_ball and (count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES)
+    on_host = on_host and not campaign.runner.may_use_a_gpu
+    function = frank_wolfe_on_host if on_host else frank_wolfe
+    blocks = [block[chosen[block]] for block in campaign.blocks(problem.model.weights.size)]
+    tasks = [Task(function, (b, plan), len(b), uses_torch=not on_host) for b in blocks if len(b)]
     campaign.run("frank_wolfe", tasks)
 
 
-def frank_wolfe(worker: Worker, claims: Indices, precise: bool, rounds: int) -> Outcome:
-    screened = on_device_thread(worker.shared(_device), _screen, worker, claims, precise, rounds)
-    outcome = Outcome()
-    if screened:
-        winners = np.concatenate([part.claims[part.won] for part in screened])
-        x = np.concatenate([part.x[part.won] for part in screened])
-        evidence = Evidence.of([WitnessBlock(winners, geometry_of(worker).points(x))])
-        outcome.judgements.append(("frank_wolfe", worker.checker.judge(evidence)))
-        if not worker.problem.question.every_row:
-            _try_last_points(worker, screened, outcome)
+def frank_wolfe(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
+    return _judged(worker, on_device_thread(worker.shared(_device), _screen, worker, claims, plan))
+
+
+def frank_wolfe_on_host(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
+    parts = screen_on_host(
+        geometry_of(worker),
+        claims,
+        worker.budget,
+        precise=plan.precise,
+        rounds=plan.rounds,
+        few=plan.few,
+    )
+    return _judged(worker, _while_time_lasts(parts))
+
+
+def _screen(worker: Worker, claims: Indices, plan: Plan) -> list[Screened]:
+    """All that touches the device."""
+    from certify.search.frank_wolfe import screen
+    from certify.search.pricing import TieredPricing
+
+    pricing = worker.shared(_pricing)
+    crowded = pricing.space.on_host and not plan.precise and is_crowded(worker.problem)
+    if crowded and (tiers := rival_tiers(geometry_of(worker), plan.losers)):
+        pricing = TieredPricing(pricing.space, worker.problem, tiers)
+    parts = screen(pricing, claims, worker.budget, precise=plan.precise, rounds=plan.rounds)
+    return _while_time_lasts(parts)
+
+
+def _while_time_lasts(parts: Iterable[Screened]) -> list[Screened]:
+    screened = []
+    with suppress(OutOfTime):
+        for part in parts:
+            screened.append(part)
+    return screened
+
+
+def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
+    """The checker gets the points and rounded weights at once, then what needs more care."""
+    outcome, geometry = Outcome(), geometry_of(worker)
+    if not screened:
+        return outcome
+    winners = np.concatenate([part.claims[part.won] for part in screened])
+    x = np.concatenate([part.x[part.won] for part in screened])
+    duals = {}
     for part in screened:
-        _refute(worker, part, outcome)
+        for i in np.flatnonzero(~part.won):
+            claim, used = int(part.claims[i]), part.rows[i] != NO_ROW
+            outcome.leads[claim] = part.rows[i][used]
+            if part.refuted[i] and worker.problem.question.every_row:
+                duals[claim] = part.rows[i][used], part.alpha[i][used]
+    rounded = [rounded_refutation(geometry, claim, *dual) for claim, dual in duals.items()]
+    evidence = Evidence.of([WitnessBlock(winners, geometry.points(x)), *rounded])
+    outcome.judgements.append(("frank_wolfe", judgement := worker.checker.judge(evidence)))
+    if not worker.problem.question.every_row:
+        _try_last_points(worker, screened, outcome)
+    accepted = set(judgement.accepted.claims.tolist())
+    for claim, dual in duals.items():
+        candidates = propose_refutations(geometry, claim, *dual, worker.budget)
+        if claim in accepted or settle(worker, "frank_wolfe", claim, candidates, outcome):
+            del outcome.leads[claim]
     return outcome
 
 
-def _try_last_points(worker: Worker, screened: list["Screened"], outcome: Outcome) -> None:
+def _try_last_points(worker: Worker, screened: list[Screened], outcome: Outcome) -> None:
     """The screen aims at more than such a claim needs, so a point that fell short may do."""
     claims = np.concatenate([part.claims[~part.won] for part in screened])
     x = np.concatenate([part.x[~part.won] for part in screened])
@@ -76,29 +153,6 @@ def _try_last_points(worker: Worker, screened: list["Screened"], outcome: Outcom
     # Blocks this small skip the float32 sweep, which would ask for the same again.
     for part in row_slices(len(claims), 1, cells=x.shape[1]):
         outcome.judgements.append(("frank_wolfe", worker.checker.glance(block.select(part))))
-
-
-def _screen(worker: Worker, claims: Indices, precise: bool, rounds: int) -> list["Screened"]:
-    """All that touches the device."""
-    from certify.search.frank_wolfe import screen
-
-    screened = []
-    with suppress(OutOfTime):
-        for part in screen(
-            worker.shared(_pricing), claims, worker.budget, precise=precise, rounds=rounds
-        ):
-            screened.append(part)
-    return screened
-
-
-def _refute(worker: Worker, part: "Screened", outcome: Outcome) -> None:
-    for i in np.flatnonzero(~part.won):
-        claim, used = int(part.claims[i]), part.rows[i] >= 0
-        rows, alpha = part.rows[i][used], part.alpha[i][used]
-        candidates = propose_refutations(geometry_of(worker), claim, rows, alpha, worker.budget)
-        refuted = part.refuted[i] and worker.problem.question.every_row
-        if not (refuted and settle(worker, "frank_wolfe", claim, candidates, outcome)):
-            outcome.leads[claim] = rows
 
 
 def _pricing(worker: Worker) -> "Pricing":

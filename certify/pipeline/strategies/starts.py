@@ -5,6 +5,7 @@ import numpy as np
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
 from certify.pipeline.campaign import Campaign
+from certify.pipeline.strategies.crowds import is_crowded
 from certify.pipeline.strategies.strategy import Strategy, geometry_of
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.geometry import Geometry
@@ -38,6 +39,12 @@ class Starts(Strategy):
             campaign.run("starts", [Task(starts, (whitening.top(m), pilot, True), 0)])
             if ledger.open[pilot].mean() <= 1 - PILOT_SUCCESS and len(pilot) < len(pending):
                 _sweep(campaign, whitening.top(m), with_basis=True)
+        if is_crowded(campaign.problem):
+            # The screen's first round is far cheaper for a start that fails.
+            pilot = ledger.pending[:: max(1, len(ledger.pending) // PILOT_CLASSES)]
+            campaign.run("starts", [Task(starts, (whitening, pilot, True), 0)])
+            if len(pilot) and ledger.open[pilot].mean() > 1 - PILOT_SUCCESS:
+                return
         _sweep(campaign, whitening, with_basis=len(ledger.pending) > full)
 
 

@@ -1,0 +1,44 @@
+"""Heads with so many classes for their width that most lose, and pricing is most of the work."""
+
+import numpy as np
+
+from certify.kernel.floats import Indices, Mask
+from certify.kernel.problem import Problem
+from certify.kernel.questions import Argmax
+from certify.pipeline.campaign import Campaign
+from certify.search.geometry import Geometry
+
+# Classes for each feature that make a crowd, and by how much its first tier of rivals is smaller.
+CROWD, TIER = 512, 16
+
+
+def is_crowded(problem: Problem) -> bool:
+    n, d = problem.model.shape
+    return problem.question.kind == Argmax.kind and n >= CROWD * max(d, TIER)
+
+
+def waves(campaign: Campaign) -> list[Mask]:
+    """In a crowd the short rows go first, as most of them lose and then need not be priced."""
+    ledger = campaign.ledger
+    if not is_crowded(campaign.problem):
+        return [ledger.open]
+    lengths = Geometry(campaign.problem).row_lengths
+    short = lengths <= np.median(lengths[ledger.pending])
+    return [short, ~short]
+
+
+def sure_losers(campaign: Campaign) -> Indices:
+    """The classes that are never the best rival, since another always beats them."""
+    judgements = campaign.ledger.judgements if campaign.problem.need <= 0 else []
+    return np.array([k for judgement in judgements for k in judgement.strict], np.int64)
+
+
+def rival_tiers(geometry: Geometry, losers: Indices | None) -> list[Indices]:
+    """The longest rows, and then every rival that can be the best."""
+    rivals = geometry.problem.contenders.copy()
+    rivals[[] if losers is None else losers] = False
+    everyone = np.flatnonzero(rivals)
+    if len(everyone) <= CROWD:
+        return []
+    longest = np.argsort(-geometry.row_lengths[everyone])[: max(CROWD, len(everyone) // TIER)]
+    return [everyone[np.sort(longest)], everyone]

@@ -1,0 +1,123 @@
+"""One claim's working set in the unit ball, solved by DAQP's dual active-set method.
+
+The shortest x at which every atom reaches a level is a least-distance problem. If x lies outside
+the ball, the multipliers bound the best margin by less than that level, and the level is lowered.
+Each solve begins with the last one's active atoms, and runs outside Python's lock.
+"""
+
+import daqp
+import numpy as np
+
+from certify.kernel.floats import Floats, Indices
+from certify.search.screened import Screened
+
+# On atoms of length 1: a gap that may be rounding noise, and a ceiling that is taken for a tie.
+NOISE, TIE = 1e-11, 1e-7
+# The level, as a share of the least ceiling so far.
+AIM = 0.1
+MOST_LEVELS = 16
+# Stands in for a ceiling that is already below zero, since a level must be positive.
+LOW_CEILING = 1e-3
+# One more variable raises every atom by this much a unit, so that there is always a solution.
+SLACK = 1e-4
+# DAQP's marks: a constraint that is active at its lower end, an optimum, and no upper end.
+ACTIVE, OPTIMAL, ENDLESS = 3, 1, 1e30
+
+
+class LeastDistance:
+    """With `tight`, a refutation is the working set's best, and not one atom that would do."""
+
+    def __init__(self, claim: int, x: Floats, *, tight: bool = False) -> None:
+        self.claim, self.x, self.tight, self.solves = claim, x, tight, 0
+        self.rows: Indices = np.zeros(0, np.int64)
+        self.atoms, self.alpha = np.zeros((0, len(x) + 1)), np.zeros(0)
+        # No point's least gap is above this.
+        self.ceiling = 1.0
+
+    @property
+    def refuted(self) -> bool:
+        return self.ceiling < TIE
+
+    def wins_on(self, atoms: Floats) -> bool:
+        return bool(_gaps(atoms, self.x).min(initial=1) > NOISE)
+
+    def add(self, rows: Indices, atoms: Floats) -> bool:
+        """Whether any row was new."""
+        new = (rows[:, None] != self.rows).all(axis=1)
+        self.rows, self.atoms = np.append(self.rows, rows[new]), np.vstack([self.atoms, atoms[new]])
+        self.alpha = np.append(self.alpha, np.zeros(len(self.rows) - len(self.alpha)))
+        return bool(new.any())
+
+    def beat(self, rows: Indices, atoms: Floats, few: int, most_solves: int) -> bool:
+        """Add the worst `few` of these rows until x wins on them all, if it can."""
+        while not self.wins_on(atoms):
+            worst = np.argsort(_gaps(atoms, self.x))[:few]
+            if self.solves >= most_solves or not self.add(rows[worst], atoms[worst]):
+                return False
+            if not self.solve() or self.refuted:
+                return False
+        return True
+
+    def solve(self) -> bool:
+        """Move until x wins on the working set or the weights refute. False if neither came."""
+        self.solves += 1
+        slopes, beta = self.atoms[:, :-1], self.atoms[:, -1]
+        alone = np.sqrt(np.vecdot(slopes, slopes)) + beta
+        if self.tight and alone.min() < TIE:
+            self.ceiling = min(self.ceiling, LOW_CEILING)
+        elif alone.min() < self.ceiling:
+            self.ceiling = float(alone.min())
+            if self.refuted:
+                self.alpha = 1.0 * (np.arange(len(alone)) == alone.argmin())
+                return True
+        for _ in range(MOST_LEVELS):
+            if not self._reach(AIM * self.ceiling):
+                return False
+            if self.wins_on(self.atoms):
+                self._prune()
+                return True
+            mean = self.alpha @ self.atoms
+            self.ceiling = min(self.ceiling, float(np.linalg.norm(mean[:-1]) + mean[-1]))
+            if self.refuted:
+                return True
+        return False
+
+    def screened(self, *, won: bool = False) -> Screened:
+        used = self.alpha > 0
+        fields = self.claim, won, self.refuted, self.x, self.rows[used], self.alpha[used]
+        return Screened(*(np.array([field]) for field in fields))
+
+    def _reach(self, level: float) -> bool:
+        slopes, (count, d) = self.atoms[:, :-1], self.atoms[:, :-1].shape
+        span = None
+        if 2 * count < d:
+            # The solution lies in the atoms' span, which is a smaller problem.
+            span, triangle = np.linalg.qr(slopes.T)
+            slopes = triangle.T
+        matrix = np.ascontiguousarray(np.column_stack([slopes, np.full(count, SLACK)]))
+        width, lower = matrix.shape[1], 1 - self.atoms[:, -1] / level
+        for start in (ACTIVE * (self.alpha > 0), np.zeros(count)):
+            bounds = np.full(count, ENDLESS), lower, start.astype(np.intc)
+            y, _, status, details = daqp.solve(
+                np.identity(width), np.zeros(width), matrix, *bounds, iter_limit=50 * count
+            )
+            if status == OPTIMAL:
+                break
+        else:
+            return False
+        x, alpha = level * (y[:-1] if span is None else span @ y[:-1]), -details["lam"].clip(max=0)
+        self.alpha = alpha / (alpha.sum() or 1)
+        # On the sphere the gaps are mostly larger, but the biases may favour the centre.
+        length = max(float(np.linalg.norm(x)), NOISE)
+        self.x = max(x / length, x / max(length, 1), key=lambda x: _gaps(self.atoms, x).min())
+        return True
+
+    def _prune(self) -> None:
+        """Keep the rows that have weight, and as many again of those that nearly do."""
+        gaps = np.where(self.alpha > 0, -np.inf, _gaps(self.atoms, self.x))
+        kept = np.argsort(gaps)[: 8 * self.solves + 2 * np.count_nonzero(self.alpha)]
+        self.rows, self.atoms, self.alpha = self.rows[kept], self.atoms[kept], self.alpha[kept]
+
+
+def _gaps(atoms: Floats, x: Floats) -> Floats:
+    return atoms[:, :-1] @ x + atoms[:, -1]

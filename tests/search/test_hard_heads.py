@@ -1,0 +1,72 @@
+"""Heads of low rank, with a heavy tail, or crowded are settled by the screens."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from certify import Ball, Box, Head, LayerNormRange, check, prove
+from certify.base.flatness import rank_but_for_rounding
+from certify.pipeline.strategies import crowds
+from certify.pipeline.strategies import frank_wolfe as strategy
+from certify.search.pricing import TieredPricing
+from tests.cases import gaussian_head
+
+
+def low_rank(dtype=np.float32):
+    random = np.random.default_rng(0)
+    return (random.standard_normal((200, 3)) @ random.standard_normal((3, 16))).astype(dtype)
+
+
+def screened(result):
+    return result.decided_by["starts"] + result.decided_by["frank_wolfe"]
+
+
+@pytest.mark.parametrize("domain", [Box(), Ball(3), LayerNormRange(np.arange(1, 17))], ids=str)
+def test_wins_on_rounding_noise_are_found_and_warned_of(domain):
+    head = Head(low_rank(), own_range=domain)
+    result = prove(head, jobs=1)
+    # Without the noise only a few dozen would be on the hull.
+    assert screened(result) >= 198 and len(result.argmaxable) > 150
+    checked = check(result, head, jobs=1)
+    assert checked.unargmaxable == result.unargmaxable
+    assert all("rank 3 but for the rounding" in x.warnings[0] for x in (result, checked))
+
+
+def test_only_rounding_noise_is_called_so():
+    random = np.random.default_rng(1)
+    for dtype in (np.float16, ml_dtypes.bfloat16):
+        assert rank_but_for_rounding(low_rank(dtype).astype(np.float32)) == 3
+    exactly_low = random.integers(-3, 4, (200, 3)) @ random.integers(-3, 4, (3, 16)) * 1.0
+    noisy = (low_rank() + 1e-4 * random.standard_normal((200, 16))).astype(np.float32)
+    uneven = (random.standard_normal((200, 16)) * 10.0 ** np.arange(-15, 1)).astype(np.float32)
+    for weights in (exactly_low, noisy, uneven, np.zeros((200, 16)), low_rank(np.float64)):
+        assert rank_but_for_rounding(weights) is None
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_both_screens_agree_on_a_heavy_tail(bias, monkeypatch):
+    plain = gaussian_head(150, 5, bias=bias)
+    head = Head(plain.weights * np.random.default_rng(0).lognormal(size=(150, 1)), plain.bias)
+    on_host = prove(head, Ball(4), exclude=[0, 1], jobs=1)
+    monkeypatch.setattr(strategy, "FEW_CLAIMS", 0)
+    assert on_host.unargmaxable == prove(head, Ball(4), exclude=[0, 1], jobs=1).unargmaxable
+    assert screened(on_host) >= 149 and len(on_host.unargmaxable) > 50
+
+
+@pytest.mark.parametrize("margin", [0.0, 0.5])
+def test_tiers_of_rivals_change_no_verdict(margin, monkeypatch):
+    head, sizes, build = gaussian_head(700, 5), [], TieredPricing.__init__
+    expected = prove(head, Ball(4), margin=margin, exclude=[3], jobs=1)
+
+    def spy(self, space, problem, tiers):
+        sizes.append(len(tiers[-1]))
+        build(self, space, problem, tiers)
+
+    monkeypatch.setattr(TieredPricing, "__init__", spy)
+    monkeypatch.setattr(crowds, "CROWD", 40)
+    monkeypatch.setattr(strategy, "FEW_CLAIMS", 50)
+    result = prove(head, Ball(4), margin=margin, exclude=[3], jobs=1)
+    assert result.unargmaxable == expected.unargmaxable and not result.warnings
+    assert screened(result) >= 698
+    # A class that only falls short of a margin is still a rival.
+    assert (sizes[-1] == 699) == (margin > 0)
