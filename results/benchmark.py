@@ -1,35 +1,37 @@
 """Times `certify` against its baselines, and writes benchmarks.md and scaling.png.
 
-usage: python results/benchmark.py [NAME ...]
+usage: python results/benchmark.py [--against CHECKOUT] [NAME ...]
 
-With names, it runs only those and prints their rows. Needs the `dev` extra and lrslib's `redund`.
+With names, it runs only those and prints their rows. CHECKOUT is a folder with commit 4e0f7b5,
+for the rows of hard_heads.py. Needs the `dev` extra and lrslib's `redund`.
 """
 
-import sys
+import argparse
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import baselines
+import hard_heads
 import measuring
 import ml_dtypes
 import numpy as np
 import safetensors.numpy
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
-from measuring import DEPLOYMENTS, RESULTS, Proof, hardware, prove_and_check, table
+from measuring import DEPLOYMENTS, RESULTS, Proof, Row, hardware, memory, prove_and_check, table
 
 import certify
 from certify.base.certificates import read_certificate
 from certify.kernel.rules.combination import Refutation
 from certify.sources import export
 
-# What is measured, the figure, the target, and whether it is met.
-Row = tuple[str, str, str, bool]
 METHOD = """# Benchmarks
 
-Made by `python results/benchmark.py` on {hardware}.
+Made by `python results/benchmark.py --against CHECKOUT` on {hardware}.
+CHECKOUT holds commit 4e0f7b5, which is timed in the same run and must give the same verdicts.
 
 Times are single runs of the whole process with its files already on disk, and `check` agreed with
 `prove` on every certificate. Memory is the peak resident size of the process and its children.
@@ -60,11 +62,6 @@ def faster(name: str, proof: Proof, baseline: float, times: float) -> Row:
     return name, figure, f"≥ {times:g} × faster", baseline >= times * seconds
 
 
-def memory(name: str, proof: Proof, limit: float) -> Row:
-    peak = max(proof.prove.gigabytes, proof.check.gigabytes)
-    return f"{name}: peak memory", f"{peak:.2f} GB", f"≤ {limit:.1f} GB", peak <= limit
-
-
 def findings(name: str, proof: Proof, expected: int) -> Row:
     found = len(proof.check.output["unargmaxable"])
     return f"{name}: unargmaxable", f"{found:,}", f"{expected:,}", found == expected
@@ -74,7 +71,7 @@ def gpt2(folder: Path) -> Iterator[Row]:
     name = "openai-community/gpt2"
     one_pass = baselines.logit_pass(certify.load(name))
     proof = prove_and_check(name, folder / "c")
-    yield passes("GPT-2, own range: `prove`", proof.prove.seconds, one_pass, 0.4)
+    yield passes("GPT-2, own range: `prove`", proof.prove.seconds, one_pass, 0.28)
     yield passes("GPT-2: `check`", proof.check.seconds, one_pass, 0.3)
     yield memory("GPT-2", proof, 1.5)
 
@@ -158,7 +155,7 @@ def mean_rows(folder: Path) -> Iterator[Row]:
         for refutation in read_certificate(proof.certificate).evidence.of_kind(Refutation)
         if refutation.claim >= n
     ]
-    figure = f"{len(sizes)} refuted, the largest in {max(sizes):.2f} MB"
+    figure = f"{len(sizes)} refuted, none over {max(sizes):.2f} MB"
     yield "Those 8 rows", figure, "all, ≤ 1 MB each", len(sizes) == 8 and max(sizes) <= 1
 
 
@@ -227,11 +224,20 @@ def plot_scaling(folder: Path) -> None:
     figure.savefig(RESULTS / "scaling.png", dpi=100)
 
 
-def main(names: list[str]) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    options = parser.parse_args()
+    names = options.names
     work = {
         f.__name__: f
         for f in (gpt2, pythia, large, crowded, hull, mean_rows, label_sets, survey, deployed)
     }
+    if options.against:
+        work |= {f.__name__: partial(f, checkout=options.against) for f in hard_heads.ROWS}
+    if not set(names) <= set(work) or not (names or options.against):
+        parser.error(f"give --against, or else names among {', '.join(work)}")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or work:
@@ -245,4 +251,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -16,6 +16,8 @@ from typing import Any
 
 import psutil
 
+# What is measured, the figure, the target, and whether it is met.
+Row = tuple[str, str, str, bool]
 RESULTS = Path(__file__).parent
 DEPLOYMENTS = ("--precision bf16", "--min-probability 0.5", "--top-k 50")
 CORES = len(os.sched_getaffinity(0))
@@ -36,10 +38,14 @@ class Proof:
     certificate: Path
 
 
-def certify(*arguments: object) -> Run:
+def certify(*arguments: object, checkout: Path | None = None) -> Run:
+    """With `checkout`, the package in that folder runs."""
     command = [sys.executable, "-m", "certify", *map(str, arguments), "--json"]
     peak, started = 0, time.perf_counter()
-    with tempfile.TemporaryFile() as output, psutil.Popen(command, stdout=output) as process:
+    with (
+        tempfile.TemporaryFile() as output,
+        psutil.Popen(command, stdout=output, cwd=checkout) as process,
+    ):
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
                 peak = max(peak, sum(map(_high_water, [process, *process.children()])))
@@ -56,17 +62,24 @@ def _high_water(process: psutil.Process) -> int:
     return 1024 * int(found[1]) if found else 0
 
 
-def prove_and_check(source: object, certificate: Path, *flags: object) -> Proof:
+def prove_and_check(
+    source: object, certificate: Path, *flags: object, checkout: Path | None = None
+) -> Proof:
     """Raises unless every class is decided and `check` agrees."""
     # prove would reuse it.
     certificate.unlink(missing_ok=True)
-    proved = certify("prove", source, *flags, "-o", certificate)
-    checked = certify("check", certificate, source, *flags, "--all-classes")
+    proved = certify("prove", source, *flags, "-o", certificate, checkout=checkout)
+    checked = certify("check", certificate, source, *flags, "--all-classes", checkout=checkout)
     if checked.output["unargmaxable"] != proved.output["unargmaxable"]:
         raise AssertionError(f"check disagrees with prove on {source}")
     if proved.output["decided_by"]["resumed"]:
         raise AssertionError(f"{source} was resumed, so its time means nothing")
     return Proof(proved, checked, certificate)
+
+
+def memory(name: str, proof: Proof, limit: float) -> Row:
+    peak = max(proof.prove.gigabytes, proof.check.gigabytes)
+    return f"{name}: peak memory", f"{peak:.2f} GB", f"≤ {limit:.1f} GB", peak <= limit
 
 
 def hardware() -> str:
