@@ -1,9 +1,11 @@
 """Safetensors files."""
 
+import json
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
@@ -54,6 +56,8 @@ def _tensor(path: Path, name: str, part: Any, library: str | None) -> Tensor:
 
 
 def _read(path: Path, name: str, dtype: str, rows: slice | None = None) -> NDArray[Any]:
+    if dtype == "F8_E8M0":
+        return _read_powers_of_two(path, name)[rows or ...]
     if dtype == "BF16":
         import ml_dtypes  # noqa: F401  (slow to load; gives NumPy the type that it lacks)
     # The library cannot give FP8 as a NumPy array.
@@ -62,3 +66,14 @@ def _read(path: Path, name: str, dtype: str, rows: slice | None = None) -> NDArr
     with parsing(path, "safetensors"), safe_open(path, framework) as file:
         values = file.get_tensor(name) if rows is None else file.get_slice(name)[rows]
         return values if framework == "numpy" else values.float().numpy()
+
+
+def _read_powers_of_two(path: Path, name: str) -> NDArray[Any]:
+    """Before 2.7, torch lacks this type too. The library has already checked the header."""
+    import ml_dtypes
+
+    with parsing(path, "safetensors"), path.open("rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start, stop = entry["data_offsets"]
+        values = np.fromfile(file, np.uint8, stop - start, offset=start)
+        return values.view(ml_dtypes.float8_e8m0fnu).astype(np.float32).reshape(entry["shape"])
