@@ -63,7 +63,7 @@ def test_tokens(path):
 
     head = load(save(path, describe=describe))
     assert head.labels == (" a", "<0xE2>", "<s>", "<padding 3>")
-    assert head.origin.first_padding_row == 3
+    assert head.origin.first_padding_row == 3 and head.origin.vocabulary
 
 
 def test_unknown_architecture(path):

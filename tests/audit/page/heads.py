@@ -15,12 +15,12 @@ HEALTHY = Head(COMPASS[:4], own_range=Ball(2))
 LABELS = Head(COMPASS[:3], [0, 0, -5], labels=NAMES[:3], own_range=Ball(2), multi_label=True)
 
 
-def _network():
+def _network(*after):
     """Its head alone lets every class win, but in INPUTS no feature is ever above 1."""
     first, last = torch.nn.Linear(2, 2, bias=False), torch.nn.Linear(2, 3)
     first.weight.data, last.weight.data = torch.eye(2), torch.tensor(COMPASS[[0, 2, 4]]).float()
     last.bias.data = torch.tensor([0, -3, 0.5])
-    return load(torch.nn.Sequential(first, torch.nn.ReLU(), last).eval())
+    return load(torch.nn.Sequential(first, torch.nn.ReLU(), last, *after).eval())
 
 
 NETWORK, INPUTS = _network(), InputBox(-1, 1)
@@ -130,6 +130,11 @@ STATEMENTS = {
         "Run with 16-bit numbers (bf16), 1 of this model's 4 classes can never be its top "
         "prediction within the limits that were set, and rounding could tip 2 either way.",
         "do not rely on it to win, or to fail",
+    ),
+    "clipped": (
+        (_network(torch.nn.ReLU()), None, {}),
+        "Each of this model's 3 classes can be its top prediction.",
+        "clips its scores afterwards",
     ),
     "network": (
         (NETWORK, INPUTS, {}),
