@@ -56,7 +56,7 @@ class Batch:
         self.undecided = bounds.undecided.sum(dim=1)
         self.objective, start = Objective(bounds, goal.rows, nodes.signs), nodes.choice
         if builder.nodes == 1:
-            start = start._replace(tilts=self.objective.plain_tilts)
+            start = start._replace(tilts=self.objective.plain_tilts.clone())
         mostly_inputs = by_inputs and nodes.signs.count_nonzero() < len(nodes.signs)
         steps = FEW_STEPS if mostly_inputs else MANY_STEPS
         self.choice, self.trial = self.objective.improve(start, steps)
