@@ -28,7 +28,7 @@ STORED_TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 # How many products the look at witnesses may take, and how many classes each step may take.
 PRODUCTS, GLANCED, SOLVED, SAMPLED_ROWS = 2**29, 256, 8, 1024
 # The solves get this share of the run's time, or else this many seconds.
-SHARE, LEAST_SECONDS = 0.03, 0.5
+SHARE, LEAST_SECONDS = 0.03, 1.0
 
 
 @np.errstate(all="ignore")

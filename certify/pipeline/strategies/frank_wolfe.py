@@ -12,7 +12,6 @@ from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, Mask, row_slices
 from certify.kernel.problem import Problem
-from certify.kernel.questions import Argmax
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_losers, waves
@@ -71,7 +70,7 @@ def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
     problem, ledger = campaign.problem, campaign.ledger
     if not (count := np.count_nonzero(ledger.open & chosen)):
         return
-    in_a_ball = problem.question.kind == Argmax.kind and problem.domain.radius_squared is not None
+    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
     # Many small working sets are solved sooner in batches.
     on_host = in_a_ball and (count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES)
     on_host = on_host and not campaign.runner.may_use_a_gpu
