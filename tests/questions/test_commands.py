@@ -53,7 +53,7 @@ def test_every_command_takes_the_flag_and_holds_a_certificate_to_it(certify, fla
 def test_other_lists_and_thresholds_are_another_statement(certify):
     certify("prove", "w.npz", "--label-sets", "sets.txt", "-o", "c")
     for flags in ("--label-sets top.txt", "--label-sets sets.txt --logit-threshold 1e-300"):
-        assert "other lists or thresholds" in certify("check", "c", "w.npz", *flags.split(), code=1)
+        assert "other lists, thresholds" in certify("check", "c", "w.npz", *flags.split(), code=1)
 
 
 def test_refutations_are_explained_in_words(certify):
@@ -107,7 +107,7 @@ def test_diff_matches_only_equal_lists(certify):
     certify("prove", "w.npz", "--label-sets", "sets.txt", "-o", "old")
     Path("sets.txt").write_text("-\nwarm,hot\nwarm\ncold,warm\n")
     certify("prove", "w.npz", "--label-sets", "sets.txt", "--radius", 0.5, "-o", "new")
-    found = certify("diff", "old", "w.npz", "new", "w.npz", "--json", code=0)
+    found = certify("diff", "old", "w.npz", "new", "w.npz", "--json", code=3)
     assert (found["died"], found["revived"], found["uncompared"]) == ([1], [], [2])
 
 
