@@ -86,7 +86,7 @@ def explain(
         bounds.require_folder(Path(save_bounds))
     if refine:
         decided = [k for k in chosen if verdicts[k] != "undecided"]
-        refined = refine_classes(findings, decided, progress)
+        refined = refine_classes(findings, decided, progress, probabilities=True)
     if save_bounds is not None:
         for refinement in refined.values():
             bounds.save(refinement.intervals, Path(save_bounds))

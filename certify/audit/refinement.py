@@ -74,6 +74,7 @@ def refine_classes(
     progress: Progress | None = None,
     *,
     trials: int = MOST_TRIALS,
+    probabilities: bool = False,
 ) -> dict[int, Refinement]:
     """Bounds for decided classes, on every core. Fewer trials give wider intervals."""
     if classes:
@@ -88,7 +89,7 @@ def refine_classes(
         plain = search.statement is findings.statement
         evidence = findings.evidence(k) if plain else search.decide(search.statement)
         refinement = _refine(search, evidence) if evidence else Refinement()
-        if trials < MOST_TRIALS or not has_softmax(findings):
+        if not (probabilities and has_softmax(findings)):
             return refinement
         best = best_probability(findings.head, findings.statement, k, search.settings)
         return replace(refinement, best_probability=best)
