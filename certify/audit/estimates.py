@@ -1,6 +1,10 @@
 """Float estimates of margins, for ranking and plotting classes. None is certified."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
@@ -9,6 +13,8 @@ from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.pipeline.portions import block_size
+from certify.pipeline.runners import job_count
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
 
@@ -46,10 +52,18 @@ def estimate_margins(findings: Findings) -> Floats:
 def _least_gaps(floats: Filter, block: WitnessBlock) -> Floats:
     n, d = floats.head.shape
     if not floats.problem.question.about_classes:
-        parts = (block.select(part) for part in row_slices(len(block.claims), n, cells=2**23))
-        least = [leads.min(initial=np.inf) for part in parts for _, leads in floats.leads(part)]
+        some = (block.select(part) for part in row_slices(len(block.claims), n, cells=2**23))
+        least = [leads.min(initial=np.inf) for part in some for _, leads in floats.leads(part)]
         return np.array(least) + floats.need
     if block.basis is None and len(block.claims) <= d:
         # As their own basis, a few points need only a small projection.
         block = WitnessBlock(block.claims, np.eye(len(block.claims)), block.coordinates)
+    count, jobs = len(block.claims), job_count()
+    parts = map(block.select, row_slices(count, 1, block_size(count, n, jobs)))
+    with ThreadPoolExecutor(jobs) as pool, threadpool_limits(1, user_api="blas"):
+        return np.concatenate(list(pool.map(partial(_swept, floats), parts)))
+
+
+@np.errstate(all="ignore")
+def _swept(floats: Filter, block: WitnessBlock) -> Floats:
     return floats.sweep(block)[0]

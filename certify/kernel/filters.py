@@ -91,7 +91,7 @@ class Filter:
         self.thresholds = np.array([rounded(Fraction(p, q) / problem.scale) for p in numerators])
         self.tolerance = 4 * (3 * self.features + 16) * EPSILON_64
         # A maximum may flush a subnormal, so the smallest normal number is added.
-        largest = np.maximum(head.weights.max(axis=0), -head.weights.min(axis=0))
+        largest = np.abs(head.column_range).max(axis=0)
         self.columns = columns = size(largest) + float(np.finfo(largest.dtype).tiny)
         self.size_per_unit = 2 * size(self.gain) @ columns
         self.size_at_zero = size(self.shift) @ columns + size(head.bias).max() + size(self.need)

@@ -30,6 +30,11 @@ class Model:
         return self.weights.shape[0], self.weights.shape[1]
 
     @cached_property
+    def column_range(self) -> tuple[Floats, Floats]:
+        """The least and the largest weight of each feature."""
+        return self.weights.min(axis=0), self.weights.max(axis=0)
+
+    @cached_property
     def sha256(self) -> str:
         """A hash of the shapes and exact values of weights and biases, whatever their dtype."""
         digest = hashlib.sha256(struct.pack("<QQ", *self.shape))

@@ -39,7 +39,9 @@ class Geometry:
         self.round, self.centred = domain.radius_squared is not None, domain.centred
         self.centre, self.ends = domain.centre, domain.ends(d)
 
-        high, low = weights.max(axis=0), weights.min(axis=0)
+        low, high = problem.head.column_range
+        if thresholds is not None:
+            low, high = low.clip(max=0), high.clip(min=0)
         exponent = math.frexp(max(high.max(), -low.min()))[1]
         # The weights are divided by 2 to this power.
         self.exponent = exponent = exponent if abs(exponent) > 30 else 0

@@ -8,7 +8,7 @@ from certify.kernel.questions import Argmax
 from certify.pipeline.campaign import Campaign
 from certify.search.geometry import Geometry
 
-# Classes for each feature that make a crowd, and by how much its first tier of rivals is smaller.
+# Classes for each feature that make a crowd, and by how much a tier of rivals outgrows the last.
 CROWD, TIER = 512, 16
 
 
@@ -34,11 +34,13 @@ def sure_losers(campaign: Campaign) -> Indices:
 
 
 def rival_tiers(geometry: Geometry, losers: Indices | None) -> list[Indices]:
-    """The longest rows, and then every rival that can be the best."""
+    """Ever more of the longest rows, up to every rival that can be the best."""
     rivals = geometry.problem.contenders.copy()
     rivals[[] if losers is None else losers] = False
     everyone = np.flatnonzero(rivals)
     if len(everyone) <= CROWD:
         return []
-    longest = np.argsort(-geometry.row_lengths[everyone])[: max(CROWD, len(everyone) // TIER)]
-    return [everyone[np.sort(longest)], everyone]
+    longest, tiers = everyone[np.argsort(-geometry.row_lengths[everyone])], [everyone]
+    while (size := len(tiers[0]) // TIER) >= CROWD:
+        tiers.insert(0, np.sort(longest[:size]))
+    return tiers
