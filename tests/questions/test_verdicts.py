@@ -71,13 +71,14 @@ def test_the_cvxpy_problem_has_the_best_margin(name):
 @pytest.mark.parametrize("kind", ["box", "layernorm"])
 @pytest.mark.parametrize("name", NAMES)
 def test_rationals_make_up_for_a_lying_screen_and_lying_solvers(name, kind, monkeypatch):
-    def screen(pricing, claims, budget, *, precise):
+    def screen(pricing, claims, budget, **_):
         random, count = np.random.default_rng(0), len(claims)
         won, rows = claims % 2 == 0, random.integers(0, 60, (count, 3))
         x, alpha = random.normal(size=(count, 3)), random.random((count, 3))
         yield frank_wolfe.Screened(claims, won, ~won, x, rows, alpha)
 
     monkeypatch.setattr(frank_wolfe, "screen", screen)
+    monkeypatch.setattr("certify.pipeline.strategies.frank_wolfe.screen_on_host", screen)
     for solver in solvers.SOLVERS:
         monkeypatch.setitem(solvers.SOLVERS, solver, liars.random_answer)
     result = prove(HEAD, DOMAINS[kind], jobs=1, **QUESTIONS[name])
