@@ -4,6 +4,8 @@ Real rounding errors stay far below a worst-case bound, so wrong verdicts would 
 that is somewhat too small. These tests compute each bound from the page instead.
 """
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -201,3 +203,21 @@ def test_an_infinite_gap_does_not_clear_an_infinite_slack():
     with np.errstate(all="ignore"):
         wins = filter_of(head, Box()).wins(WitnessBlock(np.array([0]), np.array([[2.0**-110]])))
     assert wins.tolist() == [False]
+
+
+@pytest.mark.parametrize(("factor", "certain"), SIDES)
+def test_the_largest_threshold_and_the_least_weight_count_in_the_slack(factor, certain):
+    """Label 0 is on by its bias alone, so the lead of its row is that bias."""
+    block, weights = WitnessBlock(np.array([0]), np.ones((1, 1))), [[0.0], [-300], [-1]]
+    thresholds = np.array([0, -1000.5, 1])
+    slack = t(1) * (gap_size(Head(weights), Box(), block, 0) + 1000.5 / 2)
+    head = Head(weights, [factor * slack, 0, 0], scale=2)
+    statement = state(head, Box(), label_sets=[[0, 1]])
+    statement.question.thresholds = thresholds
+    [threats] = Filter(Problem(head, statement)).doubtful_rows(block)
+    assert threats.tolist() == ([] if certain else [0])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_number_beyond_floats_has_no_finite_size(sign):
+    assert filters.rounded(Fraction(sign * 2**2000)) == np.inf

@@ -14,6 +14,7 @@ from certify.kernel.rules.combination import Means, Refutation
 from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import random_domain
+from tests.kernel.test_filters import size, t
 
 N, D = 12, 5
 QUESTIONS = [{}, {"argmin": True}, {"label_sets": [[1, 2, 5]], "logit_threshold": 0.3}]
@@ -71,3 +72,31 @@ def test_the_bound_on_a_residual_covers_what_cancels(scale):
         mean, q = refutation.mean(checker.problem)
         assert Fraction(sum(mean[0, :-1] ** 2), q * q) <= Fraction(bound) ** 2
         assert bound < 1e-8 * scale + 1e-40
+
+
+@pytest.mark.parametrize(("weight", "bias"), [(1, 0), (1e-9, 1)])
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_slack_is_that_of_the_specification(kind, weight, bias):
+    """Real errors stay far below the slack, so verdicts would not show one that is too small."""
+    random = np.random.default_rng(2)
+    head = Head(weight * random.standard_normal((N, D)), bias * random.standard_normal(N))
+    domain = Box(-3, [1, 2, 0, 5, 1]) if kind == "box" else random_domain(kind, D, random)
+    statement, refutation = state(head, domain), drawn(random, 1)[1]
+    ceiling = refutation.ceiling(Checker(head, statement).problem)
+    least = float_above(ceiling.linear + root_above(ceiling.square))
+    reach = 5 if kind == "box" else float(domain.radius_squared) ** 0.5
+    w, (gain, shift) = size(head.weights).max(axis=0), map(size, domain.gain_and_shift(D))
+    s = 2 * reach * (gain @ w) + shift @ w + size(head.bias).max() + size(least)
+    kappa = t(D) + 4 * (4 * len(refutation.rows) + 8) * 2.0**-52
+    for factor in (0.98, 1.02):
+        asked = replace(statement, margin=least + factor * kappa * s)
+        assert is_sure(head, asked, refutation) == (factor > 1)
+
+
+def test_the_bound_on_a_residual_is_that_of_the_specification():
+    """A short refutation shares the tolerance of the longest that is filtered with it."""
+    head = Head([[0, 0], [3, 4], [-3, -4], [0, 0]])
+    each = [(0, (3,), (1,)), (0, (1, 2), (5, 5))]
+    bounds = Means(Checker(head, state(head, Box())).filter, each).norm_bounds()
+    kappa = t(2) + 4 * (4 * 2 + 8) * 2.0**-52
+    assert bounds == pytest.approx([2 * kappa * 5] * 2, rel=1e-9, abs=0)

@@ -17,7 +17,7 @@ GAIN, SHIFT = [2, -0.5, 0.25, 3], [0.5, 1, -0.25, 2]
 
 
 def kind_of(value):
-    """A test's id. mutmut cannot find tests by ids that are not ASCII."""
+    """A test's id, in ASCII."""
     return getattr(value, "kind", None)
 
 

@@ -1,0 +1,73 @@
+"""Numbers enter the kernel with their exact values or not at all, and are hashed as specified."""
+
+import hashlib
+import struct
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from certify import InputError
+from certify.kernel import floats
+from certify.kernel.integers import fraction
+from certify.kernel.layers import Layer, Network
+from certify.kernel.model import Model
+from tests.kernel.oracle import exactly
+
+ODD = 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [ODD],
+        [0.5, -ODD],
+        np.array([1, -ODD]),
+        np.array([2**64 - 1], np.uint64),
+        [1j],
+        ["1"],
+        [True],
+    ],
+    ids=str,
+)
+def test_what_no_float_holds_is_refused(values):
+    with pytest.raises(InputError):
+        floats.as_floats(values, "x")
+
+
+def test_what_a_float_holds_keeps_its_value():
+    for values in ([0.5, ODD + 1], np.array([1, -ODD - 1]), np.array([0.1], ">f8")):
+        assert floats.as_floats(values, "x").tolist() == list(values)
+    for x in (5e-324, 1e-323, -(2.0**-1022), 1.5 * 2.0**-1022, 0.0):
+        assert fraction(x) == Fraction(x)
+
+
+def test_numbers_and_vectors_of_a_statement():
+    assert floats.positive_number(5e-324, "x") == 5e-324
+    for value in (0.0, -0.0, -5e-324, [1, 2], [[1]], np.inf):
+        with pytest.raises(InputError):
+            floats.positive_number(value, "x")
+    assert not floats.frozen_vector(np.ones(2), "x").flags.writeable
+    order = floats.ordinals(np.array([-np.inf, -2, -1, -5e-324, -0.0, 0.0, 5e-324, 1]))
+    assert np.sign(np.diff(order)).tolist() == [1, 1, 1, 1, 0, 1, 1]
+
+
+def test_the_hash_is_that_of_the_specification():
+    weights, bias = np.array([[1, -0.0, 3]], np.float32), np.array([-4.0])
+    head = struct.pack("<2Q4d", 1, 3, 1, 0, 3, -4)
+    layers = struct.pack("<4Q7d", 3, 1, 3, 1, 5, 6, 7, 0, 1, 2, 0.5)
+    network = Network(3, (Layer(np.arange(5.0, 8), np.arange(3.0), 0.5),))
+    for before, data in ((None, head), (network, head + layers)):
+        model = Model(weights, bias, None, 1.0, None, network=before)
+        assert model.sha256 == hashlib.sha256(data).hexdigest()
+
+
+def test_the_forward_pass_is_exact():
+    weights, bias = np.array([[0.5, -3], [0.1, 1]]), np.array([0.25, 0.7])
+    network = Network(2, (Layer(weights, bias, 0.375), Layer(weights[0], bias, 0.125)))
+    x = np.array([Fraction(1, 3), Fraction(2, 3)])
+    for matrix, leak in ((weights, Fraction(3, 8)), (np.diag(weights[0]), Fraction(1, 8))):
+        z = exactly(matrix) @ x + exactly(bias)
+        x = np.maximum(z, leak * z)
+    features, q = network.forward(np.array([1, 2], object), 3)
+    assert [Fraction(p, q) for p in features] == x.tolist()

@@ -1,0 +1,109 @@
+"""The walk over a tree looks at every node and bound, and gives the filter the right numbers."""
+
+import numpy as np
+import pytest
+
+from certify import Rejected
+from certify.kernel import tree as walking
+from certify.kernel.floats import row_slices
+from certify.kernel.layers import Layer, Network
+from certify.kernel.substitution import Relaxation
+from certify.kernel.tree import Walk
+from tests.network.test_split_rule import node, tree
+
+# The variables are x, the units -2x - 1 and x + 3, and a unit of a second layer, h1 - h2.
+NETWORK = Network(
+    1,
+    (
+        Layer(np.array([[-2.0], [1]]), np.array([-1.0, 3]), 0.0),
+        Layer(np.array([[1.0, -1]]), np.zeros(1), 0.0),
+    ),
+)
+TIGHT = {2: -3, 3: 1, 4: 2, 5: 4, 6: -4, 7: -1}
+BOTH_WAYS = pytest.mark.parametrize("use_floats", [True, False])
+
+
+def walk(nodes, use_floats, rows=((0, -1),), denominator=1, network=NETWORK):
+    table = np.array(rows, object), denominator
+    checked = Walk(network, tree(*nodes).tree, np.arange(len(rows)), table)
+    with np.errstate(all="ignore"):
+        return checked.run(-np.ones(1), np.ones(1), use_floats=use_floats)
+
+
+@BOTH_WAYS
+def test_every_bound_is_checked(use_floats):
+    assert walk([node(bounds=TIGHT, weights={0: 1})], use_floats)
+    for end, value in TIGHT.items():
+        for step in (2.0**-20, 1):
+            bounds = TIGHT | {end: value + (-step if end % 2 else step)}
+            with pytest.raises(Rejected, match=f"unit of layer {end // 6} does not"):
+                walk([node(bounds=bounds, weights={0: 1})], use_floats)
+
+
+@BOTH_WAYS
+def test_only_a_decided_unit_may_lack_a_bound(use_floats):
+    decided = {2: -3, 3: 1, 4: 0, 7: 0}
+    assert walk([node(bounds=decided, weights={0: 1})], use_floats)
+    for change in ({4: -(2.0**-126)}, {7: 2.0**-126}):
+        with pytest.raises(Rejected, match="lacks a bound"):
+            walk([node(bounds=decided | change, weights={0: 1})], use_floats)
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize("run", [1, 3, 99])
+def test_every_leaf_is_checked_on_its_own_part_of_the_box(monkeypatch, use_floats, run):
+    monkeypatch.setattr(walking, "row_slices", lambda count, *_: row_slices(count, 1, run))
+    inner = [node(split=0, cut=cut / 4) for cut in (0, -2, 2, -3, -1, 1, 3)]
+    # On the i-th eighth of the box, rows 2i and 2i + 1 just reach 0. Row 16 is below it.
+    rows = [*(row for i in range(-4, 4) for row in ((4, -i - 1), (-4, i))), (0, -1)]
+
+    def with_leaf(i, row):
+        leaves = [node(weights={row if j == i else 16: 1}) for j in range(8)]
+        return walk(inner + leaves, use_floats, rows, 4, Network(1, ()))
+
+    assert with_leaf(0, 16)
+    for i in range(8):
+        assert not with_leaf(i, 2 * i) and not with_leaf(i, 2 * i + 1)
+        with pytest.raises(Rejected, match=f"leaf {7 + i} is not closed"):
+            with_leaf(i, 2 * i - 2 if i else 3)
+
+
+def test_the_filter_is_given_each_function_with_the_sizes_of_its_terms(monkeypatch):
+    calls = []
+
+    def unclear(self, nodes, depth, *arrays):
+        calls.append([x.tolist() for x in arrays])
+        return np.zeros(len(nodes), bool)
+
+    monkeypatch.setattr(Relaxation, "below_zero", unclear)
+    bounds = {2: -3, 3: 1, 4: 0, 7: 0}
+    leaf = node(bounds=bounds, weights={0: 2, 1: 3, 2: 0}, multipliers={3: 1, 4: 2})
+    assert walk([leaf], True, [(6, -400), (-2, 8), (1, 1)], 4)
+    assert calls == [
+        [[[2, -2], [-2, -2], [-1, -3]], [[2, 4], [2, 2], [1, 3]]],
+        [[[1, -1, 0]], [[1, 1, 0]]],
+        [[[1.5, -194]], [[4.5, 206]], [[[0, 0], [0, 1], [2, 0], [0, 0]]]],
+    ]
+
+
+@BOTH_WAYS
+def test_rows_and_weights_beyond_floats_are_left_to_the_integers(use_floats):
+    for weight, offset in ((1, 2**2000), (2**2000, 1)):
+        leaf = [node(bounds=TIGHT, weights={0: weight, 1: 1, 2: 0})]
+        assert walk(leaf, use_floats, [(0, -offset), (0, 5), (0, 0)])
+        assert not walk(leaf, use_floats, [(0, -offset), (0, 2**2000), (0, 0)])
+        with pytest.raises(Rejected, match="not closed"):
+            walk(leaf, use_floats, [(0, offset), (0, -5), (0, 0)])
+
+
+def test_ids_values_and_types_that_only_a_program_can_give():
+    def rejected(change, rule):
+        made = tree(node(bounds=TIGHT, weights={0: 1, 1: 1})).tree
+        change(made)
+        with pytest.raises(Rejected, match=rule):
+            Walk(NETWORK, made, np.arange(2), (np.zeros((2, 2), object), 1))
+
+    rejected(lambda made: made.weights.ids.fill(0), "strictly increasing")
+    rejected(lambda made: made.weights.values.fill(0.5), "no integer")
+    wide = np.full(6, 1 + 2.0**-22)
+    rejected(lambda made: setattr(made.bounds, "values", wide), "no normal float32")
