@@ -1,8 +1,9 @@
 """Times `certify` against its baselines, and writes benchmarks.md and scaling.png.
 
-usage: python results/benchmark.py [--against CHECKOUT] [NAME ...]
+usage: python results/benchmark.py [--against CHECKOUT] [--skip NAME] [NAME ...]
 
-With names, it runs only those and prints their rows. CHECKOUT is a folder with commit 4e0f7b5,
+With names, it runs only those and prints their rows. `--skip` leaves one out of the page, such as
+`million`, which takes longer than all the rest. CHECKOUT is a folder with commit 4e0f7b5,
 for the rows of hard_heads.py. Needs the `dev` extra and lrslib's `redund`.
 """
 
@@ -30,7 +31,7 @@ from certify.sources import export
 
 METHOD = """# Benchmarks
 
-Made by `python results/benchmark.py --against CHECKOUT` on {hardware}.
+Made by `python results/benchmark.py --against CHECKOUT{skipped}` on {hardware}.
 CHECKOUT holds commit 4e0f7b5, which is timed in the same run and must give the same verdicts.
 
 Times are single runs of the whole process with its files already on disk, and `check` agreed with
@@ -227,6 +228,7 @@ def plot_scaling(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
+    parser.add_argument("--skip", action="append", default=[], metavar="NAME")
     parser.add_argument("names", nargs="*", metavar="NAME")
     options = parser.parse_args()
     names = options.names
@@ -236,18 +238,20 @@ def main() -> None:
     }
     if options.against:
         work |= {f.__name__: partial(f, checkout=options.against) for f in hard_heads.ROWS}
-    if not set(names) <= set(work) or not (names or options.against):
+    if not {*names, *options.skip} <= set(work) or not (names or options.against):
         parser.error(f"give --against, or else names among {', '.join(work)}")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or work:
+        for name in names or [name for name in work if name not in options.skip]:
             for *cells, met in work[name](Path(folder)):
                 rows.append([*cells, "yes" if met else "**no**"])
                 print(*rows[-1], sep=" | ", flush=True)
         if not names:
             plot_scaling(Path(folder))
             made = table(["Work", "Measured", "Target", "Met"], rows)
-            (RESULTS / "benchmarks.md").write_text(METHOD.format(hardware=hardware(), table=made))
+            skipped = "".join(f" --skip {name}" for name in options.skip)
+            page = METHOD.format(skipped=skipped, hardware=hardware(), table=made)
+            (RESULTS / "benchmarks.md").write_text(page)
 
 
 if __name__ == "__main__":
