@@ -160,3 +160,13 @@ def test_parts_of_a_statement_that_do_not_go_together(files, name, change, words
 def test_a_precision_alone_needs_format_2(files):
     statement = files["ball"][1]
     assert (statement.version, replace(statement, precision=PRECISIONS["fp32"]).version) == (1, 2)
+
+
+@pytest.mark.parametrize("name", ["network", "spanning"])
+def test_exact_mode_uses_no_filter_of_these_rules(files, monkeypatch, name):
+    for filter_name in ("tree.Relaxation", "rules.spanning.Means", "rules.spanning._squares"):
+        monkeypatch.setattr(f"certify.kernel.{filter_name}", None)
+    data, statement, model = files[name]
+    exact = Checker(model, statement, use_floats=False)
+    found = verify(data, model, Expected(), lambda _, evidence: [exact.judge(evidence)])
+    assert tuple(found.refuted) == VERDICTS[name][1]

@@ -1,5 +1,7 @@
 """Evidence that no file can hold, or that only one check stops, is a fault all the same."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from certify.kernel.checker import Checker
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
+from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.asking import state
@@ -113,3 +116,26 @@ def test_a_twin_need_beat_only_the_twins_before_it():
     for k, exclude, beaten in [(1, [], True), (2, [], False), (2, [1], True), (3, [1], False)]:
         for item in Witness(k, (0,), 1), WitnessBlock(np.array([k]), np.zeros((1, 1)), np.eye(1)):
             assert bool(fault(item, twins, Box(), duplicates="first", exclude=exclude)) != beaten
+
+
+def test_the_filter_looks_at_a_rational_witness_itself():
+    for slope, bias, z in ((1, -1.5, 2), (-1, 1.5, 1)):
+        head = Head([[slope], [0]], [bias, 0])
+        assert not fault(Witness(0, (z,), 1), head, Box())
+        assert fault(Witness(0, (3 - z,), 1), head, Box())
+
+
+def test_a_threshold_is_divided_by_a_fractional_scale():
+    head, asked = Head([[1.0], [-1]], scale=0.75), {"label_sets": [[0]], "logit_threshold": 3}
+    assert fault(Witness(0, (4,), 1), head, Box(), **asked)
+    assert not fault(Witness(0, (2**80 + 1,), 2**78), head, Box(), **asked)
+
+
+@pytest.mark.parametrize("factor", [1 - 1e-12, 1 + 1e-12])
+def test_a_probability_with_a_scale_and_unequal_rivals(factor):
+    head = Head(np.zeros((3, 1)), [0, 0.3, 0.3 + math.log(3) / 2], scale=3)
+    asked = {"min_probability": factor / (1 + 4 * math.exp(0.6)), "temperature": 1.5}
+    assert bool(fault(Witness(0, (0,), 1), head, Box(), **asked)) == (factor > 1)
+    assert bool(fault(Entropy(0, (1, 2), (1, 3)), head, Box(), **asked)) == (factor < 1)
+    # One rival is ahead of class 0, which says nothing of its probability.
+    assert "does not answer" in fault(Refutation(0, (1,), (1,)), head, Box(), **asked)

@@ -5,6 +5,7 @@ import pytest
 
 from certify import InputError
 from certify.kernel import arrays
+from certify.kernel.errors import printable
 from certify.kernel.reader import parse_certificate
 from tests.kernel.checkers import FIXTURES, FORMAT_2
 from tests.kernel.editing import Draft
@@ -13,6 +14,7 @@ SAMPLES = ["box", "layernorm", "ball", "layernorm-radius", "each-label", "label-
 SAMPLES += ["top-k", "probability", "precision", "network"]
 # No other array fixes the length of these.
 FREE = {"manifest", "classes", "excluded"}
+INTEGERS = ("lengths", "bytes")
 
 
 def draft_of(name):
@@ -41,8 +43,12 @@ def emptied(prefix):
     return lambda draft: {key: x[:0] for key, x in draft.items() if key.startswith(prefix)}
 
 
+def appended(values):
+    return lambda x: {key: np.pad(x[key], (0, 1), constant_values=v) for key, v in values.items()}
+
+
 def ending(key, *values):
-    """One count moves by as much as needed, and another is added to so that the sum stays."""
+    """The last counts become `values`, and the first makes up for it, so the sum stays."""
 
     def change(draft):
         counts = draft[key].copy()
@@ -78,6 +84,9 @@ def ending(key, *values):
         ("spanning", emptied("span.0.classes"), "is empty"),
         ("spanning", emptied("span.0.rivals"), "is empty"),
         ("ball", emptied("block.0.c"), "is empty"),
+        ("network", appended({"tree.weights.counts": 0}), "wrong shape"),
+        ("top-sets", appended({f"refutation.weights.{x}": 1 for x in INTEGERS}), "wrong shape"),
+        ("top-sets", lambda x: {"margin": x["margin"][None]}, "wrong shape"),
         ("label-sets", ending("question.sizes", -1), "size is out of range"),
         ("label-sets", ending("question.sizes", 4), "size is out of range"),
         ("top-k", ending("branching.refutation.weights.lengths", 0), "without bytes"),
@@ -114,3 +123,7 @@ def test_a_section_hides_no_unknown_array(section):
     # Without its prefix, this would pass for an array that is still to be read.
     stranger = {f"{section}.undecided.classes": np.zeros(0, np.int64)}
     assert_unreadable(draft_of(name), stranger, f"unknown array, '{section}.undecided")
+
+
+def test_a_message_is_one_printable_line():
+    assert printable("é\n\x1b") == "é\\n\\x1b"

@@ -107,3 +107,21 @@ def test_ids_values_and_types_that_only_a_program_can_give():
     rejected(lambda made: made.weights.values.fill(0.5), "no integer")
     wide = np.full(6, 1 + 2.0**-22)
     rejected(lambda made: setattr(made.bounds, "values", wide), "no normal float32")
+
+
+def test_the_last_inner_node_needs_its_children_too():
+    inner, leaf = node(split=0, bounds=TIGHT), node(weights={0: 1})
+    for nodes in ([inner], [inner, leaf, inner]):
+        with pytest.raises(Rejected, match="lacks a child"):
+            walk(nodes, True)
+
+
+@BOTH_WAYS
+def test_bounds_on_the_units_of_a_diagonal_layer(use_floats):
+    both = Layer(np.ones((2, 1)), np.zeros(2)), Layer(np.array([2.0, -3]), np.ones(2), 0.0)
+    tight, rows = {2: -1, 3: 3, 4: -2, 5: 4}, [(0, 0, -1)]
+    assert walk([node(bounds=tight, weights={0: 1})], use_floats, rows, 1, Network(1, both))
+    for end, value in tight.items():
+        root = node(bounds=tight | {end: value * (1 - 2.0**-20)}, weights={0: 1})
+        with pytest.raises(Rejected, match="bound on a unit"):
+            walk([root], use_floats, rows, 1, Network(1, both))
