@@ -1,7 +1,6 @@
 """A head together with the layers before it."""
 
-from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 
 from certify.base.head import Head
 from certify.base.lowering import NotANetwork, lowered
@@ -38,9 +37,9 @@ def whole_model(head: Head) -> Head:
             f"and --input-upper its head can still be proved, {known} or within --lower and "
             "--upper on the features"
         ) from error
-    whole = copy(head)
-    # The hash is cached, and now covers the layers too.
-    vars(whole).pop("sha256", None)
+    # Fields alone, since what the head has cached about its weights may not hold for the model's.
+    whole = object.__new__(Head)
+    vars(whole).update({field.name: getattr(head, field.name) for field in fields(head)})
     vars(whole).update(
         vars(model), alone=head, origin=replace(head.origin, warnings=network_warnings(head))
     )

@@ -43,7 +43,11 @@ def test_every_command_takes_the_flag_and_holds_a_certificate_to_it(certify, fla
         assert "another statement" in certify(*command, "plain", "w.npz", flag, code=1)
         assert "another statement" in certify(*command, "c", "w.npz", "--unbounded", code=1)
     assert certify("diff", "c", "w.npz", "c", "w.npz", flag, "--json")["same_statement"]
-    assert not certify("diff", "c", "w.npz", "plain", "w.npz", "--json")["same_statement"]
+    # The plain certificate covers no claim of another kind of question.
+    code = 0 if proved["statement"]["question"] == "argmax" else 3
+    assert not certify("diff", "c", "w.npz", "plain", "w.npz", "--json", code=code)[
+        "same_statement"
+    ]
     certify("diff", "c", "w.npz", "plain", "w.npz", flag, code=1)
     # A gate never lets the certificate choose the question.
     assert "another statement" in certify("check", "c", "w.npz", "--fail-on-unargmaxable", code=1)
