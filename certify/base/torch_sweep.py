@@ -11,8 +11,8 @@ from certify.base.devices import on_device_thread
 from certify.kernel import filters
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 
-# One tile of logits takes 512 MB.
-TILE_POINTS, TILE_RIVALS = 4096, 16384
+# At 4,096 features, one tile of rows takes 512 MB in float64.
+TILE_RIVALS = 16384
 
 
 class TorchSweep:
@@ -31,12 +31,7 @@ class TorchSweep:
     def _best_rivals(self, y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
         on_device = (torch.tensor(x, device=self.device) for x in (y, classes.copy(), ~contenders))
         points, owners, left_out = on_device
-        rivals = self._upload(rows)
-        best = [
-            _best_rivals(points[part].double(), owners[part], rivals, left_out)
-            for part in row_slices(len(y), 1, cells=TILE_POINTS)
-        ]
-        return torch.cat(best).cpu().numpy()
+        return _best_rivals(points.double(), owners, self._upload(rows), left_out).cpu().numpy()
 
     def _upload(self, rows: Floats) -> Tensor:
         resident = self._resident

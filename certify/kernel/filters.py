@@ -20,8 +20,8 @@ from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 
 EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
-# One tile of float32 logits stays in a core's cache.
-TILE_POINTS, TILE_RIVALS = 256, 2048
+# One tile of float32 logits stays in the cache.
+TILE_POINTS, TILE_RIVALS, SAMPLED_ROWS = 512, 2048, 1024
 
 # Does what `best_rivals` does, in float32 or float64. One from outside must be trusted.
 Sweep = Callable[[Floats, Indices, Floats, Mask], Floats] | None
@@ -29,20 +29,15 @@ Sweep = Callable[[Floats, Indices, Floats, Mask], Floats] | None
 
 def best_rivals(y: Floats, classes: Indices, rows: Floats, rivals: Mask, t: float = 0) -> Floats:
     """For each `y[i]`, its largest product with a rival's row but `classes[i]`; softened by t."""
-    best = np.empty(len(y))
-    buffer = np.empty((min(len(y), TILE_POINTS), TILE_RIVALS), np.float32)
-    for points in row_slices(len(y), 1, cells=TILE_POINTS):
-        some, own = y[points], classes[points]
-        tops = np.full((len(own), TILE_RIVALS if t else 1), -np.inf, np.float32)
-        for part in row_slices(len(rows), 1, cells=TILE_RIVALS):
-            logits = np.matmul(some, rows[part].T, out=buffer[: len(own), : part.stop - part.start])
-            logits[:, ~rivals[part]] = -np.inf
-            here = np.flatnonzero((part.start <= own) & (own < part.stop))
-            logits[here, own[here] - part.start] = -np.inf
-            places = tops[:, : logits.shape[1]]
-            np.maximum(places, logits if t else logits.max(axis=1, keepdims=True), out=places)
-        best[points] = soft_top(widen(tops), len(rows), t) if t else widen(tops[:, 0])
-    return best
+    everyone, buffer = np.flatnonzero(rivals), np.empty((TILE_RIVALS, len(y)), np.float32)
+    tops = np.full((TILE_RIVALS if t else 1, len(y)), -np.inf, np.float32)
+    for some in (everyone[part] for part in row_slices(len(everyone), 1, cells=TILE_RIVALS)):
+        logits = np.matmul(rows.take(some, axis=0), y.T, out=buffer[: len(some)])
+        places = some.searchsorted(classes)
+        here = np.flatnonzero(some.take(places, mode="clip") == classes)
+        logits[places[here], here] = -np.inf
+        np.maximum(top := tops[: len(some)], logits if t else logits.max(axis=0), out=top)
+    return soft_top(widen(tops.T), len(rows), t) if t else widen(tops[0])
 
 
 def soft_top(tops: Floats, n: int, t: float) -> Floats:
@@ -96,7 +91,7 @@ class Filter:
         self.size_per_unit = 2 * size(self.gain) @ columns
         self.size_at_zero = size(self.shift) @ columns + size(head.bias).max() + size(self.need)
         self.size_at_zero += size(self.thresholds).max(initial=0)
-        self._projection: tuple[bytes, Floats, Floats] | None = None
+        self._projection: dict[bytes, tuple[Floats, ...]] = {}
         self._lock = threading.Lock()
 
     def inside(self, block: Points) -> Mask:
@@ -132,30 +127,34 @@ class Filter:
 
     def wins(self, block: Points) -> Mask:
         """Which points certainly beat every rival, by one sweep in float32."""
-        gap, slack = self.sweep(block)
+        gap, slack = self.sweep(block, skip=not self.problem.question.t)
         return gap - self.need > slack
 
-    def sweep(self, block: Points) -> tuple[Floats, Floats]:
-        """Each class's least gap in float32, and how far from the truth that may be."""
-        rows, columns = self._projected(block.basis)
+    def sweep(self, block: Points, *, skip: bool = False) -> tuple[Floats, Floats]:
+        """Each class's least gap in float32, and its error. `skip` omits rivals far behind."""
+        rows, columns, spread, lengths = self._projected(block.basis)
         count, m = block.coordinates.shape
         y = np.column_stack([widen(block.coordinates), np.ones(count)])
         slack = self._slack(block) + 4 * (m + 8) * EPSILON_32 * (size(y, RANGE_32) @ columns)
         y = y.astype(np.float32)
-        own = np.einsum("ij,ij->i", y, rows[block.claims])
-        best = self.best_rivals(y, block.claims, rows, self.problem.contenders)
-        return widen(own) - widen(best), slack
+        gaps = widen(np.einsum("ij,ij->i", y, rows[block.claims]))
+        # By Cauchy–Schwarz, a row that is shorter than this cannot come close.
+        level = (gaps - self.need - 2 * slack) / (1.001 * np.linalg.norm(widen(y) * spread, axis=1))
+        for some in np.array_split(np.argsort(level), 1 + count // TILE_POINTS):
+            rivals = self.problem.contenders & ~(skip & (lengths < level[some].min(initial=np.inf)))
+            gaps[some] -= widen(self.best_rivals(y[some], block.claims[some], rows, rivals))
+        return gaps, slack
 
-    def _projected(self, basis: Floats | None) -> tuple[Floats, Floats]:
-        """Logits per unit of each coordinate and at zero, less class 0's; and column sizes."""
+    def _projected(self, basis: Floats | None) -> tuple[Floats, ...]:
         key = b"" if basis is None else widen(basis).tobytes()
         with self._lock:
-            if self._projection is None or self._projection[0] != key:
-                self._projection = None
-                self._projection = (key, *self._project(basis))
-            return self._projection[1:]
+            if key not in self._projection:
+                self._projection.clear()
+                self._projection[key] = self._project(basis)
+            return self._projection[key]
 
-    def _project(self, basis: Floats | None) -> tuple[Floats, Floats]:
+    def _project(self, basis: Floats | None) -> tuple[Floats, ...]:
+        """Logits per coordinate and at zero; their columns' sizes and spreads; their lengths."""
         n, d = self.head.shape
         directions = self.domain.centre(np.eye(d) if basis is None else widen(basis)) * self.gain
         directions = np.vstack([directions, self.shift])
@@ -166,11 +165,14 @@ class Filter:
             return logits
 
         # Gaps ignore what all rows share, and without it float32 resolves them better.
-        shared = project(slice(0, 1))
-        rows = np.empty((n, len(directions)), np.float32)
+        sample = project(slice(0, n, 1 + n // SAMPLED_ROWS))
+        shared, spread = sample.mean(axis=0), size(sample.std(axis=0))
+        rows, lengths = np.empty((n, len(directions)), np.float32), np.empty(n)
         for part in row_slices(n, d):
             rows[part] = project(part) - shared
-        return rows, size(np.maximum(rows.max(axis=0), -rows.min(axis=0)), RANGE_32)
+            lengths[part] = np.linalg.norm(widen(rows[part]) / spread, axis=1)
+        columns = size([rows.max(axis=0), rows.min(axis=0)], RANGE_32).max(axis=0)
+        return rows, columns, spread, lengths
 
     def _slack(self, block: Points) -> Floats:
         return self.tolerance * (self._point_sizes(block) * self.size_per_unit + self.size_at_zero)

@@ -100,7 +100,7 @@ class TestGaps:
         at_zero = true_logits(head, domain, exactly(np.zeros(d)))
         basis = exactly(block.basis if m else np.eye(d))
         a = np.column_stack([*(true_logits(head, domain, x) - at_zero for x in basis), at_zero])
-        columns = size((a - a[0]).astype(float), 2.0**40).max(axis=0)
+        columns = size((a - a.sum(axis=0) / 3).astype(float), 2.0**40).max(axis=0)
         f = size(np.append(block.coordinates[0], 1), 2.0**40) @ columns
         bound = t(d) * gap_size(head, domain, block, need) + 4 * (len(basis) + 8) * 2.0**-23 * f
 
@@ -146,7 +146,7 @@ class TestPoints:
 def test_nothing_is_certain_of_numbers_that_could_overflow(factor, certain):
     def outcomes(weight, coordinate):
         block = WitnessBlock(np.array([1]), np.array([[coordinate]]))
-        screen = filter_of(Head([[0.0], [weight]]), Box())
+        screen = filter_of(Head([[-weight], [weight]]), Box())
         with np.errstate(all="ignore"):
             return screen.wins(block)[0], len(screen.doubtful_rows(block)[0]) == 0
 
@@ -168,6 +168,58 @@ def test_every_rival_is_seen_across_tiles(basis, monkeypatch):
         wins = filter_of(head, Box()).wins(block)
         assert set(block.claims[~wins]) == {(rival - 1) % 10, (rival + 1) % 10}
         assert filter_of(head, Box(), exclude=[rival]).wins(block).all()
+
+
+def skipped_by(head, point, **options):
+    """The rivals that the sweep for class 0 is not given, and its slack."""
+    given = []
+
+    def spy(y, classes, rows, rivals):
+        given.append(rivals)
+        return filters.best_rivals(y, classes, rows, rivals)
+
+    floats = filters.Filter(Problem(head, state(head, Box(), **options)), spy)
+    block = WitnessBlock(np.array([0]), np.array([point], float))
+    with np.errstate(all="ignore"):
+        floats.wins(block)
+        slack = floats.sweep(block)[1][0]
+    assert given[1].all()
+    return np.flatnonzero(~given[0]).tolist(), slack
+
+
+@pytest.mark.parametrize(("factor", "skips"), [(1.01, True), (0.99, False)])
+@pytest.mark.parametrize("rival", [2.0**-12, 1])
+def test_a_rival_is_skipped_only_with_twice_the_slack_to_spare(factor, skips, rival):
+    # The rows' mean is zero.
+    head = Head([[2], [rival], [-rival], [-2]], [2.0**-20, 0, 0, -(2.0**-20)])
+    y, rows = np.array([3, 1]), np.column_stack([head.weights, head.bias])
+    reach = np.linalg.norm(y * rows.std(axis=0)) * np.linalg.norm(rows[1] / rows.std(axis=0))
+    slack = skipped_by(head, [3], margin=5)[1]
+    margin = y @ rows[0] - 1.001 * reach - factor * 2 * slack
+    assert skipped_by(head, [3], margin=margin)[0] == ([1, 2] if skips else [])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_skipping_rivals_changes_no_answer(seed, monkeypatch):
+    monkeypatch.setattr(filters, "TILE_POINTS", 4)
+    monkeypatch.setattr(filters, "SAMPLED_ROWS", 16)
+    random, d = np.random.default_rng(seed), 1 + seed % 5
+    scales = 10.0 ** random.uniform(-4, 4, d)
+    rows = random.normal(size=(200, d)) * random.lognormal(size=(200, 1))
+    head = Head(rows * scales + random.normal(size=d), random.normal(size=200) * (seed % 3))
+    points = random.normal(size=(60, d)) / scales
+    ranked = np.argsort(-(points @ head.weights.T + head.bias), axis=1)
+    block = WitnessBlock(ranked[np.arange(60), np.arange(60) % 3], points)
+    floats = filter_of(head, Box(), margin=random.normal())
+    gap, slack = floats.sweep(block)
+    assert (floats.sweep(block, skip=True)[0] >= gap - slack).all()
+    assert floats.wins(block).tolist() == (gap - floats.need > slack).tolist()
+
+
+@pytest.mark.parametrize(("weight", "coordinate"), [(2.0**41, 1), (1, 2.0**41), (1e200, 1)])
+def test_no_rival_is_skipped_beyond_the_range_of_the_filter(weight, coordinate):
+    assert skipped_by(Head([[1], [0], [0], [-1]]), [1])[0] == [1, 2]
+    assert skipped_by(Head([[weight], [0], [0], [-weight]]), [coordinate])[0] == []
 
 
 def test_a_large_head_is_judged_in_parts_without_losing_a_row():

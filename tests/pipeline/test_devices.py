@@ -49,7 +49,6 @@ def random_sweep(seed):
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=NEEDS_CUDA, id="gpu")])
 def test_the_sweep_finds_the_best_contender_in_float64(name, monkeypatch):
-    monkeypatch.setattr(torch_sweep, "TILE_POINTS", 3)
     monkeypatch.setattr(torch_sweep, "TILE_RIVALS", 4)
     sweep = TorchSweep(torch.device(name))
     for seed in range(5):
