@@ -8,6 +8,7 @@ for the rows of hard_heads.py. Needs the `dev` extra and lrslib's `redund`.
 """
 
 import argparse
+import compileall
 import tempfile
 import time
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ METHOD = """# Benchmarks
 Made by `python results/benchmark.py --against CHECKOUT{skipped}` on {hardware}.
 CHECKOUT holds commit 4e0f7b5, which is timed in the same run and must give the same verdicts.
 
-Times are single runs of the whole process with its files already on disk, and `check` agreed with
+Times are single runs of the whole process with its files and bytecode on disk, and `check` agreed with
 `prove` on every certificate. Memory is the peak resident size of the process and its children.
 A *pass* is the float32 product of W with its transpose on the same cores: the fastest of five
 blocks of 1,024 rows, scaled to all rows. The HiGHS baseline is one LP with all rivals for each
@@ -240,6 +241,9 @@ def main() -> None:
         work |= {f.__name__: partial(f, checkout=options.against) for f in hard_heads.ROWS}
     if not {*names, *options.skip} <= set(work) or not (names or options.against):
         parser.error(f"give --against, or else names among {', '.join(work)}")
+    # As pip does for an installed package.
+    for checkout in filter(None, (RESULTS.parent, options.against)):
+        compileall.compile_dir(checkout / "certify", quiet=1)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or [name for name in work if name not in options.skip]:

@@ -64,9 +64,10 @@ def write_certificate(certificate: Certificate, path: str | os.PathLike[str]) ->
         file.write(data)
 
 
-def require_storable(item: Item) -> None:
-    """Raises InputError if it is past the limits of a certificate."""
-    _WRITERS[type(item)]([item])
+def require_storable(*items: Item) -> None:
+    """Raises InputError if they are past the limits of a certificate."""
+    for kind in set(map(type, items)):
+        _WRITERS[kind]([item for item in items if type(item) is kind])
 
 
 def serialise(certificate: Certificate) -> bytes:

@@ -1,6 +1,7 @@
 """Keeps track of one run of `prove`: what is decided, by which stage, and what is left."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Ledger:
         self.reasons.update(outcome.reasons)
         fresh = []
         for stage, judgement in outcome.judgements:
-            evidence = Evidence.of(map(self._close, judgement.accepted.items))
+            evidence = self._close_all(judgement.accepted)
             claims = evidence.claims.tolist()
             self.judgements.append(Judgement(evidence, judgement.strict.intersection(claims)))
             self.decided_by[stage] += len(claims)
@@ -47,6 +48,16 @@ class Ledger:
         self.warnings += outcome.warnings
         if self.saved and fresh:
             self.saved.save(Evidence.join(fresh), second=self.statement.lenient)
+
+    def _close_all(self, evidence: Evidence) -> Evidence:
+        """As `_close` for each item, but at once in the usual case that nothing is left out."""
+        claims = evidence.claims
+        with suppress(InputError):
+            if self.open[claims].all() and len(np.unique(claims)) == len(claims):
+                require_storable(*evidence.items)
+                self.open[claims] = False
+                return evidence
+        return Evidence.of(map(self._close, evidence.items))
 
     def _close(self, item: Item) -> Item | None:
         """The part of `item` that is about open claims, which it closes: a claim counts once."""

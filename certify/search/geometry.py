@@ -24,8 +24,6 @@ INSIDE = 1 - 2.0**-32
 CROWD = 64
 # Directions that are weaker by this factor get stretched, in heads of up to so many weights.
 FAINT, MOST_STRETCHED = 1e5, 2**26
-# A head has a heavy tail if this many rows for each feature are twice as long as the median.
-OUTER_ROWS, OUTER_FEATURES = 3, 128
 
 
 class Geometry:
@@ -110,16 +108,6 @@ class Geometry:
         parts = (self.weights[part] for part in row_slices(len(self.weights), len(mean), 2**16))
         return np.concatenate([np.linalg.norm((x - mean) * self.gain, axis=1) for x in parts])
 
-    @cached_property
-    def outer_classes(self) -> Indices:
-        """A heavy tail's longest rows. They enclose most others, so make a first working set."""
-        contenders, d = np.flatnonzero(self.problem.contenders), len(self.gain)
-        if d > OUTER_FEATURES:
-            return contenders[:0]
-        lengths = self.row_lengths[contenders]
-        longest = np.argsort(-lengths)[: OUTER_ROWS * d]
-        return contenders[longest if lengths[longest[-1]] > 2 * np.median(lengths) else longest[:0]]
-
     def times(self, z: Floats) -> Floats:
         """`weights @ z` in float64, without a float64 copy of the head."""
         parts = row_slices(len(self.weights), len(z), cells=2**16)
@@ -128,18 +116,24 @@ class Geometry:
     def sides(self, claim: int, rows: Indices) -> tuple[Indices, Indices]:
         above, below = self.problem.question.sides(claim, rows)
         threshold = self.problem.statement.shape[0]
-        return above.clip(max=threshold), below.clip(max=threshold)
+        return np.minimum(above, threshold), np.minimum(below, threshold)
 
     def atoms(self, claim: int, rows: Indices) -> tuple[Floats, Floats]:
         """The rows' atoms, and the lengths that they were divided by."""
         above, below = self.sides(claim, rows)
+        return self.atoms_between(
+            above[:1] if self.problem.question.about_classes else above, below
+        )
+
+    def atoms_between(self, above: Indices, below: Indices) -> tuple[Floats, Floats]:
         # Subtracting first keeps apart classes that differ only in their last bits.
-        differences = self.weights[above].astype(float) - self.weights[below]
-        beta = differences @ self.shift + (self.bias[above] - self.bias[below]) - self.need
-        atoms = np.column_stack([self.centre(differences * self.gain), beta])
-        lengths = np.linalg.norm(atoms, axis=1)
+        slopes = self.weights[above].astype(float) - self.weights.take(below, axis=0)
+        beta = slopes @ self.shift + (self.bias[above] - self.bias[below]) - self.need
+        slopes = self.centre(np.multiply(slopes, self.gain, out=slopes))
+        lengths = np.sqrt(np.vecdot(slopes, slopes) + beta**2)
         lengths[lengths == 0] = 1
-        return atoms / lengths[:, None], lengths
+        atoms = np.column_stack([slopes, beta])
+        return np.multiply(atoms, 1 / lengths[:, None], out=atoms), lengths
 
     def worst_rows(self, claim: int, x: Floats, count: int) -> Indices:
         """Up to `count` rows of a claim, those that are least at x."""

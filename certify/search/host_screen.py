@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from certify.base.budget import Budget
-from certify.kernel.floats import Indices, row_slices
+from certify.kernel.floats import Floats, Indices, row_slices
 from certify.search.geometry import Geometry
 from certify.search.least_distance import LeastDistance
 from certify.search.screened import Screened
@@ -31,14 +31,7 @@ def screen_on_host(
     while waiting or going:
         budget.check()
         while waiting and len(going) < size:
-            working = LeastDistance(k := waiting.pop(), geometry.first_guess(k))
-            outer = geometry.outer_classes[geometry.outer_classes != k]
-            if len(outer) and working.add(outer, geometry.atoms(k, outer)[0]):
-                working.solve()
-            if working.refuted:
-                yield working.screened()
-            else:
-                going.append(working)
+            going.append(LeastDistance(k := waiting.pop(), geometry.first_guess(k)))
         priced, going = going, []
         for working, rivals in zip(priced, _worst(geometry, priced, listed, precise), strict=True):
             budget.check()
@@ -65,6 +58,16 @@ def _worst(geometry: Geometry, sets: list[LeastDistance], few: int, precise: boo
     for working, own in zip(sets, logits, strict=True):
         own += offsets
         own[working.claim] = -np.inf
-        rivals = np.argpartition(own, -count)[-count:]
+        rivals = _largest(own, count)
         worst.append(rivals[contenders[rivals] & (rivals != working.claim)])
     return worst
+
+
+def _largest(logits: Floats, count: int) -> Indices:
+    """The places of the largest. The tops of groups give a floor that few others reach."""
+    groups = 4 * count
+    if len(logits) < 4 * groups:
+        return np.argpartition(logits, -count)[-count:]
+    tops = logits[: len(logits) // groups * groups].reshape(-1, groups).max(axis=0)
+    high = np.flatnonzero(~(logits < np.partition(tops, -count)[-count]))
+    return high[np.argpartition(logits[high], -count)[-count:]]

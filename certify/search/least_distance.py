@@ -5,16 +5,20 @@ the ball, the multipliers bound the best margin by less than that level, and the
 Each solve begins with the last one's active atoms, and runs outside Python's lock.
 """
 
+from functools import lru_cache
+
 import daqp
 import numpy as np
 
-from certify.kernel.floats import Floats, Indices
+from certify.kernel.floats import Floats, Indices, Mask
 from certify.search.screened import Screened
 
 # On atoms of length 1: a gap that may be rounding noise, and a ceiling that is taken for a tie.
 NOISE, TIE = 1e-11, 1e-7
 # The level, as a share of the least ceiling so far.
-AIM = 0.1
+AIM = 0.003
+# A win needs only a positive gap, so an atom may miss the level by this share: half the steps.
+SHORTFALL = 0.8
 MOST_LEVELS = 16
 # Stands in for a ceiling that is already below zero, since a level must be positive.
 LOW_CEILING = 1e-3
@@ -70,8 +74,9 @@ class LeastDistance:
             if self.refuted:
                 self.alpha = 1.0 * (np.arange(len(alone)) == alone.argmin())
                 return True
+        slack = SLACK
         for _ in range(MOST_LEVELS):
-            if not self._reach(AIM * self.ceiling):
+            if not self._reach(AIM * (before := self.ceiling), slack):
                 return False
             if self.wins_on(self.atoms):
                 self._prune()
@@ -80,6 +85,9 @@ class LeastDistance:
             self.ceiling = min(self.ceiling, float(np.linalg.norm(mean[:-1]) + mean[-1]))
             if self.refuted:
                 return True
+            if self.ceiling > before / 2:
+                # The slack has taken the place of a long step.
+                slack /= 10
         return False
 
     def screened(self, *, won: bool = False) -> Screened:
@@ -87,25 +95,19 @@ class LeastDistance:
         fields = self.claim, won, self.refuted, self.x, self.rows[used], self.alpha[used]
         return Screened(*(np.array([field]) for field in fields))
 
-    def _reach(self, level: float) -> bool:
+    def _reach(self, level: float, slack: float) -> bool:
         slopes, (count, d) = self.atoms[:, :-1], self.atoms[:, :-1].shape
         span = None
         if 2 * count < d:
             # The solution lies in the atoms' span, which is a smaller problem.
             span, triangle = np.linalg.qr(slopes.T)
             slopes = triangle.T
-        matrix = np.ascontiguousarray(np.column_stack([slopes, np.full(count, SLACK)]))
-        width, lower = matrix.shape[1], 1 - self.atoms[:, -1] / level
-        for start in (ACTIVE * (self.alpha > 0), np.zeros(count)):
-            bounds = np.full(count, ENDLESS), lower, start.astype(np.intc)
-            y, _, status, details = daqp.solve(
-                np.identity(width), np.zeros(width), matrix, *bounds, iter_limit=50 * count
-            )
-            if status == OPTIMAL:
-                break
-        else:
+        matrix = np.ascontiguousarray(np.column_stack([slopes, np.full(count, slack)]))
+        lower, shortfall = 1 - self.atoms[:, -1] / level, 1e-6 if self.tight else SHORTFALL
+        if not (found := shortest_point(matrix, lower, self.alpha > 0, shortfall)):
             return False
-        x, alpha = level * (y[:-1] if span is None else span @ y[:-1]), -details["lam"].clip(max=0)
+        y, alpha = found[0][:-1], -found[1].clip(max=0)
+        x = level * (y if span is None else span @ y)
         self.alpha = alpha / (alpha.sum() or 1)
         # On the sphere the gaps are mostly larger, but the biases may favour the centre.
         length = max(float(np.linalg.norm(x)), NOISE)
@@ -117,6 +119,26 @@ class LeastDistance:
         gaps = np.where(self.alpha > 0, -np.inf, _gaps(self.atoms, self.x))
         kept = np.argsort(gaps)[: 8 * self.solves + 2 * np.count_nonzero(self.alpha)]
         self.rows, self.atoms, self.alpha = self.rows[kept], self.atoms[kept], self.alpha[kept]
+
+
+def shortest_point(
+    matrix: Floats, lower: Floats, active: Mask, shortfall: float
+) -> tuple[Floats, Floats] | None:
+    """The shortest y with `matrix @ y ≥ lower - shortfall`, and multipliers that are at most 0."""
+    identity, zeros, upper = _constants(*matrix.shape)
+    steps = 50 * len(lower)
+    for start in (active * np.intc(ACTIVE), np.zeros(len(lower), np.intc)):
+        y, _, status, details = daqp.solve(
+            identity, zeros, matrix, upper, lower, start, iter_limit=steps, primal_tol=shortfall
+        )
+        if status == OPTIMAL:
+            return y, details["lam"]
+    return None
+
+
+@lru_cache(maxsize=4)
+def _constants(count: int, width: int) -> tuple[Floats, Floats, Floats]:
+    return np.identity(width), np.zeros(width), np.full(count, ENDLESS)
 
 
 def _gaps(atoms: Floats, x: Floats) -> Floats:

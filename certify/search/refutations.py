@@ -1,13 +1,13 @@
 """Turns float dual weights into integer ones."""
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 
 from certify.base.budget import Budget
-from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.integers import integers
 from certify.kernel.rules.combination import Refutation
 from certify.search.children import isolated
@@ -29,20 +29,29 @@ def refutation(claim: int, rows: Sequence[int], weights: Sequence[int]) -> Refut
     return Refutation(claim, tuple(i for i, _ in pairs), tuple(a for _, a in pairs))
 
 
-def rounded_refutation(
-    geometry: Geometry, claim: int, rows: Indices, alpha: Floats
-) -> Refutation | None:
-    """The same weights as short integers, if the inequality has room for that."""
-    atoms, lengths = geometry.atoms(claim, rows)
-    weights = alpha / lengths
-    weights = np.rint(weights * (HEAVIEST / weights.max(initial=0)))
-    combined = (weights * lengths) @ atoms
-    if not geometry.support(combined[:-1]) + combined[-1] < -ROOM * (weights @ lengths):
-        return None
-    merged: Counter[int] = Counter()
-    for row, weight in zip(rows.tolist(), weights.astype(np.int64).tolist(), strict=True):
-        merged[row] += weight
-    return refutation(claim, list(merged), list(merged.values()))
+def rounded_refutations(
+    geometry: Geometry, duals: Mapping[int, tuple[Indices, Floats]]
+) -> Iterator[Refutation]:
+    """The same weights as short integers, for the claims whose inequality has room for that."""
+    claims = [claim for claim, (rows, _) in duals.items() if len(rows)]
+    for part in row_slices(len(claims), (len(geometry.gain) + 1) ** 2, cells=2**17):
+        some = claims[part]
+        rows, alpha = (np.concatenate([duals[k][i] for k in some]) for i in (0, 1))
+        counts = [len(duals[k][0]) for k in some]
+        starts, owners = np.cumsum([0, *counts[:-1]]), np.repeat(np.arange(len(some)), counts)
+        sides = np.hstack([geometry.sides(k, duals[k][0]) for k in some])
+        atoms, lengths = geometry.atoms_between(*sides)
+        weights = alpha / lengths
+        weights = np.rint(weights * (HEAVIEST / np.maximum.reduceat(weights, starts))[owners])
+        combined = np.add.reduceat((weights * lengths)[:, None] * atoms, starts)
+        room = ROOM * np.add.reduceat(weights * lengths, starts)
+        pairs = zip(rows.tolist(), weights.astype(np.int64).tolist(), strict=True)
+        for claim, count, total, least in zip(some, counts, combined, room, strict=True):
+            merged: dict[int, int] = {}
+            for row, weight in islice(pairs, count):
+                merged[row] = merged.get(row, 0) + weight
+            if geometry.support(total[:-1]) + total[-1] < -least:
+                yield refutation(claim, list(merged), list(merged.values()))
 
 
 def propose_refutations(

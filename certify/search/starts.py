@@ -36,14 +36,16 @@ def whiten(geometry: Geometry) -> Whitening:
     sample = geometry.weights[:: max(1, n // max(4 * d, 2**24 // d))]
     mean = sample.mean(axis=0, dtype=float)
     if len(sample) < d:
-        _, singular, directions = np.linalg.svd(_folded(geometry, sample, mean), False)
+        rows = geometry.centre(_scaled(geometry, sample, mean))
+        _, singular, directions = np.linalg.svd(np.nan_to_num(rows), False)
         variances = singular**2
     else:
         covariance = np.zeros((d, d), np.float32)
-        for part in row_slices(len(sample), d, cells=2**23):
-            rows = _folded(geometry, sample[part], mean)
+        for part in row_slices(len(sample), 1, cells=2048):
+            rows = _scaled(geometry, sample[part], mean)
             covariance += rows.T @ rows
-        variances, columns = np.linalg.eigh(covariance)
+        covariance = geometry.centre(geometry.centre(covariance).T)
+        variances, columns = np.linalg.eigh(np.nan_to_num(covariance))
         variances, directions = variances[::-1].clip(min=0), np.ascontiguousarray(columns.T[::-1])
     ridge = RIDGE * np.median(variances) + 1e-6 * variances[0]
     return Whitening(mean, directions, variances + ridge)
@@ -59,11 +61,12 @@ def subspace_sizes(geometry: Geometry, whitening: Whitening) -> list[int]:
 def propose_starts(
     geometry: Geometry, whitening: Whitening, classes: Indices, *, with_basis: bool
 ) -> WitnessBlock:
-    directions = whitening.directions
+    directions, mean = whitening.directions, whitening.mean.astype(geometry.weights.dtype)
+    folded = (geometry.centre(directions) * geometry.gain).astype(mean.dtype)
     aims = np.concatenate(
         [
-            _folded(geometry, geometry.weights[classes[part]], whitening.mean) @ directions.T
-            for part in row_slices(len(classes), directions.shape[1])
+            (geometry.weights[classes[part]] - mean) @ folded.T
+            for part in row_slices(len(classes), directions.shape[1], cells=2**17)
         ]
     )
     aims = aims / whitening.variances.astype(float)
@@ -98,9 +101,10 @@ def _clipped_starts(geometry: Geometry, x: Floats) -> Floats:
     return _compact(geometry.points(x.clip(geometry.lower + margins, geometry.upper - margins)))
 
 
-def _folded(geometry: Geometry, rows: Floats, mean: Floats) -> Floats:
-    centred = (rows - mean.astype(rows.dtype)) * geometry.gain.astype(rows.dtype)
-    return np.nan_to_num(geometry.centre(centred).astype(np.float32, copy=False), copy=False)
+def _scaled(geometry: Geometry, rows: Floats, mean: Floats) -> Floats:
+    rows = rows - mean.astype(rows.dtype)
+    rows *= geometry.gain.astype(rows.dtype)
+    return rows.astype(np.float32, copy=False)
 
 
 def _compact(values: Floats) -> Floats:

@@ -6,8 +6,11 @@ import pytest
 
 from certify import Ball, Box, Head, LayerNormRange, check, prove
 from certify.base.flatness import rank_but_for_rounding
+from certify.pipeline.asking import state
 from certify.pipeline.strategies import crowds
 from certify.pipeline.strategies import frank_wolfe as strategy
+from certify.pipeline.worker import Settings, Worker
+from certify.search import narrow_screen
 from certify.search.pricing import TieredPricing
 from tests.cases import gaussian_head
 
@@ -56,7 +59,7 @@ def test_both_screens_agree_on_a_heavy_tail(bias, monkeypatch):
 @pytest.mark.parametrize("margin", [0.0, 0.5])
 def test_tiers_of_rivals_change_no_verdict(margin, monkeypatch):
     head, sizes, build = gaussian_head(700, 5), [], TieredPricing.__init__
-    expected = prove(head, Ball(4), margin=margin, exclude=[3], jobs=1)
+    expected = prove(head, Box(-2, 2), margin=margin, exclude=[3], jobs=1)
 
     def spy(self, space, problem, tiers):
         sizes.append(len(tiers[-1]))
@@ -65,8 +68,26 @@ def test_tiers_of_rivals_change_no_verdict(margin, monkeypatch):
     monkeypatch.setattr(TieredPricing, "__init__", spy)
     monkeypatch.setattr(crowds, "CROWD", 40)
     monkeypatch.setattr(strategy, "FEW_CLAIMS", 50)
-    result = prove(head, Ball(4), margin=margin, exclude=[3], jobs=1)
+    result = prove(head, Box(-2, 2), margin=margin, exclude=[3], jobs=1)
     assert result.unargmaxable == expected.unargmaxable and not result.warnings
     assert screened(result) >= 698
     # A class that only falls short of a margin is still a rival.
     assert (sizes[-1] == 699) == (margin > 0)
+
+
+@pytest.mark.parametrize("domain", [Ball(4), LayerNormRange([1, 2, 1, 3, 1], [0, 1, 0, 0, -1])])
+@pytest.mark.parametrize(
+    "options", [{}, {"margin": 0.5}, {"margin": -0.5}, {"argmin": True}, {"duplicates": "first"}]
+)
+@pytest.mark.parametrize(("n", "first_tier"), [(9, 4096), (700, 50)])
+def test_the_narrow_screen_settles_nearly_all_alone(domain, options, n, first_tier, monkeypatch):
+    head = gaussian_head(n, 5)
+    head = Head(head.weights[[*range(n), 0]], head.bias[[*range(n), 0]])
+    expected = prove(head, domain, exclude=[3], jobs=1, **options)
+    monkeypatch.setattr(narrow_screen, "FIRST_TIER", first_tier)
+    monkeypatch.setattr(narrow_screen, "TIER", 3)
+    worker = Worker(head, state(head, domain, exclude=[3], **options), Settings())
+    [(_, judgement)] = strategy.frank_wolfe_narrow(worker, np.arange(1, n)).judgements
+    refuted = judgement.accepted.showing(holds=False).claims
+    assert sorted(refuted) == [k for k in expected.unargmaxable if 0 < k < n]
+    assert len(judgement.accepted.claims) == n - 1 and not judgement.faults

@@ -15,11 +15,12 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_losers, waves
-from certify.pipeline.strategies.spanning import is_wide
+from certify.pipeline.strategies.spanning import NARROW, is_wide
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.host_screen import screen_on_host
-from certify.search.refutations import propose_refutations, rounded_refutation
+from certify.search.narrow_screen import Rivals, screen_narrow
+from certify.search.refutations import propose_refutations, rounded_refutations
 from certify.search.screened import NO_ROW, Screened
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 # So few are the hard ones, for which pricing is a small part of the cost.
 FEW_CLAIMS = 1024
-# From this width on, a compiled solver beats the batched steps on a CPU.
+# From this width on, a CPU does best to take working sets one at a time.
 HOST_FEATURES = 32
 
 
@@ -50,7 +51,10 @@ class FrankWolfe(Strategy):
         ledger, d = campaign.ledger, campaign.problem.model.shape[1]
         plan = Plan(precise=True, rounds=40 + d // 4, few=min(max(16, d), 128))
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
-        if len(ledger.pending) > FEW_CLAIMS:
+        if len(ledger.pending) > FEW_CLAIMS and _is_narrow(campaign):
+            blocks = campaign.blocks(campaign.problem.model.weights.size)
+            campaign.run("frank_wolfe", [Task(frank_wolfe_narrow, (b,), len(b)) for b in blocks])
+        elif len(ledger.pending) > FEW_CLAIMS:
             for wave in waves(campaign):
                 _run(campaign, replace(plan, precise=False, losers=sure_losers(campaign)), wave)
         _run(campaign, plan, ledger.open)
@@ -66,14 +70,25 @@ class BriefFrankWolfe(FrankWolfe):
         _run(campaign, Plan(precise=False, rounds=5, few=24), campaign.ledger.open)
 
 
+def _in_a_ball_on_host(campaign: Campaign) -> bool:
+    problem = campaign.problem
+    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
+    return in_a_ball and not campaign.runner.may_use_a_gpu
+
+
+def _is_narrow(campaign: Campaign) -> bool:
+    problem = campaign.problem
+    narrow = problem.question.every_row and problem.model.shape[1] <= NARROW
+    return narrow and _in_a_ball_on_host(campaign)
+
+
 def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
     problem, ledger = campaign.problem, campaign.ledger
     if not (count := np.count_nonzero(ledger.open & chosen)):
         return
-    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
     # Many small working sets are solved sooner in batches.
-    on_host = in_a_ball and (count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES)
-    on_host = on_host and not campaign.runner.may_use_a_gpu
+    one_by_one = count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES
+    on_host = one_by_one and _in_a_ball_on_host(campaign)
     function = frank_wolfe_on_host if on_host else frank_wolfe
     blocks = [block[chosen[block]] for block in campaign.blocks(problem.model.weights.size)]
     tasks = [Task(function, (b, plan), len(b), uses_torch=not on_host) for b in blocks if len(b)]
@@ -94,6 +109,15 @@ def frank_wolfe_on_host(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
         few=plan.few,
     )
     return _judged(worker, _while_time_lasts(parts))
+
+
+def frank_wolfe_narrow(worker: Worker, claims: Indices) -> Outcome:
+    parts = screen_narrow(worker.shared(_rivals), claims, worker.budget)
+    return _judged(worker, _while_time_lasts(parts))
+
+
+def _rivals(worker: Worker) -> Rivals:
+    return Rivals(geometry_of(worker))
 
 
 def _screen(worker: Worker, claims: Indices, plan: Plan) -> list[Screened]:
@@ -131,7 +155,7 @@ def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
             outcome.leads[claim] = part.rows[i][used]
             if part.refuted[i] and worker.problem.question.every_row:
                 duals[claim] = part.rows[i][used], part.alpha[i][used]
-    rounded = [rounded_refutation(geometry, claim, *dual) for claim, dual in duals.items()]
+    rounded = rounded_refutations(geometry, duals)
     evidence = Evidence.of([WitnessBlock(winners, geometry.points(x)), *rounded])
     outcome.judgements.append(("frank_wolfe", judgement := worker.checker.judge(evidence)))
     if not worker.problem.question.every_row:
