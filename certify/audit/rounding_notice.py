@@ -64,9 +64,10 @@ def _narrow_class(findings: Findings, precision: Precision, seconds: float) -> i
     cold = replace(statement, question=Probability(n, 0.5, temperature), margin=0.0)
     geometry = Geometry(Problem(head, cold))
     budget = Budget(time.time() + max(LEAST_SECONDS, SHARE * seconds))
+    solved = min(SOLVED, max(1, PRODUCTS // (SOLVED * head.weights.size)))
     for gaps in (lambda: _ceilings(findings, geometry), lambda: _leads(findings, winners)):
         near = {k: abs(gap - statement.margin) for k, gap in gaps().items()}
-        for k in [k for k in sorted(near, key=near.__getitem__) if near[k] < error][:SOLVED]:
+        for k in [k for k in sorted(near, key=near.__getitem__) if near[k] < error][:solved]:
             search = SoftmaxSearch(geometry, k, np.zeros(0, np.int64), budget)
             enough = -(statement.margin + error) / temperature
             margin = -temperature * search.least_excess(math.log(n), enough)
