@@ -1,10 +1,11 @@
 """Times `certify` against its baselines, and writes benchmarks.md and scaling.png.
 
-usage: python results/benchmark.py [--against CHECKOUT] [--skip NAME] [NAME ...]
+usage: python results/benchmark.py [--against CHECKOUT] [NAME ...]
 
-With names, it runs only those and prints their rows. `--skip` leaves one out of the page, such as
-`million`, which takes longer than all the rest. CHECKOUT is a folder with commit 4e0f7b5,
-for the rows of hard_heads.py. Needs the `dev` extra and lrslib's `redund`.
+With names, it runs only those and replaces their rows in the page. The whole takes about half an
+hour on two cores, of which `million` takes twelve minutes.
+CHECKOUT is a folder with commit 4e0f7b5, for the rows of hard_heads.py.
+Needs the `dev` extra and lrslib's `redund`.
 """
 
 import argparse
@@ -32,11 +33,12 @@ from certify.sources import export
 
 METHOD = """# Benchmarks
 
-Made by `python results/benchmark.py --against CHECKOUT{skipped}` on {hardware}.
-CHECKOUT holds commit 4e0f7b5, which is timed in the same run and must give the same verdicts.
+Made by `python results/benchmark.py --against CHECKOUT` on {hardware}.
+CHECKOUT holds commit 4e0f7b5, which must give the same verdicts. A row and what it is compared
+with are timed in the same run; naming a row in the command measures it again.
 
-Times are single runs of the whole process with its files and bytecode on disk, and `check` agreed with
-`prove` on every certificate. Memory is the peak resident size of the process and its children.
+Times are single runs of the whole process with its files and bytecode on disk, and `check` agreed
+with `prove` on every certificate. Memory is the peak resident size of the process and its children.
 A *pass* is the float32 product of W with its transpose on the same cores: the fastest of five
 blocks of 1,024 rows, scaled to all rows. The HiGHS baseline is one LP with all rivals for each
 class (the largest margin over the cube ±1), timed on 40 classes (or 10 label sets) and divided by
@@ -229,7 +231,6 @@ def plot_scaling(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--skip", action="append", default=[], metavar="NAME")
     parser.add_argument("names", nargs="*", metavar="NAME")
     options = parser.parse_args()
     names = options.names
@@ -239,23 +240,26 @@ def main() -> None:
     }
     if options.against:
         work |= {f.__name__: partial(f, checkout=options.against) for f in hard_heads.ROWS}
-    if not {*names, *options.skip} <= set(work) or not (names or options.against):
+    if not set(names) <= set(work) or not (names or options.against):
         parser.error(f"give --against, or else names among {', '.join(work)}")
     # As pip does for an installed package.
     for checkout in filter(None, (RESULTS.parent, options.against)):
         compileall.compile_dir(checkout / "certify", quiet=1)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for name in names or [name for name in work if name not in options.skip]:
+        for name in names or work:
             for *cells, met in work[name](Path(folder)):
                 rows.append([*cells, "yes" if met else "**no**"])
                 print(*rows[-1], sep=" | ", flush=True)
         if not names:
             plot_scaling(Path(folder))
-            made = table(["Work", "Measured", "Target", "Met"], rows)
-            skipped = "".join(f" --skip {name}" for name in options.skip)
-            page = METHOD.format(skipped=skipped, hardware=hardware(), table=made)
-            (RESULTS / "benchmarks.md").write_text(page)
+    page = RESULTS / "benchmarks.md"
+    if names:
+        lines = [line for line in page.read_text().splitlines() if line.startswith("| ")]
+        older = [line[2:-2].split(" | ") for line in lines[2:]]
+        rows = list({row[0]: row for row in [*older, *rows]}.values())
+    made = table(["Work", "Measured", "Target", "Met"], rows)
+    page.write_text(METHOD.format(hardware=hardware(), table=made))
 
 
 if __name__ == "__main__":

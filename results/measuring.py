@@ -1,6 +1,7 @@
 """Runs `certify` as a whole process and measures it. Linux only, for the memory figure."""
 
 import contextlib
+import itertools
 import json
 import os
 import platform
@@ -46,9 +47,13 @@ def certify(*arguments: object, checkout: Path | None = None) -> Run:
         tempfile.TemporaryFile() as output,
         psutil.Popen(command, stdout=output, cwd=checkout) as process,
     ):
+        polls, children = itertools.count(), []
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
-                peak = max(peak, sum(map(_high_water, [process, *process.children()])))
+                # Finding the children reads every process, which would take time from the run.
+                children = children if next(polls) % 10 else process.children()
+                alive = [process, *filter(psutil.Process.is_running, children)]
+                peak = max(peak, sum(map(_high_water, alive)))
             time.sleep(0.05)
         seconds = time.perf_counter() - started
         if process.returncode:

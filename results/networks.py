@@ -122,11 +122,18 @@ def _marabou(instance: Instance) -> tuple[str, float]:
 
 def marabou(instance: Instance) -> tuple[str, float]:
     """Right, wrong or open, and the seconds. It runs in a child, since it may overrun its cap."""
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        try:
-            answer, seconds = pool.apply_async(_marabou, [instance]).get(MARABOU_CAP + 3)
-        except multiprocessing.TimeoutError:
-            answer = "open"
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sender.send(_marabou(instance))
+    )
+    child.start()
+    sender.close()
+    try:
+        answer, seconds = receiver.recv() if receiver.poll(MARABOU_CAP + 3) else ("open", 0)
+    finally:
+        # Marabou catches SIGTERM.
+        child.kill()
+        child.join()
     if answer not in ("sat", "unsat") or seconds > MARABOU_CAP:
         return "open", MARABOU_CAP
     return "right" if (answer == "unsat") == instance.refuted else "wrong", seconds

@@ -67,6 +67,7 @@ def test_tiers_of_rivals_change_no_verdict(margin, monkeypatch):
 
     monkeypatch.setattr(TieredPricing, "__init__", spy)
     monkeypatch.setattr(crowds, "CROWD", 40)
+    monkeypatch.setattr(crowds, "LEAST_CLASSES", 0)
     monkeypatch.setattr(strategy, "FEW_CLAIMS", 50)
     result = prove(head, Box(-2, 2), margin=margin, exclude=[3], jobs=1)
     assert result.unargmaxable == expected.unargmaxable and not result.warnings

@@ -10,11 +10,13 @@ from certify.search.geometry import Geometry
 
 # Classes for each feature that make a crowd, and by how much a tier of rivals outgrows the last.
 CROWD, TIER = 512, 16
+# With fewer, the rounds that tiers add cost more than the pricing that they spare.
+LEAST_CLASSES = 2**16
 
 
 def is_crowded(problem: Problem) -> bool:
     n, d = problem.model.shape
-    return problem.question.kind == Argmax.kind and n >= CROWD * max(d, TIER)
+    return problem.question.kind == Argmax.kind and n >= max(CROWD * d, LEAST_CLASSES)
 
 
 def waves(campaign: Campaign) -> list[Mask]:

@@ -49,7 +49,7 @@ class FrankWolfe(Strategy):
 
     def run(self, campaign: Campaign) -> None:
         ledger, d = campaign.ledger, campaign.problem.model.shape[1]
-        plan = Plan(precise=True, rounds=40 + d // 4, few=min(max(16, d), 128))
+        plan = Plan(precise=True, rounds=40 + d // 4, few=min(max(16, 3 * d // 2), 192))
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
         if len(ledger.pending) > FEW_CLAIMS and _is_narrow(campaign):
             blocks = campaign.blocks(campaign.problem.model.weights.size)
