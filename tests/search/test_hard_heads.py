@@ -6,10 +6,11 @@ import pytest
 
 from certify import Ball, Box, Head, LayerNormRange, check, prove
 from certify.base.flatness import rank_but_for_rounding
+from certify.kernel.evidence import Evidence
 from certify.pipeline.asking import state
 from certify.pipeline.strategies import crowds
 from certify.pipeline.strategies import frank_wolfe as strategy
-from certify.pipeline.worker import Settings, Worker
+from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.search import narrow_screen
 from certify.search.pricing import TieredPricing
 from tests.cases import gaussian_head
@@ -88,7 +89,17 @@ def test_the_narrow_screen_settles_nearly_all_alone(domain, options, n, first_ti
     monkeypatch.setattr(narrow_screen, "FIRST_TIER", first_tier)
     monkeypatch.setattr(narrow_screen, "TIER", 3)
     worker = Worker(head, state(head, domain, exclude=[3], **options), Settings())
-    [(_, judgement)] = strategy.frank_wolfe_narrow(worker, np.arange(1, n)).judgements
-    refuted = judgement.accepted.showing(holds=False).claims
+    judgements = [x for _, x in strategy.frank_wolfe_narrow(worker, np.arange(1, n)).judgements]
+    accepted = Evidence.join(x.accepted for x in judgements)
+    refuted = accepted.showing(holds=False).claims
     assert sorted(refuted) == [k for k in expected.unargmaxable if 0 < k < n]
-    assert len(judgement.accepted.claims) == n - 1 and not judgement.faults
+    assert len(accepted.claims) == n - 1 and not any(x.faults for x in judgements)
+
+
+@pytest.mark.parametrize("weights", [gaussian_head(150, 4).weights, low_rank()])
+def test_the_narrow_screen_takes_an_unbounded_head_without_a_bias(weights, monkeypatch):
+    expected = prove(Head(weights), jobs=1)
+    monkeypatch.setattr(strategy, "FEW_CLAIMS", 0)
+    monkeypatch.setattr(strategy, "frank_wolfe", lambda *_: Outcome())
+    result = prove(Head(weights), jobs=1)
+    assert result.unargmaxable == expected.unargmaxable and screened(result) == len(weights)

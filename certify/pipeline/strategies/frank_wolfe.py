@@ -10,13 +10,13 @@ import numpy as np
 from certify.base.budget import OutOfTime
 from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
-from certify.kernel.floats import Indices, Mask, row_slices
+from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_losers, waves
 from certify.pipeline.strategies.spanning import NARROW, is_wide
-from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.strategies.strategy import Strategy, attempt, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.host_screen import screen_on_host
 from certify.search.narrow_screen import Rivals, screen_narrow
@@ -70,16 +70,15 @@ class BriefFrankWolfe(FrankWolfe):
         _run(campaign, Plan(precise=False, rounds=5, few=24), campaign.ledger.open)
 
 
-def _in_a_ball_on_host(campaign: Campaign) -> bool:
-    problem = campaign.problem
-    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
-    return in_a_ball and not campaign.runner.may_use_a_gpu
-
-
 def _is_narrow(campaign: Campaign) -> bool:
-    problem = campaign.problem
-    narrow = problem.question.every_row and problem.model.shape[1] <= NARROW
-    return narrow and _in_a_ball_on_host(campaign)
+    problem, d = campaign.problem, campaign.problem.model.shape[1]
+    if not (problem.question.about_classes and problem.question.every_row and d <= NARROW):
+        return False
+    # Where only the direction matters, a ball serves for the whole space.
+    is_cone = not (problem.need or np.ptp(problem.head.bias))
+    as_a_ball = problem.domain.radius_squared is not None
+    as_a_ball |= is_cone and bool(np.isinf(problem.domain.ends(d)).all())
+    return as_a_ball and not campaign.runner.may_use_a_gpu
 
 
 def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
@@ -88,7 +87,8 @@ def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
         return
     # Many small working sets are solved sooner in batches.
     one_by_one = count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES
-    on_host = one_by_one and _in_a_ball_on_host(campaign)
+    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
+    on_host = one_by_one and in_a_ball and not campaign.runner.may_use_a_gpu
     function = frank_wolfe_on_host if on_host else frank_wolfe
     blocks = [block[chosen[block]] for block in campaign.blocks(problem.model.weights.size)]
     tasks = [Task(function, (b, plan), len(b), uses_torch=not on_host) for b in blocks if len(b)]
@@ -160,12 +160,28 @@ def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
     outcome.judgements.append(("frank_wolfe", judgement := worker.checker.judge(evidence)))
     if not worker.problem.question.every_row:
         _try_last_points(worker, screened, outcome)
+    for claim in judgement.accepted.showing(holds=False).claims.tolist():
+        del duals[claim], outcome.leads[claim]
+    _refute_with_care(worker, duals, outcome)
+    return outcome
+
+
+def _refute_with_care(
+    worker: Worker, duals: dict[int, tuple[Indices, Floats]], outcome: Outcome
+) -> None:
+    """The first candidate nearly always does, and the checker is quicker with many at once."""
+    geometry, firsts = geometry_of(worker), []
+    proposals = {k: propose_refutations(geometry, k, *duals[k], worker.budget) for k in duals}
+    for claim, candidates in proposals.items():
+        with attempt("frank_wolfe", claim, outcome):
+            firsts.append(next(candidates, None))
+    outcome.judgements.append(
+        ("frank_wolfe", judgement := worker.checker.judge(Evidence.of(firsts)))
+    )
     accepted = set(judgement.accepted.claims.tolist())
-    for claim, dual in duals.items():
-        candidates = propose_refutations(geometry, claim, *dual, worker.budget)
+    for claim, candidates in proposals.items():
         if claim in accepted or settle(worker, "frank_wolfe", claim, candidates, outcome):
             del outcome.leads[claim]
-    return outcome
 
 
 def _try_last_points(worker: Worker, screened: list[Screened], outcome: Outcome) -> None:

@@ -1,6 +1,7 @@
 """What a strategy is, and what all of them use."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 from certify.base.budget import OutOfTime
@@ -43,15 +44,21 @@ def settle(
     worker: Worker, stage: str, claim: int, candidates: Iterable[Item], outcome: Outcome
 ) -> bool:
     """Record the first candidate that the checker accepts, or why there was none."""
-    try:
+    with attempt(stage, claim, outcome):
         for candidate in candidates:
             judgement = worker.checker.judge(Evidence.of([candidate]))
             if judgement.accepted.claims.tolist() == [claim]:
                 outcome.judgements.append((stage, judgement))
                 return True
+    return False
+
+
+@contextmanager
+def attempt(stage: str, claim: int, outcome: Outcome) -> Iterator[None]:
+    try:
+        yield
     except OutOfTime:
         outcome.reasons.pop(claim, None)
     except Exception as error:  # A broken solver costs one attempt at one claim.
         cause = error if isinstance(error, SolveFailed) else repr(error)
         outcome.reasons[claim] = f"{stage} failed: {cause}"
-    return False
