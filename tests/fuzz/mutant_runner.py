@@ -137,7 +137,8 @@ def survey(options):
     known = pickle.loads(store.read_bytes()) if store.exists() else {}
     kernel = hashlib.sha256(b"".join(digest(sorted(KERNEL.rglob("*.py"))))).digest()
     keys = [(kernel, test.nodeid, inspect.getsource(test.function)) for test in TESTS]
-    new = [i for i, key in enumerate(keys) if key not in known]
+    # A test that was left out has no cost, and gets another chance.
+    new = [i for i, key in enumerate(keys) if not known.get(key, [0])[0]]
     with FORK.Pool(options.workers) as pool:
         known.update(zip([keys[i] for i in new], pool.map(observe, new, 8), strict=True))
     store.write_bytes(pickle.dumps(known))

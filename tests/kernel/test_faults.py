@@ -15,6 +15,7 @@ from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.asking import state
+from tests.kernel.checkers import judged
 from tests.network.networks import dense_model
 from tests.network.test_split_rule import BOX, TWINS, by_unit, tree
 
@@ -139,3 +140,9 @@ def test_a_probability_with_a_scale_and_unequal_rivals(factor):
     assert bool(fault(Entropy(0, (1, 2), (1, 3)), head, Box(), **asked)) == (factor < 1)
     # One rival is ahead of class 0, which says nothing of its probability.
     assert "does not answer" in fault(Refutation(0, (1,), (1,)), head, Box(), **asked)
+
+
+@pytest.mark.parametrize(("margin", "loses"), [(0.0, (0,)), (5.0, ())])
+def test_falling_short_of_a_positive_margin_is_not_always_losing(margin, loses):
+    answer = judged(Head([[0.0], [0.0]], [0, 1]), Box(), Refutation(0, (1,), (1,)), margin=margin)
+    assert (answer.unargmaxable, answer.always_loses) == ((0,), loses)

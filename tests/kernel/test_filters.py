@@ -273,3 +273,10 @@ def test_the_largest_threshold_and_the_least_weight_count_in_the_slack(factor, c
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_number_beyond_floats_has_no_finite_size(sign):
     assert filters.rounded(Fraction(sign * 2**2000)) == np.inf
+
+
+def test_the_sweep_multiplies_by_a_norms_gain():
+    # At u = (1, 1) the logits are 4 and 2. Dividing by the gain would let class 1 win.
+    floats = filter_of(Head(np.eye(2)), RMSNormRange([4, 2]))
+    block = WitnessBlock(np.arange(2), np.ones((2, 2)), np.eye(2))
+    assert floats.sweep(block)[0].tolist() == [2, -2]

@@ -13,6 +13,7 @@ from certify.kernel.integers import fraction
 from certify.kernel.layers import Layer, Network
 from certify.kernel.model import Model
 from tests.kernel.oracle import exactly
+from tests.kernel.test_rounding import flushing_with_torch
 
 ODD = 2**53 + 1
 
@@ -71,3 +72,11 @@ def test_the_forward_pass_is_exact():
         x = np.maximum(z, leak * z)
     features, q = network.forward(np.array([1, 2], object), 3)
     assert [Fraction(p, q) for p in features] == x.tolist()
+
+
+def test_subnormal_numbers_are_widened_whole_in_a_thread_that_flushes_them():
+    steps = np.array([0, 1, 2, 2**23 - 1, 2**23])
+    values = np.append(steps, steps + 2**31).astype(np.uint32).view(np.float32)
+    with flushing_with_torch():
+        wide = floats.widen(values)
+    assert wide.tolist() == [sign * step * 2.0**-149 for sign in (1, -1) for step in steps.tolist()]

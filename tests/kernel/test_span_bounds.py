@@ -57,3 +57,12 @@ def test_elimination_that_rounds_down_is_right_at_a_determinant_of_one_or_none()
             matrix = lower * np.array([*[1] * (order - 1), last], object) @ lower.T
             assert spanning._definite(matrix) == (last > 0)
             assert spanning._definite(matrix[::-1, ::-1]) == (last > 0)
+
+
+def test_elimination_allows_for_errors_that_add_up_along_a_null_vector():
+    # Rounding down lifts every entry, and so most of all the vector of ones, which these annul.
+    for seed in range(3):
+        edges = np.triu(np.random.default_rng(seed).integers(0, 2, (18, 18)), 1).astype(object)
+        laplacian = np.diag((edges + edges.T).sum(axis=1)) - edges - edges.T
+        assert not spanning._definite(laplacian)
+        assert spanning._definite(laplacian + np.identity(18, object))

@@ -125,3 +125,22 @@ def test_bounds_on_the_units_of_a_diagonal_layer(use_floats):
         root = node(bounds=tight | {end: value * (1 - 2.0**-20)}, weights={0: 1})
         with pytest.raises(Rejected, match="bound on a unit"):
             walk([root], use_floats, rows, 1, Network(1, both))
+
+
+@BOTH_WAYS
+def test_a_negative_weight_or_multiplier_would_close_a_leaf_on_which_the_claim_holds(use_floats):
+    # The one row is the constant 1, and h2 = x + 3 is at least 2.
+    for leaf in ({"weights": {0: -1}}, {"weights": {0: 1}, "multipliers": {4: -1}}):
+        with pytest.raises(Rejected, match="no integer ≥ 0"):
+            walk([node(bounds=TIGHT, **leaf)], use_floats, [(0, 1)])
+
+
+@BOTH_WAYS
+def test_a_bound_that_fails_by_less_than_float64_resolves(use_floats):
+    def walked(bias):
+        network = Network(1, (Layer(np.ones((1, 1)), np.array([bias]), 0.0),))
+        return walk([node(bounds={2: -2, 3: 1}, weights={0: 1})], use_floats, network=network)
+
+    assert walked(-(2.0**-80))
+    with pytest.raises(Rejected, match="bound on a unit"):
+        walked(2.0**-80)
