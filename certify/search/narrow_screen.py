@@ -1,8 +1,7 @@
 """The screen for many classes of a head that is not wide, in a ball, without torch.
 
 Taking working sets one at a time would cost more in Python than in solving them. So all but DAQP's
-own call is done for a batch at once.
-It is a first pass, which leaves close cases ambiguous.
+own call is done for a batch at once. It is a first pass, which leaves close cases ambiguous.
 """
 
 from collections.abc import Iterator

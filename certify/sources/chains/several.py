@@ -124,8 +124,11 @@ class _Survey:
         text = f"{self._source} has no head: going by its name, the output {name} holds features"
         # Following it may read a large part of the model, so only for a hint that is needed.
         if len(self._outputs.names) == 1:
-            self._read(name)
-            text += f"; if it holds scores, pass --weight {name}"
+            try:
+                self._read(name)
+                text += f"; if it holds scores, pass --weight {name}"
+            except InputError as error:
+                text += f"; if it holds scores, {str(error).replace(self._source, 'it still')}"
         return InputError(text)
 
     def classifies(self, name: str) -> bool:
