@@ -8,14 +8,14 @@ if TYPE_CHECKING:
     from certify.audit.difference import diff
     from certify.audit.explanation import explain
     from certify.audit.generation import generate
-    from certify.audit.reporting import report
     from certify.audit.surveying import survey
-    from certify.base.head import Head
     from certify.kernel.domains import Ball, Box, InputBox, LayerNormRange, RMSNormRange
     from certify.kernel.errors import CertifyError, InputError, Rejected
+    from certify.model.head import Head
     from certify.pipeline.checking import check
     from certify.pipeline.proving import as_cvxpy, prove
     from certify.pipeline.result import Result
+    from certify.reporting.reporting import report
     from certify.sources import export, load
 
 __all__ = [
@@ -48,9 +48,9 @@ _MODULES = {
     "audit.difference": ("diff",),
     "audit.explanation": ("explain",),
     "audit.generation": ("generate",),
-    "audit.reporting": ("report",),
+    "reporting.reporting": ("report",),
     "audit.surveying": ("survey",),
-    "base.head": ("Head",),
+    "model.head": ("Head",),
     "kernel.domains": ("Ball", "Box", "InputBox", "LayerNormRange", "RMSNormRange"),
     "kernel.errors": ("CertifyError", "InputError", "Rejected"),
     "pipeline.checking": ("check",),

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from certify.audit.bounds import Bound, Interval
-from certify.base.head import Head
 from certify.kernel.decoders import Probability
 from certify.kernel.floats import Indices
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 from certify.pipeline.strategies.probability import newton
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker

@@ -6,9 +6,9 @@ from typing import Any, Unpack
 
 from certify.audit.findings import Findings
 from certify.audit.verifying import Expectation, opened, unstated, verified
-from certify.base.duplicates import duplicate_groups
 from certify.base.tables import Tabular
 from certify.kernel.errors import Rejected
+from certify.model.duplicates import duplicate_groups
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress

@@ -9,9 +9,7 @@ import numpy as np
 from certify.audit.deployment import deployment_json, precision_lines
 from certify.audit.trees import tree_json
 from certify.audit.wording import WORDINGS
-from certify.base.head import Head
 from certify.base.text import counted, shown_ranges
-from certify.base.whole import model_for
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
@@ -20,6 +18,8 @@ from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
+from certify.model.head import Head
+from certify.model.whole import model_for
 from certify.pipeline.result import Result
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.

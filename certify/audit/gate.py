@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from certify.base.head import Head
-from certify.base.lowering import can_lower
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.questions import Rankings, TopSets
 from certify.kernel.statement import Statement
+from certify.model.head import Head
+from certify.model.lowering import can_lower
 from certify.pipeline.result import Result
 
 

@@ -19,10 +19,10 @@ from typing import Any
 import numpy as np
 
 from certify.base.files import atomic_write, require_writable
-from certify.base.head import Head
 from certify.kernel.domains import Ball
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
+from certify.model.head import Head
 from certify.sources import export
 
 # Whether a class of each kind can win.

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.base.duplicates import duplicate_groups
-from certify.base.head import Head
 from certify.kernel.floats import Floats, row_slices, widen
+from certify.model.duplicates import duplicate_groups
+from certify.model.head import Head
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,8 +10,6 @@ import numpy as np
 
 from certify.audit.findings import Findings
 from certify.base.budget import Budget, OutOfTime
-from certify.base.lowering import lowered, run_layers
-from certify.base.whole import point_ends
 from certify.kernel.domains import Box
 from certify.kernel.errors import Rejected
 from certify.kernel.filters import rounded
@@ -19,6 +17,8 @@ from certify.kernel.floats import Floats
 from certify.kernel.integers import Integers, integers
 from certify.kernel.layers import Network
 from certify.kernel.tree import Tree, Walk
+from certify.model.lowering import lowered, run_layers
+from certify.model.whole import point_ends
 from certify.pipeline.proving import decide
 from certify.pipeline.worker import Settings
 from certify.search.children import SolveFailed

@@ -10,11 +10,11 @@ from certify.audit.bounds import Bound, Interval
 from certify.audit.findings import Findings
 from certify.base.budget import Budget
 from certify.base.rounding import float_below
-from certify.base.whole import point_ends
 from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item, SingleItem
 from certify.kernel.rules.point import Witness
+from certify.model.whole import point_ends
 from certify.pipeline.strategies.network import ascend, branch
 from certify.pipeline.worker import Settings, Worker
 

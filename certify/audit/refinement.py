@@ -19,7 +19,6 @@ from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
 from certify.audit.network_margins import best_margin
 from certify.base.budget import Budget
-from certify.base.head import Head
 from certify.base.rounding import float_above, float_below, probability_bound, root_above
 from certify.kernel.domains import Box
 from certify.kernel.integers import Ceiling
@@ -29,6 +28,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 from certify.pipeline.asking import require_known_scale
 from certify.pipeline.runners import Progress, job_count, thread_pool
 from certify.pipeline.strategies.solvers import solve_claim

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.base.text import plural, shown_label
 from certify.kernel.errors import InputError
 from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 from certify.sources.class_lists import ClassNames
 from certify.sources.numerals import is_number, parse_numbers
 from certify.sources.text import Row

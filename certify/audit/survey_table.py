@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from certify.base.files import atomic_write
-from certify.base.origin import Origin
 from certify.base.tables import Tabular
 from certify.base.text import counted, printable
+from certify.model.origin import Origin
 from certify.pipeline.result import Result
 
 # A spreadsheet takes a cell that begins with one of these for a formula.

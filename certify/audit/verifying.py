@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from certify.audit.findings import Findings
-from certify.base.head import Head
 from certify.kernel.domains import Domain
+from certify.model.head import Head
 from certify.pipeline.asking import QuestionOptions, draft
 from certify.pipeline.checking import (
     CertificateFile,

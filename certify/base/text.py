@@ -2,8 +2,8 @@
 
 import re
 
-from certify.base.head import Head
 from certify.kernel.errors import printable
+from certify.model.head import Head
 
 
 def shown_label(label: str, width: int | None = 40) -> str:

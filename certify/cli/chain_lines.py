@@ -3,9 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from certify.base.chain import Chain
-from certify.base.layers import Opaque, Shape
 from certify.cli.output import say_fields, say_table
+from certify.model.chain import Chain
+from certify.model.operators import Opaque, Shape
 
 
 def chain_json(chain: Chain) -> dict[str, Any]:

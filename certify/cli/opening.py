@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from certify.audit.findings import Findings
-from certify.base.head import Head
-from certify.base.whole import network_warnings
 from certify.cli.output import progress_bar, warn
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.kernel.questions import Question
+from certify.model.head import Head
+from certify.model.whole import network_warnings
 from certify.pipeline.checking import CertificateFile, check, open_certificate
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-from certify.audit import reporting
 from certify.audit.findings import Findings
 from certify.audit.refinement_output import refinement_json
 from certify.cli.command import AsJson, CertificatePath, Data, Exit, Source, command, option
@@ -14,6 +13,7 @@ from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.kernel.errors import InputError
+from certify.reporting import reporting
 
 
 @command

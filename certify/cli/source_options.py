@@ -4,8 +4,8 @@ from dataclasses import Field, fields
 from inspect import Parameter, Signature
 from typing import Annotated, Any
 
-from certify.base.head import Head
 from certify.cli.command import Panel, option
+from certify.model.head import Head
 from certify.sources import load
 from certify.sources.choices import Choices, flag
 

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 import numpy as np
 
 from certify.audit.gate import Gate
-from certify.base.head import Head
-from certify.base.whole import whole_model
 from certify.cli.command import Panel, number_or_file, option
 from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, positive_number
 from certify.kernel.questions import Question
+from certify.model.head import Head
+from certify.model.whole import whole_model
 from certify.pipeline.asking import named_claims
 from certify.sources.class_lists import listed_classes, parse_classes
 

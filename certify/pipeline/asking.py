@@ -6,15 +6,15 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
-from certify.base.flatness import rank_but_for_rounding
-from certify.base.head import Head
-from certify.base.whole import model_for
 from certify.kernel.domains import Box, Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, Indices, finite_number, frozen_vector
 from certify.kernel.integers import fraction
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
 from certify.kernel.statement import Statement
+from certify.model.flatness import rank_but_for_rounding
+from certify.model.head import Head
+from certify.model.whole import model_for
 from certify.pipeline.deployment import (
     decoder_question,
     depends_on_size,

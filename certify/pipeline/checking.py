@@ -9,9 +9,6 @@ from typing import Any, Unpack
 from threadpoolctl import threadpool_limits
 
 from certify.base.certificates import naming, read_bytes, serialise
-from certify.base.head import Head
-from certify.base.lowering import NotANetwork
-from certify.base.whole import model_for
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Box, Domain
@@ -20,6 +17,9 @@ from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.reader import parse_statement
 from certify.kernel.statement import Statement
+from certify.model.head import Head
+from certify.model.lowering import NotANetwork
+from certify.model.whole import model_for
 from certify.pipeline.asking import (
     QuestionOptions,
     cautions,

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from certify.base.budget import Budget
-from certify.base.head import Head
-from certify.base.origin import Origin
-from certify.base.whole import model_for
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
+from certify.model.head import Head
+from certify.model.origin import Origin
+from certify.model.whole import model_for
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
 from certify.sources import load
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.kernel.arrays import MAX_CLASSES
 from certify.kernel.certificate import Verdicts, despite_rounding
 from certify.kernel.decoders import Probability, TopK
@@ -15,6 +14,7 @@ from certify.kernel.errors import InputError, require
 from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.questions import Question
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 
 
 def decoder_question(n: int, given: Mapping[str, Any]) -> Question | None:

@@ -5,9 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.base.lowering import run_layers
-from certify.base.whole import point_ends
 from certify.kernel.checker import Checker
 from certify.kernel.decoders import Probability
 from certify.kernel.evidence import Evidence
@@ -17,6 +14,9 @@ from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.statement import Statement
+from certify.model.head import Head
+from certify.model.lowering import run_layers
+from certify.model.whole import point_ends
 from certify.pipeline.result import Result, Sightings
 from certify.sources.data import read_data
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from certify.base.budget import Budget
 from certify.base.files import require_distinct, require_writable
-from certify.base.head import Head
-from certify.base.whole import model_for
 from certify.kernel.certificate import Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import positive_number
 from certify.kernel.problem import Problem
 from certify.kernel.statement import Statement
+from certify.model.head import Head
+from certify.model.whole import model_for
 from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.checking import load_for

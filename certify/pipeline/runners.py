@@ -12,9 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from certify.base.budget import Budget
 from certify.base.devices import may_be_a_gpu
-from certify.base.head import Head
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
 
 # Called with a stage's name, the claims that it has been through, and how many it has in all.

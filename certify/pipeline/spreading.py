@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from certify.base.budget import Budget
-from certify.base.head import Head
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 from certify.pipeline.cluster import connected
 from certify.pipeline.proving import decide, settings_for
 from certify.pipeline.result import Result

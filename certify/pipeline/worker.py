@@ -9,13 +9,13 @@ import numpy as np
 
 from certify.base.budget import Budget, OutOfTime
 from certify.base.devices import choose_device, has_cuda
-from certify.base.head import Head
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.errors import CertifyError
 from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
 from certify.kernel.statement import Statement
+from certify.model.head import Head
 
 _Shared = TypeVar("_Shared")
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.base.text import counted, shown_class, shown_label
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices
 from certify.kernel.questions import LabelSets, Listed
+from certify.model.head import Head
 from certify.sources.class_lists import ClassNames, class_indices
 from certify.sources.files import open_tensors
 from certify.sources.list_text import Line, matrix_rows, split_lines

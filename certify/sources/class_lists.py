@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.base.text import plural, shown_label, shown_ranges
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
 from certify.kernel.questions import Argmax, Listed, Question
+from certify.model.head import Head
 from certify.sources.text import read_text
 
 # Indices and labels, or one label.

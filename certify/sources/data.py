@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from certify.base.layers import Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats
+from certify.model.operators import Shape
 from certify.sources.files import format_of, open_tensors
 from certify.sources.formats.table_layout import INDEX_NAME, Layout, lay_out
 from certify.sources.guards import listed

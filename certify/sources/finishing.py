@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.base.origin import Origin
 from certify.kernel.domains import LayerNormRange, RMSNormRange
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats
+from certify.model.head import Head
+from certify.model.origin import Origin
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.guards import listed
 from certify.sources.labels import read_labels

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol
 
-from certify.base.head import Head
-from certify.base.origin import Origin
 from certify.kernel.errors import InputError
+from certify.model.head import Head
+from certify.model.origin import Origin
 from certify.sources.choices import Choices
 from certify.sources.files import read_file
 from certify.sources.finishing import finish

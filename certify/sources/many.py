@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
-from certify.base.origin import Origin
 from certify.kernel.errors import CertifyError, InputError
+from certify.model.head import Head
+from certify.model.origin import Origin
 from certify.sources.choices import Choices
 from certify.sources.files import open_tensors, read_tensors
 from certify.sources.finishing import finish

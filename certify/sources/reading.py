@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Self
 
-from certify.base.chain import Chain
-from certify.base.head import require_within_limits
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.chain import Chain
+from certify.model.head import require_within_limits
 from certify.sources.tensors import Tensor, Tensors
 
 

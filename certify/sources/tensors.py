@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.base.head import require_within_limits
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats, row_slices, widen
+from certify.model.head import require_within_limits
 from certify.sources.guards import listed
 
 QUANTISED = (

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from certify import Head, RMSNormRange, export
-from certify.base.origin import Origin
 from certify.cli.application import COMMANDS
 from certify.cli.command import Panel
+from certify.model.origin import Origin
 from tests.cases import FIVE
 
 PAIRS = ["old", "old.npz", "new", "new.npz"]

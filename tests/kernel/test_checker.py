@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from certify.base.head import Head
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Box
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.model.head import Head
 from certify.pipeline.asking import state
 
 HEAD = Head([[-1, 0], [0, 0], [1, 0]])

@@ -5,12 +5,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify.base.head import Head
 from certify.kernel.domains import Ball, Box, RMSNormRange
 from certify.kernel.integers import Ceiling, integers
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness
+from certify.model.head import Head
 from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import exactly, random_domain, true_logits

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from certify import Box, Head, InputBox
-from certify.base.whole import model_for
 from certify.kernel.checker import Checker
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.branching import Branching
@@ -14,6 +13,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
+from certify.model.whole import model_for
 from certify.pipeline.asking import state
 from tests.kernel.checkers import judged
 from tests.network.networks import dense_model

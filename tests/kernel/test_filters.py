@@ -9,7 +9,6 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify.base.head import Head
 from certify.kernel import filters
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
@@ -17,6 +16,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
+from certify.model.head import Head
 from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import exactly, random_domain, true_logits

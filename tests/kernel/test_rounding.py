@@ -7,12 +7,12 @@ from math import lcm
 import numpy as np
 import pytest
 
-from certify.base.head import Head
 from certify.kernel.checker import Checker
 from certify.kernel.domains import Ball, Box, NormRange, RMSNormRange
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.model.head import Head
 from certify.pipeline.asking import state
 from tests.kernel.checkers import KINDS, REJECTED, VALID, judged
 from tests.kernel.oracle import exactly, random_domain, true_logits

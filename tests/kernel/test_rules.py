@@ -6,10 +6,10 @@ from math import inf, lcm, nextafter
 import numpy as np
 import pytest
 
-from certify.base.head import Head
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.model.head import Head
 from tests.kernel.checkers import REJECTED, VALID, judged
 
 TINY = Fraction(1, 10**400)

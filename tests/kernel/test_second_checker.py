@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 from certify import second_checker
-from certify.base.head import Head
+from certify.model.head import Head
 from tests.kernel.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, VALID, Answer, second
 from tests.kernel.editing import Draft, with_header
 

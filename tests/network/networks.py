@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 from scipy.optimize import linprog
 
-from certify.base.chain import Chain
-from certify.base.layers import Dense, LeakyRelu, Relu
-from certify.base.origin import Origin
+from certify.model.chain import Chain
+from certify.model.operators import Dense, LeakyRelu, Relu
+from certify.model.origin import Origin
 from certify.sources.chains.reading import read_last_layer
 from certify.sources.choices import Choices
 from certify.sources.finishing import finish

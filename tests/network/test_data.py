@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, InputBox, InputError, LayerNormRange, check, prove
-from certify.base.layers import Dense, Reshape
+from certify.model.operators import Dense, Reshape
 from tests.cases import gaussian_head
 from tests.network.networks import dense_model, model
 

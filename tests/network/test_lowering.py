@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from certify import InputBox, InputError, export, load, prove
-from certify.base.layers import (
+from certify.kernel.integers import integers
+from certify.model.lowering import run_layers
+from certify.model.operators import (
     Activation,
     AveragePool,
     Clip,
@@ -19,9 +21,7 @@ from certify.base.layers import (
     Transpose,
     Window,
 )
-from certify.base.lowering import run_layers
-from certify.base.whole import whole_model
-from certify.kernel.integers import integers
+from certify.model.whole import whole_model
 from tests.network.networks import model
 
 normal = np.random.default_rng(0).normal

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, export, prove
-from certify.base.origin import Origin
+from certify.model.origin import Origin
 
 # On a line: as z grows, "cold" goes off at -1, "warm" comes on at 0 and "hot" at 1.
 WEATHER = Head([[-1], [1], [2]], [-1, 0, -2], labels=["cold", "warm", "hot"])

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, LayerNormRange, check, prove
-from certify.base.flatness import rank_but_for_rounding
 from certify.kernel.evidence import Evidence
+from certify.model.flatness import rank_but_for_rounding
 from certify.pipeline.asking import state
 from certify.pipeline.strategies import crowds
 from certify.pipeline.strategies import frank_wolfe as strategy

@@ -10,9 +10,9 @@ import pytest
 import torch
 from safetensors.numpy import save_file
 
-from certify.base.head import Head
-from certify.base.origin import Origin
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
+from certify.model.head import Head
+from certify.model.origin import Origin
 from certify.sources import export, load
 from tests.sources.folders import llama, refusal
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from certify.base import layers
-from certify.base.activations import ACTIVATIONS
-from certify.base.chain import Chain
-from certify.base.layers import Activation, Dense, Opaque, Quantise, Relu, Reshape, Scale
 from certify.kernel.errors import InputError
+from certify.model import operators as layers
+from certify.model.activations import ACTIVATIONS
+from certify.model.chain import Chain
+from certify.model.operators import Activation, Dense, Opaque, Quantise, Relu, Reshape, Scale
 from certify.sources.chains.reading import read_last_layer
 from certify.sources.chains.self_test import self_test
 

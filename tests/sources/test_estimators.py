@@ -30,7 +30,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
-from certify.base.head import Head
+from certify.model.head import Head
 from certify.sources import load
 from tests.sources.folders import refusal
 from tests.sources.recorded import from_features, from_inputs

@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 import pytest
 
-from certify.base.layers import Opaque
 from certify.kernel.domains import LayerNormRange
+from certify.model.operators import Opaque
 from certify.sources import load
 from tests.sources.folders import refusal
 from tests.sources.recorded import FIXTURES, from_features, from_inputs, recorded

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
-from certify.base.head import Head
-from certify.base.layers import Opaque
+from certify.model.head import Head
+from certify.model.operators import Opaque
 from certify.sources import load
 from certify.sources.live import torch_functions
 from tests.sources.folders import refusal

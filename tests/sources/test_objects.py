@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from certify.base.head import Head
+from certify.model.head import Head
 from certify.sources import load
 from tests.sources.folders import refusal
 

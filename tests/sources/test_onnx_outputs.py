@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from certify import export as export_head
-from certify.base.head import Head
-from certify.base.layers import Relu
+from certify.model.head import Head
+from certify.model.operators import Relu
 from certify.pipeline.asking import state
 from certify.sources import load
 from certify.sources.formats.onnx import operators

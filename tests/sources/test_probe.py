@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from certify.audit.probe import probe, read_probe
-from certify.base.head import Head
 from certify.kernel.domains import Box, LayerNormRange, RMSNormRange
 from certify.kernel.errors import InputError
+from certify.model.head import Head
 
 _random = np.random.default_rng(0)
 W, B, GAIN, SHIFT, X = (

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from certify.audit.probe import probe
-from certify.base.layers import Opaque
+from certify.model.operators import Opaque
 from certify.sources import load
 from tests.sources.folders import refusal
 from tests.sources.onnx_files import export, features_of, logits_of, outputs_of

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.utils import parametrizations, parametrize, prune
 
-from certify.base.head import Head
+from certify.model.head import Head
 from certify.sources import load
 from tests.sources.folders import refusal
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from certify.base.layers import Opaque
+from certify.model.operators import Opaque
 from certify.sources import load
 from certify.sources.formats import tflite_operators
 from tests.sources.folders import refusal

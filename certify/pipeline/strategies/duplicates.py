@@ -1,9 +1,9 @@
 """Refutes a class by a rival with the same row and no smaller a bias."""
 
-from certify.base.duplicates import duplicate_groups
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
+from certify.model.duplicates import duplicate_groups
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from certify.base.whole import point_ends
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
 from certify.kernel.problem import Problem
@@ -13,6 +12,7 @@ from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.split import TreeRefutation, rows_less_margin
 from certify.kernel.tree import Tree
+from certify.model.whole import point_ends
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.runners import Progress, Threads
 from certify.pipeline.strategies.strategy import Strategy, settle

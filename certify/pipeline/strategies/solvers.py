@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.head import Head
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.item import Item
+from certify.model.head import Head
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker

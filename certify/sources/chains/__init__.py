@@ -1,1 +1,1 @@
-"""What every reader of a chain of layers shares. certify.base.chain says what a reader does."""
+"""What every reader of a chain of layers shares. certify.model.chain says what a reader does."""

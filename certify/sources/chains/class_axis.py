@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from certify.base.layers import AveragePool, Reshape, Shape, Transpose
 from certify.kernel.floats import Floats
+from certify.model.operators import AveragePool, Reshape, Shape, Transpose
 
 
 class ClassAxis:

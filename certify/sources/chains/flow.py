@@ -7,20 +7,20 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.base.chain import Chain
-from certify.base.layers import (
+from certify.kernel.floats import as_floats
+from certify.model.chain import Chain
+from certify.model.operators import (
     AveragePool,
     Convolution,
     Dense,
-    Layer,
     Opaque,
+    Operator,
     Reshape,
     Scale,
     Shape,
     Transpose,
     Window,
 )
-from certify.kernel.floats import as_floats
 
 Arithmetic = Literal["add", "subtract", "multiply", "divide"]
 
@@ -37,7 +37,7 @@ class Flow:
     """A value in a model, and the layers that lead to it."""
 
     input_shape: Shape | None
-    layers: tuple[Layer, ...]
+    layers: tuple[Operator, ...]
     # Of one sample.
     shape: Shape | None
 
@@ -45,7 +45,7 @@ class Flow:
     def start(cls, shape: Shape | None) -> Self:
         return cls(shape, (), shape)
 
-    def then(self, *layers: Layer) -> Self:
+    def then(self, *layers: Operator) -> Self:
         shape = self.shape
         for layer in layers:
             try:
@@ -67,25 +67,25 @@ def require(condition: object, otherwise: str = "") -> None:
         raise NotUnderstood(otherwise)
 
 
-def channels_last(space_axes: int, *layers: Layer) -> list[Layer]:
+def channels_last(space_axes: int, *layers: Operator) -> list[Operator]:
     """Layers that take (channels, *space), on values that are (*space, channels)."""
     to_front = Transpose((space_axes, *range(space_axes)))
     return [to_front, *layers, Transpose((*range(1, space_axes + 1), 0))]
 
 
-def zero_padding(pads: Sequence[Sequence[int]], name: str) -> Layer:
+def zero_padding(pads: Sequence[Sequence[int]], name: str) -> Operator:
     """Around (channels, *space). The mean of one entry is that entry."""
     require(np.min(pads) >= 0, "that crops")
     window = replace(Window.plain((1,) * len(pads)), pads=tuple((a, b) for a, b in pads))
     return AveragePool(window, counts_padding=True, name=name)
 
 
-def mean_over(axes: Sequence[int], shape: Shape, *, keep: bool, name: str) -> list[Layer]:
+def mean_over(axes: Sequence[int], shape: Shape, *, keep: bool, name: str) -> list[Operator]:
     """The mean along some axes of a sample; with `keep`, they stay with a length of 1."""
     others = [axis for axis in range(len(shape)) if axis not in axes]
     order = (*others, *sorted(axes))
     space = tuple(shape[axis] for axis in sorted(axes))
-    steps: list[Layer] = [] if order == tuple(range(len(shape))) else [Transpose(order)]
+    steps: list[Operator] = [] if order == tuple(range(len(shape))) else [Transpose(order)]
     if len(others) != 1:
         steps.append(Reshape((-1, *space)))
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))

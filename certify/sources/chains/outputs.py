@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Protocol
 
-from certify.base.chain import Chain, SelfTest
-from certify.base.layers import Activation, Convolution, Dense, Layer, Opaque, Pick
+from certify.model.chain import Chain, SelfTest
+from certify.model.operators import Activation, Convolution, Dense, Opaque, Operator, Pick
 
 # Stands for one value inside the model.
 Value = Hashable
@@ -99,7 +99,7 @@ def tail_start(chain: Chain) -> int:
     return max(linear, default=-1) + 1
 
 
-def picks_a_class(layer: Layer) -> bool:
+def picks_a_class(layer: Operator) -> bool:
     """A sigmoid is no sign of it, since it also ends box regressors."""
     return isinstance(layer, Pick) or (
         isinstance(layer, Activation) and "softmax" in layer.function

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.activations import ACTIVATIONS
-from certify.base.chain import Chain
-from certify.base.layers import Layer
 from certify.kernel.domains import Box, Domain, LayerNormRange, RMSNormRange
 from certify.kernel.floats import Floats
+from certify.model import operators as layers
+from certify.model.activations import ACTIVATIONS
+from certify.model.chain import Chain
+from certify.model.operators import Operator
 
 _Bounds = tuple[Floats, Floats]
 
@@ -45,7 +45,7 @@ def own_range(chain: Chain, features: int) -> tuple[Domain | None, str]:
     return Box(lower, upper), note
 
 
-def _last_norm(before: Sequence[Layer], features: int) -> layers.Norm | None:
+def _last_norm(before: Sequence[Operator], features: int) -> layers.Norm | None:
     """The norm whose output vectors reach the head whole."""
     for layer in reversed(before):
         match layer:
@@ -59,7 +59,7 @@ def _last_norm(before: Sequence[Layer], features: int) -> layers.Norm | None:
     return None
 
 
-def _bounds_after(layer: Layer, bounds: _Bounds) -> _Bounds:
+def _bounds_after(layer: Operator, bounds: _Bounds) -> _Bounds:
     """Bounds are single numbers, or broadcast against a sample."""
     lower, upper = bounds
     match layer:

@@ -3,10 +3,19 @@
 import math
 from dataclasses import replace
 
-from certify.base.chain import Chain
-from certify.base.layers import Convolution, Dense, Layer, Opaque, Quantise, Reshape, Scale, Window
-from certify.base.lowering import can_lower
 from certify.kernel.errors import InputError
+from certify.model.chain import Chain
+from certify.model.lowering import can_lower
+from certify.model.operators import (
+    Convolution,
+    Dense,
+    Opaque,
+    Operator,
+    Quantise,
+    Reshape,
+    Scale,
+    Window,
+)
 from certify.sources.chains.ranges import own_range
 from certify.sources.chains.tail import Tail
 from certify.sources.choices import Choices
@@ -87,7 +96,7 @@ def _with_dense_head(chain: Chain, source: str) -> tuple[Chain, int]:
         bias_name=layer.bias_name,
         dtype=layer.dtype,
     )
-    rewritten: list[Layer] = list(chain.layers)
+    rewritten: list[Operator] = list(chain.layers)
     rewritten[start : start + 1] = Reshape((-1,)), dense, Reshape((n, *plain.strides))
     return replace(chain, layers=rewritten), start + 1
 
@@ -108,5 +117,5 @@ def _features_are_not_inputs(chain: Chain, features: int) -> list[str]:
     ]
 
 
-def _rescales(layer: Layer) -> bool:
+def _rescales(layer: Operator) -> bool:
     return isinstance(layer, Scale) and bool((layer.factor != 1).any() or layer.shift.any())

@@ -11,12 +11,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from certify.base.chain import Chain, SelfTest
-from certify.base.layers import (
+from certify.kernel.errors import InputError
+from certify.kernel.floats import Floats
+from certify.model.chain import Chain, SelfTest
+from certify.model.operators import (
     Convolution,
     Dense,
-    Layer,
     Opaque,
+    Operator,
     Pick,
     Quantise,
     Reshape,
@@ -24,8 +26,6 @@ from certify.base.layers import (
     Shape,
     Threshold,
 )
-from certify.kernel.errors import InputError
-from certify.kernel.floats import Floats
 
 # Small inputs show the biases and leave a softmax unsaturated; large ones reach the clips.
 _MAGNITUDES = (0.1, 0.1, 0.5, 1.0, 1.0, 1.0, 3.0, 10.0)
@@ -78,7 +78,7 @@ def affordable(chain: Chain, start: int = 0) -> bool:
     return work <= _MOST_WORK
 
 
-def sample_inputs(shape: Shape, layers: Sequence[Layer] = ()) -> Floats:
+def sample_inputs(shape: Shape, layers: Sequence[Operator] = ()) -> Floats:
     """A fixed float32 batch, which is of ordinary size after any scalers that start `layers`."""
     x = np.stack([np.random.default_rng(k).normal(0, s, shape) for k, s in enumerate(_MAGNITUDES)])
     scalers = []
@@ -115,7 +115,9 @@ def compare(
     return replace(chain, self_test=SelfTest(True, f"{part} agrees with {runtime}"))
 
 
-def disagreement(layers: Sequence[Layer], x: Floats, found: Floats, precision: str) -> str | None:
+def disagreement(
+    layers: Sequence[Operator], x: Floats, found: Floats, precision: str
+) -> str | None:
     """How `found` differs from what the layers make of `x`, if by more than rounding."""
     steps = list(layers)
     while steps and isinstance(steps[-1], Reshape):
@@ -147,7 +149,9 @@ def disagreement(layers: Sequence[Layer], x: Floats, found: Floats, precision: s
     return f"{wanted[wrong][0]:.6g} against {found[wrong][0]:.6g}" if wrong.any() else None
 
 
-def _noisy(layers: Sequence[Layer], x: Floats, noise: float, random: np.random.Generator) -> Floats:
+def _noisy(
+    layers: Sequence[Operator], x: Floats, noise: float, random: np.random.Generator
+) -> Floats:
     for layer in layers:
         x = layer.apply(x * (1 + noise * random.uniform(-1, 1, x.shape)))
         if isinstance(layer, Quantise):

@@ -6,9 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from certify.base.chain import Chain
-from certify.base.layers import Dense, Layer, Opaque, Pick, Quantise, Reshape, Scale, Threshold
 from certify.kernel.errors import InputError
+from certify.model.chain import Chain
+from certify.model.operators import (
+    Dense,
+    Opaque,
+    Operator,
+    Pick,
+    Quantise,
+    Reshape,
+    Scale,
+    Threshold,
+)
 from certify.sources.chains.outputs import Chains, Outputs, Value, picks_a_class, tail_start
 from certify.sources.chains.reading import read_bare, read_last_layer
 from certify.sources.choices import Choices
@@ -64,7 +73,7 @@ class _Output:
         return self.reading.chain
 
     @property
-    def steps(self) -> list[Layer]:
+    def steps(self) -> list[Operator]:
         return [x for x in self.chain.after_head if not isinstance(x, Reshape | Quantise | Opaque)]
 
     @property

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.layers import Layer, Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, widen
+from certify.model import operators as layers
+from certify.model.operators import Operator, Shape
 from certify.sources.chains.class_axis import ClassAxis
 
 # What the values are at some point of the tail. "ranks" are only known to be in the logits' order.
@@ -39,7 +39,7 @@ class Tail:
         self.bias_names = [dense.bias_name] if dense.bias_name else []
         self.soft_cap: float | None = None
         self.argmin = False
-        self.clipping: Layer | None = None
+        self.clipping: Operator | None = None
         self.logit_threshold: tuple[float, ...] = (0.0,)
         # How many layers after the Dense are part of the weights, bias, scale and soft cap.
         self.folded = 0
@@ -47,8 +47,8 @@ class Tail:
         self._stage: _Stage = "logits"
         self._thresholded = False
         self._notes: list[str] = []
-        self._tanh: Layer | None = None
-        self._previous: Layer = dense
+        self._tanh: Operator | None = None
+        self._previous: Operator = dense
 
     @property
     def multi_label(self) -> bool:
@@ -66,7 +66,7 @@ class Tail:
             "or off by itself",
         ]
 
-    def follow(self, layer: Layer, shape: Shape | None) -> None:
+    def follow(self, layer: Operator, shape: Shape | None) -> None:
         """`shape` is that of the layer's input."""
         self._seen += 1
         if not self._understands(layer, shape):
@@ -76,14 +76,14 @@ class Tail:
             raise self._refusal(self._tanh if self._stage == "tanh" else culprit)
         self._previous = layer
 
-    def _refusal(self, layer: Layer | None) -> InputError:
+    def _refusal(self, layer: Operator | None) -> InputError:
         return InputError(
             f"{self._source} has no head that decides its output: {layer} follows the last linear "
             "layer, and is not known to keep the order of the classes; export the model without it "
             "to ask about the scores before it"
         )
 
-    def _understands(self, layer: Layer, shape: Shape | None) -> bool:
+    def _understands(self, layer: Operator, shape: Shape | None) -> bool:
         classes_last = self._axis.is_last(shape)
         match layer:
             case layers.Opaque():
@@ -119,7 +119,7 @@ class Tail:
                 return level is not None and self._threshold(level)
         return False
 
-    def _scale(self, layer: Layer, factor: Floats, shift: Floats) -> bool:
+    def _scale(self, layer: Operator, factor: Floats, shift: Floats) -> bool:
         uniform = bool((factor == factor[0]).all() and factor[0] > 0)
         if self._stage == "tanh" and uniform and not shift.any():
             # c tanh(l) is the soft cap c tanh(c l / c).
@@ -140,7 +140,7 @@ class Tail:
         self.folded = self._seen
         return True
 
-    def _clip(self, layer: Layer) -> bool:
+    def _clip(self, layer: Operator) -> bool:
         if self._stage != "logits" and self.clipping is None:
             return False
         if self.clipping is None:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.chain import Chain
-from certify.base.lowering import NotANetwork, lowered
 from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
+from certify.model import operators as layers
+from certify.model.chain import Chain
+from certify.model.lowering import NotANetwork, lowered
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
 
@@ -69,7 +69,7 @@ def _chain(tensors: Tensors, head: layers.Dense) -> Chain:
 
     count = sum(name.startswith(PREFIX) and name.endswith(".leak") for name in tensors)
     clips = [layers.Clip(*array("clip").tolist())] if PREFIX + "clip" in tensors else []
-    steps: list[layers.Layer] = []
+    steps: list[layers.Operator] = []
     for k in range(int(array("before_head")) if clips else count):
         weights, bias, leak = (array(f"{k}.{name}") for name in ("weights", "bias", "leak"))
         steps.append((layers.Scale if weights.ndim == 1 else layers.Dense)(weights, bias))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from certify.base.layers import Activation, Clip, Layer, LeakyRelu, Opaque, Relu
+from certify.model.operators import Activation, Clip, LeakyRelu, Opaque, Operator, Relu
 from certify.sources.chains.flow import NotUnderstood, require
 from certify.sources.formats.keras_file import Config
 
@@ -18,7 +18,7 @@ _FUNCTIONS = {name: name for name in (*_SAME_NAME, "softmax", "log_softmax", "ha
 _DEFAULT_SLOPE = 0.2
 
 
-def activation(saved: Any, name: str) -> list[Layer]:
+def activation(saved: Any, name: str) -> list[Operator]:
     """What a layer's `activation` stands for."""
     if isinstance(saved, dict):
         kind, config = str(saved.get("class_name")), saved.get("config")
@@ -48,7 +48,7 @@ def activation(saved: Any, name: str) -> list[Layer]:
     return [Opaque(f"the activation {saved}", name=name)]
 
 
-def activation_layer(kind: str, config: Config, name: str) -> list[Layer]:
+def activation_layer(kind: str, config: Config, name: str) -> list[Operator]:
     """A layer that is nothing but an activation, along the last axis."""
     match kind:
         case "Activation":
@@ -67,7 +67,7 @@ def activation_layer(kind: str, config: Config, name: str) -> list[Layer]:
     raise NotUnderstood
 
 
-def _relu(config: Config, name: str) -> list[Layer]:
+def _relu(config: Config, name: str) -> list[Operator]:
     require(not _number(config.get("threshold", 0)), "with a threshold")
     slope, top = _number(config.get("negative_slope", 0)), config.get("max_value")
     if not slope:

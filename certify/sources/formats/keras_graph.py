@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.layers import Layer, Opaque, Shape
 from certify.kernel.errors import InputError
+from certify.model import operators as layers
+from certify.model.operators import Opaque, Operator, Shape
 from certify.sources.chains.flow import Arithmetic, Flow, NotUnderstood, require, with_constant
 from certify.sources.formats.keras_activations import activation
 from certify.sources.formats.keras_file import Saved
@@ -198,7 +198,7 @@ def _broadcast(all_sizes: list[Sizes]) -> Sizes:
     return tuple(None if None in column else max(column) for column in columns)
 
 
-def _sizes_after(call: Call, steps: list[Layer] | None) -> Sizes:
+def _sizes_after(call: Call, steps: list[Operator] | None) -> Sizes:
     """Where the shape is not wholly known: the number of axes, and the channels if they are."""
     kind, sizes = call.layer.kind, call.sizes
     linear = [step for step in steps or () if isinstance(step, layers.Dense | layers.Convolution)]
@@ -225,7 +225,7 @@ def _function(layer: Saved) -> str | None:
     return None if is_layer else layer.kind.lower()
 
 
-def _operation(call: Call, arguments: list[Any], options: dict[str, Any]) -> list[Layer]:
+def _operation(call: Call, arguments: list[Any], options: dict[str, Any]) -> list[Operator]:
     function = _function(call.layer)
     given = [*arguments, *(x for key, x in options.items() if key != "name" and x is not None)]
     if function in _ARITHMETIC and len(given) == 2:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.layers import Layer, Opaque, Shape, Window
 from certify.kernel.floats import Floats
+from certify.model import operators as layers
+from certify.model.operators import Opaque, Operator, Shape, Window
 from certify.sources.chains.flow import channels_last, mean_over, require, zero_padding
 from certify.sources.formats.keras_activations import activation, activation_layer
 from certify.sources.formats.keras_file import Config, Saved
@@ -74,7 +74,7 @@ class Call:
         require(0 not in axes and len(axes) == values.ndim)
         return np.expand_dims(values, [k - 1 for k in range(1, rank) if k not in axes])
 
-    def in_layout(self, *steps: Layer) -> list[Layer]:
+    def in_layout(self, *steps: Operator) -> list[Operator]:
         return channels_last(self.space_axes, *steps) if self.is_channels_last else list(steps)
 
     def window(self, size: Shape, strides: Sequence[int], dilations: Sequence[int]) -> Window:
@@ -95,7 +95,7 @@ def known(sizes: Sizes) -> Shape | None:
     return None if sizes is None or None in sizes else tuple(size or 0 for size in sizes)
 
 
-def translate(call: Call) -> list[Layer]:
+def translate(call: Call) -> list[Operator]:
     """Raises NotUnderstood for a layer that has no counterpart."""
     kind = call.layer.kind
     require(call.layer.built_in)
@@ -113,7 +113,7 @@ def policy(layer: Saved) -> str:
     return f"{settings['mode']}_from_" if "mode" in settings else str(settings.get("name"))
 
 
-def _dense(call: Call) -> list[Layer]:
+def _dense(call: Call) -> list[Operator]:
     mode, is_quantised, _ = policy(call.layer).partition("_from_")
     require(not is_quantised or mode == "int8", f"with {mode} weights")
     held = call.variables(kernel=True, bias=call.config["use_bias"], divisor=is_quantised)
@@ -132,7 +132,7 @@ def _names(call: Call) -> dict[str, Any]:
     return {"name": f"{call.name}.weight", "bias_name": f"{call.name}.bias", "dtype": dtype}
 
 
-def _convolution(call: Call) -> list[Layer]:
+def _convolution(call: Call) -> list[Operator]:
     config, is_separable = call.config, call.layer.kind.startswith("Separable")
     held = call.variables(kernel=True, pointwise=is_separable, bias=config["use_bias"])
     kernel, groups = held["kernel"], config.get("groups", 1)
@@ -161,23 +161,23 @@ def _outputs_first(kernel: Floats) -> Floats:
     return np.moveaxis(kernel, (-1, -2), (0, 1))
 
 
-def _own_activation(call: Call) -> list[Layer]:
+def _own_activation(call: Call) -> list[Operator]:
     return activation(call.config.get("activation"), call.name)
 
 
-def _activation_layer(call: Call) -> list[Layer]:
+def _activation_layer(call: Call) -> list[Operator]:
     require(call.is_last(call.config.get("axis", -1)), "along another axis than the last")
     return activation_layer(call.layer.kind, call.config, call.name)
 
 
-def _batch_norm(call: Call) -> list[Layer]:
+def _batch_norm(call: Call) -> list[Operator]:
     config = call.config
     held = call.variables(gain=config["scale"], shift=config["center"], mean=True, variance=True)
     shaped = {name: call.along(config["axis"], values) for name, values in held.items()}
     return [layers.Scale.batch_norm(epsilon=config["epsilon"], name=call.name, **shaped)]
 
 
-def _normalization(call: Call) -> list[Layer]:
+def _normalization(call: Call) -> list[Operator]:
     config = call.config
     adapted = config.get("mean") is None
     held = call.variables(mean=adapted, variance=adapted, count=adapted) or config
@@ -190,12 +190,12 @@ def _normalization(call: Call) -> list[Layer]:
     return [layers.Scale(1 / deviation, -mean / deviation, name=call.name)]
 
 
-def _rescaling(call: Call) -> list[Layer]:
+def _rescaling(call: Call) -> list[Operator]:
     factor, shift = (np.asarray(call.config[key], np.float32) for key in ("scale", "offset"))
     return [layers.Scale(factor, shift, name=call.name)]
 
 
-def _layer_norm(call: Call) -> list[Layer]:
+def _layer_norm(call: Call) -> list[Operator]:
     config, centred = call.config, call.layer.kind == "LayerNormalization"
     require(call.is_last(config["axis"]) and not config.get("rms_scaling"))
     held = call.variables(gain=config.get("scale", True), shift=centred and config["center"])
@@ -205,7 +205,7 @@ def _layer_norm(call: Call) -> list[Layer]:
     return [layers.Norm(gain, shift, config["epsilon"], centred, name=call.name)]
 
 
-def _pool(call: Call) -> list[Layer]:
+def _pool(call: Call) -> list[Operator]:
     size = tuple(call.config["pool_size"])
     window = call.window(size, call.config["strides"] or size, (1,) * len(size))
     steps = call.in_layout(layers.AveragePool(window, name=call.name))
@@ -217,7 +217,7 @@ def _pool(call: Call) -> list[Layer]:
     return [Opaque(call.layer.kind, shape, "bounds", name=call.name)]
 
 
-def _global_pool(call: Call) -> list[Layer]:
+def _global_pool(call: Call) -> list[Operator]:
     count, keep = call.space_axes, call.config.get("keepdims", False)
     if call.shape is not None and "Average" in call.layer.kind:
         axes = range(count) if call.is_channels_last else range(1, count + 1)
@@ -228,7 +228,7 @@ def _global_pool(call: Call) -> list[Layer]:
     return [Opaque(call.layer.kind, shape, "bounds", name=call.name)]
 
 
-def _flatten(call: Call) -> list[Layer]:
+def _flatten(call: Call) -> list[Operator]:
     flatten = layers.Reshape((-1,), name=call.name)
     if call.is_channels_last:
         return [flatten]
@@ -236,18 +236,18 @@ def _flatten(call: Call) -> list[Layer]:
     return [layers.Transpose((*range(1, len(call.sizes or ())), 0)), flatten]
 
 
-def _zero_padding(call: Call) -> list[Layer]:
+def _zero_padding(call: Call) -> list[Operator]:
     pads = np.reshape(call.config["padding"], (call.space_axes, 2)).tolist()
     return call.in_layout(zero_padding(pads, call.name))
 
 
-def _time_distributed(call: Call) -> list[Layer]:
+def _time_distributed(call: Call) -> list[Operator]:
     [inner] = call.layer.layers
     require(inner.kind in ("Dense", "Activation", "Dropout"), f"of {inner.kind}")
     return translate(replace(call, layer=inner))
 
 
-_TRANSLATORS: dict[str, Callable[[Call], list[Layer]]] = {
+_TRANSLATORS: dict[str, Callable[[Call], list[Operator]]] = {
     "Dense": _dense,
     "Conv": _convolution,
     "DepthwiseConv": _convolution,

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from certify.base.head import require_within_limits
 from certify.kernel.errors import InputError
+from certify.model.head import require_within_limits
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
 

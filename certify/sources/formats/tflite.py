@@ -3,13 +3,13 @@
 from contextlib import suppress
 from pathlib import Path
 
-from certify.base.chain import Chain
-from certify.base.layers import Layer, Opaque
+from certify.model.chain import Chain
+from certify.model.operators import Opaque, Operator
 from certify.sources.chains.flow import Flow, NotUnderstood, require, runnable_span
 from certify.sources.chains.self_test import compare, sample_inputs, untested
 from certify.sources.chains.several import read_chains
 from certify.sources.choices import Choices
-from certify.sources.formats.tflite_file import Graph, Operator, Runtime
+from certify.sources.formats.tflite_file import Call, Graph, Runtime
 from certify.sources.formats.tflite_operators import (
     RESHAPES,
     dilated_convolution,
@@ -49,7 +49,7 @@ class _Walk:
         self._graph = graph
         self.flows: dict[int, Flow] = {}
         # For the self-test: the tensor that an Opaque takes, and the one that its operator gives.
-        self._around: dict[Layer, tuple[int, int]] = {}
+        self._around: dict[Operator, tuple[int, int]] = {}
         for tensor in graph.inputs:
             self._start(tensor)
         for operator in graph.operators:
@@ -65,7 +65,7 @@ class _Walk:
             self._around[flow.layers[0]] = tensor, tensor
         self.flows[tensor] = flow.then(*filter(None, [graph.rounding(tensor)]))
 
-    def _follow(self, operator: Operator) -> None:
+    def _follow(self, operator: Call) -> None:
         graph, result = self._graph, operator.outputs[0]
         # The new shape of a reshape may be computed, but holds none of the sample's values.
         inputs = operator.inputs[:1] if operator.kind in RESHAPES else operator.inputs
@@ -88,7 +88,7 @@ class _Walk:
                 after = flow.then(opaque) if len(sources) == 1 else flow.restart(opaque)
                 self._record(operator, source, tensor, after)
 
-    def _record(self, operator: Operator, source: int, result: int, flow: Flow) -> None:
+    def _record(self, operator: Call, source: int, result: int, flow: Flow) -> None:
         graph = self._graph
         require(flow.shape == sample(graph.shapes[result]), "whose result has another shape")
         flow = flow.then(*fused_activation(graph, operator))

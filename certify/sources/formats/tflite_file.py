@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.base.layers import Quantise, Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.operators import Quantise, Shape
 from certify.sources.chains.flow import require
 from certify.sources.guards import extra
 
@@ -23,7 +23,7 @@ _COPIES = ("DEQUANTIZE", "CAST")
 
 
 @dataclass(frozen=True)
-class Operator:
+class Call:
     kind: str
     # Positions in the list of tensors. An optional input that is left out is -1.
     inputs: list[int]
@@ -50,13 +50,13 @@ class Graph:
         # The file's shapes can be placeholders. A run gives the true ones.
         self.shapes: list[Shape] = [tuple(_integers(tensor.shape)) for tensor in self._tensors]
 
-    def _operator(self, stored: Any) -> Operator:
+    def _operator(self, stored: Any) -> Call:
         code = self._model.operatorCodes[stored.opcodeIndex]
         kind = self.word("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
         if kind == "CUSTOM":
             kind = f"the custom operator {(code.customCode or b'').decode(errors='replace')}"
         inputs, outputs = _integers(stored.inputs), _integers(stored.outputs)
-        return Operator(kind, inputs, outputs, stored.builtinOptions)
+        return Call(kind, inputs, outputs, stored.builtinOptions)
 
     def word(self, enumeration: str, number: int) -> str:
         members = vars(getattr(self._schema, enumeration))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from certify.base import layers
-from certify.base.layers import Activation, Clip, Layer, Opaque, Relu, Reshape, Shape, Window
+from certify.model import operators as layers
+from certify.model.operators import Activation, Clip, Opaque, Operator, Relu, Reshape, Shape, Window
 from certify.sources.chains.flow import (
     Arithmetic,
     NotUnderstood,
@@ -16,12 +16,12 @@ from certify.sources.chains.flow import (
     with_constant,
     zero_padding,
 )
-from certify.sources.formats.tflite_file import Graph, Operator
+from certify.sources.formats.tflite_file import Call, Graph
 
 RESHAPES = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 # Operators without options. Some can also be fused into another.
-_ENTRYWISE: dict[str, Layer] = {
+_ENTRYWISE: dict[str, Operator] = {
     "RELU": Relu(),
     "RELU6": Clip(0.0, 6.0),
     "RELU_N1_TO_1": Clip(-1.0, 1.0),
@@ -49,7 +49,7 @@ def sample(shape: Shape) -> Shape:
     return shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
 
 
-def fused_activation(graph: Graph, operator: Operator) -> list[Layer]:
+def fused_activation(graph: Graph, operator: Call) -> list[Operator]:
     number = getattr(operator.options, "fusedActivationFunction", 0)
     kind = graph.word("ActivationFunctionType", number)
     if kind == "NONE":
@@ -57,7 +57,7 @@ def fused_activation(graph: Graph, operator: Operator) -> list[Layer]:
     return [_ENTRYWISE.get(kind) or Opaque(kind, sample(graph.shapes[operator.outputs[0]]))]
 
 
-def translate(graph: Graph, operator: Operator, source: int) -> list[Layer]:
+def translate(graph: Graph, operator: Call, source: int) -> list[Operator]:
     """`source` is the one input that is not a constant. Raises NotUnderstood."""
     kind, options, name = operator.kind, operator.options, graph.name(operator.outputs[0])
     before, after = sample(graph.shapes[source]), sample(graph.shapes[operator.outputs[0]])
@@ -107,7 +107,7 @@ def translate(graph: Graph, operator: Operator, source: int) -> list[Layer]:
     raise NotUnderstood
 
 
-def _axes(graph: Graph, operator: Operator) -> list[int]:
+def _axes(graph: Graph, operator: Call) -> list[int]:
     """Those in the operator's second input, counted within a sample."""
     shape = graph.shapes[operator.inputs[0]]
     batch = len(shape) - len(sample(shape))
@@ -116,7 +116,7 @@ def _axes(graph: Graph, operator: Operator) -> list[int]:
     return sorted(map(int, axes))
 
 
-def _keeps_rows(graph: Graph, operator: Operator) -> bool:
+def _keeps_rows(graph: Graph, operator: Call) -> bool:
     before, after = graph.shapes[operator.inputs[0]], graph.shapes[operator.outputs[0]]
     if operator.kind == "STRIDED_SLICE":
         options, strides = operator.options, graph.constant(operator.inputs[3])
@@ -126,7 +126,7 @@ def _keeps_rows(graph: Graph, operator: Operator) -> bool:
     return before[-1:] == after[-1:]
 
 
-def _with_constant(graph: Graph, operator: Operator, source: int) -> Layer:
+def _with_constant(graph: Graph, operator: Call, source: int) -> Operator:
     first, name = operator.inputs[0] != source, graph.name(operator.outputs[0])
     constant = graph.constant(operator.inputs[0 if first else 1])
     require(graph.shapes[source] == graph.shapes[operator.outputs[0]], "that repeats its input")
@@ -138,7 +138,7 @@ def _with_constant(graph: Graph, operator: Operator, source: int) -> Layer:
     return Clip(lower=end) if operator.kind == "MAXIMUM" else Clip(upper=end)
 
 
-def _stored(graph: Graph, operator: Operator) -> tuple[np.ndarray | None, dict[str, str]]:
+def _stored(graph: Graph, operator: Call) -> tuple[np.ndarray | None, dict[str, str]]:
     """The bias, and what a Dense or a Convolution records of its tensors."""
     weights, bias = [*operator.inputs, -1][1:3]
     facts = {"name": graph.name(weights), "dtype": graph.dtype(weights)}
@@ -147,13 +147,13 @@ def _stored(graph: Graph, operator: Operator) -> tuple[np.ndarray | None, dict[s
     return graph.constant(bias), facts | {"bias_name": graph.name(bias)}
 
 
-def _dynamic_rounding(graph: Graph, operator: Operator) -> list[Layer]:
+def _dynamic_rounding(graph: Graph, operator: Call) -> list[Operator]:
     """Integer weights on float inputs round those inputs, on a grid chosen for each sample."""
     values, weights = operator.inputs[:2]
     return [layers.Quantise()] * (graph.is_quantised(weights) and graph.rounding(values) is None)
 
 
-def _dense(graph: Graph, operator: Operator, before: Shape, after: Shape) -> list[Layer]:
+def _dense(graph: Graph, operator: Call, before: Shape, after: Shape) -> list[Operator]:
     weights, options = graph.constant(operator.inputs[1]), operator.options
     require(weights.ndim == 2 and not getattr(options, "weightsFormat", 0), "with shuffled weights")
     require(weights.dtype.kind == "f", "with integer weights and no scale")
@@ -173,8 +173,8 @@ def _dense(graph: Graph, operator: Operator, before: Shape, after: Shape) -> lis
 
 
 def convolution(
-    graph: Graph, operator: Operator, before: Shape, window: Window | None = None
-) -> list[Layer]:
+    graph: Graph, operator: Call, before: Shape, window: Window | None = None
+) -> list[Operator]:
     require(len(before) == 3, "on a batch of images")
     kernel = graph.constant(operator.inputs[1])
     require(kernel.dtype.kind == "f", "with integer weights and no scale")
@@ -187,7 +187,7 @@ def convolution(
     return [*_dynamic_rounding(graph, operator), *channels_last(2, layer)]
 
 
-def _window(graph: Graph, operator: Operator, size: Shape, before: Shape) -> Window:
+def _window(graph: Graph, operator: Call, size: Shape, before: Shape) -> Window:
     options = operator.options
     dilations = (getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1))
     strides = (options.strideH, options.strideW)
@@ -195,7 +195,7 @@ def _window(graph: Graph, operator: Operator, size: Shape, before: Shape) -> Win
     return window.same(before[:2]) if graph.word("Padding", options.padding) == "SAME" else window
 
 
-def dilated_convolution(graph: Graph, last: Operator) -> tuple[int, list[Layer]]:
+def dilated_convolution(graph: Graph, last: Call) -> tuple[int, list[Operator]]:
     """The input and layers of SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND.
 
     That is how the converter writes some dilated convolutions.
@@ -219,7 +219,7 @@ def dilated_convolution(graph: Graph, last: Operator) -> tuple[int, list[Layer]]
     return first.inputs[0], steps
 
 
-def _maker_before_reshapes(graph: Graph, operator: Operator) -> Operator:
+def _maker_before_reshapes(graph: Graph, operator: Call) -> Call:
     for _ in graph.operators:
         require(operator.inputs[0] in graph.makers)
         operator = graph.makers[operator.inputs[0]]

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.layers import Activation, Dense, Layer, Pick, Relu, Threshold
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats
+from certify.model.operators import Activation, Dense, Operator, Pick, Relu, Threshold
 from certify.sources.live.sklearn_steps import own_class
 
-_HIDDEN: dict[str, list[Layer]] = {
+_HIDDEN: dict[str, list[Operator]] = {
     "identity": [],
     "relu": [Relu()],
     "tanh": [Activation("tanh")],
@@ -21,10 +21,10 @@ _HIDDEN: dict[str, list[Layer]] = {
 @dataclass(frozen=True)
 class Classifier:
     # They end in what `method` returns, except that two classes always have two scores.
-    scores: list[Layer]
+    scores: list[Operator]
     method: str | None
     # From the scores to the prediction.
-    decision: Layer
+    decision: Operator
     labels: list[str] | None
     why: str
 
@@ -119,7 +119,7 @@ def _joined(model: Any, *, multi_label: bool, method: str | None) -> Classifier:
 
 def _perceptron(model: Any) -> Classifier:
     multi_label, last = _is_multi_label(model), len(model.coefs_) - 1
-    scores: list[Layer] = []
+    scores: list[Operator] = []
     for k in range(last):
         weights, bias = model.coefs_[k].T, model.intercepts_[k]
         scores.append(Dense(weights, bias, name=f"coefs_[{k}]", bias_name=f"intercepts_[{k}]"))

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.chain import Chain
-from certify.base.layers import Dense, Opaque, Pick
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.chain import Chain
+from certify.model.operators import Dense, Opaque, Pick
 from certify.sources.chains.reading import read_last_layer
 from certify.sources.chains.self_test import compare, sample_inputs, untested
 from certify.sources.choices import Choices

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.layers import Activation, Clip, Dense, Layer, Opaque, Scale
 from certify.kernel.floats import Floats
+from certify.model.operators import Activation, Clip, Dense, Opaque, Operator, Scale
 from certify.sources.chains.flow import NotUnderstood, require
 
 # Choosing columns is written as a matrix, which for a vocabulary would not fit in memory.
@@ -17,14 +17,14 @@ def own_class(model: object) -> str:
     return type(model).__name__ if type(model).__module__.startswith("sklearn.") else ""
 
 
-def transformer_layers(step: Any, name: str) -> list[Layer]:
+def transformer_layers(step: Any, name: str) -> list[Operator]:
     try:
         return _translate(step, name)
     except NotUnderstood:
         return [Opaque(type(step).__name__, name=name)]
 
 
-def _translate(step: Any, name: str) -> list[Layer]:
+def _translate(step: Any, name: str) -> list[Operator]:
     if step is None or (isinstance(step, str) and step == "passthrough"):
         return []
     kind = own_class(step)
@@ -82,7 +82,7 @@ def _choosing(columns: Any, width: int, name: str) -> Dense:
     return Dense((np.arange(width) == np.reshape(columns, (-1, 1))).astype(np.float32), name=name)
 
 
-def _columns(step: Any, name: str) -> list[Layer]:
+def _columns(step: Any, name: str) -> list[Operator]:
     """One that only chooses, orders and scales columns."""
     require(not step.transformer_weights)
     order: list[int] = []

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from certify.base.layers import Shape
 from certify.kernel.floats import Floats, as_floats
+from certify.model.operators import Shape
 from certify.sources.chains.flow import require
 from certify.sources.live.torch_trace import Step
 

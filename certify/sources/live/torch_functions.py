@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from certify.base import layers
-from certify.base.layers import Activation, Clip, Layer, Opaque, Reshape, Window
+from certify.model import operators as layers
+from certify.model.operators import Activation, Clip, Opaque, Operator, Reshape, Window
 from certify.sources.chains.flow import (
     Arithmetic,
     NotUnderstood,
@@ -23,7 +23,7 @@ from certify.sources.live.torch_trace import Step
 _COPIES = ("contiguous", "clone", "detach", "data", "cpu", "to", "type", "float", "double", "half")
 _RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
 _DECISIONS = ("argmax", "argmin", "gt")
-_ENTRYWISE: dict[str, Layer] = {
+_ENTRYWISE: dict[str, Operator] = {
     "relu": layers.Relu(),
     "relu6": Clip(0.0, 6.0),
     "hardswish": Activation("hard_swish"),
@@ -41,7 +41,7 @@ _ARITHMETIC: dict[str, Arithmetic] = {
 }
 
 
-def translate(call: Call) -> list[Layer]:
+def translate(call: Call) -> list[Operator]:
     """Raises NotUnderstood for a function that has no counterpart."""
     step, source = call.step, call.step.sources[0]
     function, keeps_batch = step.function.strip("_"), step.shape[:1] == source.shape[:1] != ()
@@ -81,7 +81,7 @@ def translate(call: Call) -> list[Layer]:
     return found or [_activation(call, function)]
 
 
-def _selection(call: Call) -> Layer:
+def _selection(call: Call) -> Operator:
     """Indexing, or a reshape that moves the batch axis."""
     step, source = call.step, call.step.sources[0]
     require(call.get(0, "input") is source and call.before[-1:] == call.after[-1:] != ())
@@ -94,7 +94,7 @@ def _selection(call: Call) -> Layer:
     return Opaque(step.function.strip("_"), call.after, "rows", name=step.module)
 
 
-def _transposition(call: Call, function: str) -> Layer:
+def _transposition(call: Call, function: str) -> Operator:
     order = list(range(len(call.before) + 1))
     if function == "permute":
         dims = call.step.keywords.get("dims", call.step.arguments[1:])
@@ -108,7 +108,7 @@ def _transposition(call: Call, function: str) -> Layer:
     return Opaque(function, call.after, "rows", name=call.step.module)
 
 
-def _arithmetic(call: Call, function: str) -> Layer:
+def _arithmetic(call: Call, function: str) -> Operator:
     step = call.step
     require(len(step.arguments) == 2 and not step.keywords and call.before == call.after)
     constant_is_first = not isinstance(step.arguments[0], Step)
@@ -122,7 +122,7 @@ def _arithmetic(call: Call, function: str) -> Layer:
     )
 
 
-def _linear(call: Call, function: str) -> list[Layer]:
+def _linear(call: Call, function: str) -> list[Operator]:
     match function:
         case "linear":
             weight, bias = call.get(1, "weight"), call.get(2, "bias")
@@ -136,7 +136,7 @@ def _linear(call: Call, function: str) -> list[Layer]:
     return [layers.Dense(weight if function == "linear" else weight.T, **call.stored(weight, bias))]
 
 
-def _spatial(call: Call, function: str) -> list[Layer]:
+def _spatial(call: Call, function: str) -> list[Operator]:
     name, space = call.step.module, call.before[1:]
     if function == "conv":
         weight, padding = call.get(1, "weight"), call.get(4, "padding", 0)
@@ -167,7 +167,7 @@ def _window(call: Call, size: Any, strides: Any, padding: Any) -> Window:
     return replace(plain, strides=call.each_axis(strides), pads=tuple(zip(pads, pads, strict=True)))
 
 
-def _norm(call: Call, function: str) -> list[Layer]:
+def _norm(call: Call, function: str) -> list[Operator]:
     name, rank = call.step.module, len(call.before)
     match function:
         case "batch_norm" if "running_mean" in call.step.keywords or len(call.step.arguments) == 3:
@@ -189,7 +189,7 @@ def _norm(call: Call, function: str) -> list[Layer]:
     return []
 
 
-def _along_axes(call: Call, function: str) -> list[Layer]:
+def _along_axes(call: Call, function: str) -> list[Operator]:
     name, rank = call.step.module, len(call.before)
     match function:
         case "mean":
@@ -208,7 +208,7 @@ def _along_axes(call: Call, function: str) -> list[Layer]:
     return []
 
 
-def _along_classes(call: Call, function: str) -> list[Layer]:
+def _along_classes(call: Call, function: str) -> list[Operator]:
     # Without a dim, softmax takes the classes of a batch of vectors.
     axis = call.axis(call.dim(1 if len(call.before) == 1 else 0))
     is_pick, name = function in _DECISIONS, call.step.module
@@ -220,7 +220,7 @@ def _along_classes(call: Call, function: str) -> list[Layer]:
     return [there] * moved + [last] + ([Reshape(call.after)] if is_pick else [back] * moved)
 
 
-def _activation(call: Call, function: str) -> Layer:
+def _activation(call: Call, function: str) -> Operator:
     name = call.step.module
     match function:
         case "neg":

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from certify.base.layers import Shape
+from certify.model.operators import Shape
 from certify.sources.chains.self_test import sample_inputs
 
 BATCH = len(sample_inputs(()))

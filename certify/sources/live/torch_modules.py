@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 from torch import nn
 
-from certify.base.chain import Chain
 from certify.kernel.errors import InputError
+from certify.model.chain import Chain
 from certify.sources.chains.outputs import tail_start
 from certify.sources.chains.reading import read_bare, read_last_layer
 from certify.sources.chains.several import read_chains

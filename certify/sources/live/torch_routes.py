@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from certify.base.chain import Chain
-from certify.base.layers import Opaque
+from certify.model.chain import Chain
+from certify.model.operators import Opaque
 from certify.sources.chains.flow import Flow, NotUnderstood, require, runnable_span
 from certify.sources.chains.self_test import compare
 from certify.sources.live.torch_calls import Call

@@ -16,7 +16,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from certify.base.layers import Shape
+from certify.model.operators import Shape
 from certify.sources.live.torch_copies import copy_for_inference
 
 # These hand a tensor's values to Python, where the record cannot follow them.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.layers import AveragePool, Convolution, Dense, Layer, Scale, Window
 from certify.kernel.floats import Floats, as_floats, widen
+from certify.model.operators import AveragePool, Convolution, Dense, Operator, Scale, Window
 from certify.sources.formats.onnx.graph import Node, operator
 from certify.sources.formats.onnx.tracing import Trace
 
-Layers = list[Layer] | None
+Layers = list[Operator] | None
 Rule = Callable[[Trace, Node], Layers]
 
 

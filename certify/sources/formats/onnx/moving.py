@@ -2,8 +2,8 @@
 
 import math
 
-from certify.base import layers
-from certify.base.layers import Layer, Reshape, Transpose
+from certify.model import operators as layers
+from certify.model.operators import Operator, Reshape, Transpose
 from certify.sources.formats.onnx.graph import Node, names, operator
 from certify.sources.formats.onnx.linear import Layers, Rule
 from certify.sources.formats.onnx.tracing import Trace
@@ -67,7 +67,7 @@ def _moved_last(trace: Trace, axes: list[int], name: str) -> Transpose | None:
     return Transpose((*(axis for axis in range(rank) if axis not in moved), *moved), name=name)
 
 
-def along(trace: Trace, node: Node, axis: int, layer: Layer) -> Layers:
+def along(trace: Trace, node: Node, axis: int, layer: Operator) -> Layers:
     """A layer that acts along the last axis, made to act along `axis`."""
     if trace.from_end(axis) == -1:
         return [layer]

@@ -5,8 +5,8 @@ import math
 import ml_dtypes
 import numpy as np
 
-from certify.base import layers
-from certify.base.layers import Activation, Layer
+from certify.model import operators as layers
+from certify.model.operators import Activation, Operator
 from certify.sources.formats.onnx import linear, moving
 from certify.sources.formats.onnx.fused import ROUNDS
 from certify.sources.formats.onnx.graph import Graph, Node, names, operator
@@ -35,7 +35,7 @@ def trace_output(graph: Graph, output: str) -> Trace:
     return trace
 
 
-def _opaque(trace: Trace, node: Node, value: str) -> Layer:
+def _opaque(trace: Trace, node: Node, value: str) -> Operator:
     op = operator(node)
     unpadded = op == "AveragePool" and not trace.graph.attribute(node, "count_include_pad")
     keeps = value == node.output[0] and (op in _KEEP_BOUNDS or unpadded)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Set
 from functools import cache, partial
 from pathlib import Path
 
-from certify.base.chain import Chain, SelfTest
+from certify.model.chain import Chain, SelfTest
 from certify.sources.chains.outputs import Value
 from certify.sources.chains.several import read_outputs
 from certify.sources.choices import Choices

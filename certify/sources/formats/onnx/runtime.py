@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.chain import SelfTest
-from certify.base.layers import Activation, Clip, Convolution, Dense, Norm, Opaque, Relu
+from certify.model.chain import SelfTest
+from certify.model.operators import Activation, Clip, Convolution, Dense, Norm, Opaque, Relu
 from certify.sources.chains.self_test import TOO_LARGE, affordable, compare, sample_inputs
 from certify.sources.formats.onnx.graph import Graph, names
 from certify.sources.formats.onnx.tracing import Trace

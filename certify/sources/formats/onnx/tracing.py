@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from certify.base.chain import Chain
-from certify.base.layers import Layer, Opaque, Pick, Quantise, Reshape, Shape, Threshold
+from certify.model.chain import Chain
+from certify.model.operators import Opaque, Operator, Pick, Quantise, Reshape, Shape, Threshold
 from certify.sources.formats.onnx.graph import Dims, Graph, Node, operator
 
 # Their other inputs only say which numbers go where, and may be computed.
@@ -22,7 +22,7 @@ class Trace:
     # The value that the layers compute so far, and the shape of a sample of it.
     value: str
     shape: Shape | None
-    layers: list[Layer] = field(default_factory=list)
+    layers: list[Operator] = field(default_factory=list)
     labels: list[str] | None = None
     # The values that hold a class's label in place of its index.
     labelled: set[str] = field(default_factory=set)
@@ -63,10 +63,10 @@ class Trace:
 
     def opaque(
         self, node: Node, keeps: Literal["bounds", "rows"] | None = None, detail: str = ""
-    ) -> list[Layer]:
+    ) -> list[Operator]:
         return [Opaque(operator(node) + detail, self.sample(node.output[0]), keeps)]
 
-    def extend(self, layers: list[Layer], output: str) -> bool:
+    def extend(self, layers: list[Operator], output: str) -> bool:
         """Appends the layers, unless they contradict the shape that onnx infers for `output`."""
         shape, inferred = self.shape, self.sample(output)
         try:

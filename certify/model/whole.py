@@ -2,10 +2,10 @@
 
 from dataclasses import fields, replace
 
-from certify.base.head import Head
-from certify.base.lowering import NotANetwork, lowered
 from certify.kernel.domains import Domain, InputBox
 from certify.kernel.floats import Floats
+from certify.model.head import Head
+from certify.model.lowering import NotANetwork, lowered
 
 
 def model_for(head: Head, domain: Domain | None) -> Head:

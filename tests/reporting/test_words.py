@@ -8,10 +8,10 @@ import pytest
 
 import certify
 from certify import Ball, Head
-from certify.audit.page.terms import MEANINGS
-from certify.base.origin import Origin
-from tests.audit.page.heads import BURIED, COMPASS, INPUTS, LABELS, NETWORK, STATEMENTS, vocabulary
+from certify.model.origin import Origin
+from certify.reporting.terms import MEANINGS
 from tests.cases import gaussian_head
+from tests.reporting.heads import BURIED, COMPASS, INPUTS, LABELS, NETWORK, STATEMENTS, vocabulary
 
 
 @pytest.mark.parametrize("name", STATEMENTS)

@@ -12,8 +12,8 @@ import pytest
 
 import certify as api
 from certify import Box, Head, InputBox, LayerNormRange
-from certify.base.origin import Origin
-from tests.audit.page.heads import BURIED, COMPASS, LABELS, NETWORK, STATEMENTS
+from certify.model.origin import Origin
+from tests.reporting.heads import BURIED, COMPASS, LABELS, NETWORK, STATEMENTS
 
 MANY = Head(np.repeat(COMPASS, 100, axis=0), labels=range(500, 0, -1))
 ASKED = {name: asked for name, (asked, _, _) in STATEMENTS.items()} | {

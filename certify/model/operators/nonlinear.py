@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from certify.base.activations import ACTIVATIONS
-from certify.base.layers.layer import Layer, wide_array
 from certify.kernel.floats import Floats
+from certify.model.activations import ACTIVATIONS
+from certify.model.operators.affine import Window
+from certify.model.operators.operator import Operator, wide_array
 
 
-class Relu(Layer):
+class Relu(Operator):
     kind = "ReLU"
 
     def apply(self, x: Floats) -> Floats:
@@ -18,7 +19,7 @@ class Relu(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class LeakyRelu(Layer):
+class LeakyRelu(Operator):
     """x where it is positive, and `slope * x` elsewhere."""
 
     kind = "leaky ReLU"
@@ -29,7 +30,7 @@ class LeakyRelu(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Clip(Layer):
+class Clip(Operator):
     """Either end may be infinite, or both."""
 
     kind = "clip"
@@ -58,7 +59,18 @@ class Quantise(Clip):
 
 
 @dataclass(frozen=True, eq=False)
-class Activation(Layer):
+class MaxPool(Operator):
+    """The greatest entry in each window of (channels, *space). Padding never counts."""
+
+    kind = "max pool"
+    window: Window
+
+    def apply(self, x: Floats) -> Floats:
+        return self.window.patches(x, -math.inf).max(tuple(range(2 - x.ndim, 0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Activation(Operator):
     """One of `ACTIVATIONS`. Those that mix entries, such as softmax, act along the last axis."""
 
     kind = "activation"
@@ -73,7 +85,7 @@ class Activation(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Norm(Layer):
+class Norm(Operator):
     """LayerNorm if `centred`, or else RMSNorm, along the last axis. Gain and shift are vectors."""
 
     kind = "norm"
@@ -95,7 +107,7 @@ class Norm(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Pick(Layer):
+class Pick(Operator):
     """The index of the greatest entry along the last axis, or of the least."""
 
     kind = "pick"
@@ -110,7 +122,7 @@ class Pick(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Threshold(Layer):
+class Threshold(Operator):
     """1 where an entry is above `level`, and 0 elsewhere. One level, or one for each class."""
 
     kind = "threshold"

@@ -2,11 +2,11 @@
 
 from certify.audit.deployment import rounding_error
 from certify.audit.findings import Findings
-from certify.audit.page.goals import Goal
-from certify.audit.page.scope import has_set_limits
 from certify.base.rounding import shown_above
 from certify.base.text import counted
 from certify.kernel.questions import Argmax
+from certify.reporting.goals import Goal
+from certify.reporting.scope import has_set_limits
 
 
 def caveats(findings: Findings, goal: Goal) -> list[str]:

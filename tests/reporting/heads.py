@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from certify import Ball, Box, Head, InputBox, load
-from certify.base.origin import Origin
+from certify.model.origin import Origin
 
 # Four classes at the compass points, and one in their middle.
 COMPASS = np.array([[1.0, 0], [-1, 0], [0, 1], [0, -1], [0, 0]])

@@ -1,6 +1,6 @@
 """A model as a chain of layers, whatever format it came in.
 
-A reader builds `Chain(input_shape, layers)` from certify.base.layers, tests it with
+A reader builds `Chain(input_shape, layers)` from certify.model.operators, tests it with
 certify.sources.chains.self_test where it has a runtime, and hands it to
 certify.sources.chains.several, which chooses an output and finds its head. The reader's duties:
 
@@ -22,9 +22,9 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.base.layers import Layer, Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.operators import Operator, Shape
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Chain:
 
     # Of one sample; None if it is unknown or varies. A flattened input is in C order.
     input_shape: Shape | None
-    layers: Sequence[Layer]
+    layers: Sequence[Operator]
     quantised: bool = field(default=False, kw_only=True)
     self_test: SelfTest = field(default=SelfTest(), kw_only=True)
 
@@ -50,7 +50,7 @@ class Chain:
     # The positions of the head's Dense and of the layers after it that are folded into the Head.
     head: range = field(default=range(0), kw_only=True)
     # A ReLU or clip in `after_head`. It makes ties, so the head alone does not say who wins.
-    clipping: Layer | None = field(default=None, kw_only=True)
+    clipping: Operator | None = field(default=None, kw_only=True)
     # What a multi-label model compares its logits with: one number, or one for each class.
     logit_threshold: tuple[float, ...] = field(default=(0.0,), kw_only=True)
 
@@ -58,12 +58,12 @@ class Chain:
         object.__setattr__(self, "layers", tuple(self.layers))
 
     @property
-    def before_head(self) -> Sequence[Layer]:
+    def before_head(self) -> Sequence[Operator]:
         """From the model's input to the head's features."""
         return self.layers[: self.head.start]
 
     @property
-    def after_head(self) -> Sequence[Layer]:
+    def after_head(self) -> Sequence[Operator]:
         """From the logits to the output. All but `clipping` keep the order, or decide by it."""
         return self.layers[self.head.stop :]
 

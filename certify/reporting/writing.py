@@ -5,13 +5,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from certify.audit.page.commands import commands_for
-from certify.audit.page.content import card_content, page_content
-from certify.audit.page.names import Quoted
-from certify.audit.page.terms import Glossary
-from certify.audit.report import Report
 from certify.base.files import atomic_write
 from certify.base.text import counted, printable
+from certify.reporting.commands import commands_for
+from certify.reporting.content import card_content, page_content
+from certify.reporting.names import Quoted
+from certify.reporting.report import Report
+from certify.reporting.terms import Glossary
 
 MARKDOWN = (".md", ".markdown")
 
@@ -35,7 +35,7 @@ def _render(template: str, content: dict[str, Any]) -> str:
     import jinja2
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("certify.audit.page"),
+        loader=jinja2.PackageLoader("certify.reporting"),
         autoescape=".html" in template,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from certify.audit.findings import Findings
-from certify.audit.page.goals import Goal
-from certify.audit.page.scope import has_set_limits
 from certify.base.text import counted
 from certify.kernel.questions import Listed
+from certify.reporting.goals import Goal
+from certify.reporting.scope import has_set_limits
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 
 import certify
 from certify import Ball, Head
-from certify.base.origin import Origin
-from tests.audit.page.heads import BURIED, COMPASS, HEALTHY, HOSTILE
+from certify.model.origin import Origin
+from tests.reporting.heads import BURIED, COMPASS, HEALTHY, HOSTILE
 
 # Whether the map paints the point (x, y) of its 200 by 200 grid with this kind of area.
 COVERS = """([kind, x, y]) => [...document.querySelectorAll("#regions ." + kind)]

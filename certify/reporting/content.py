@@ -4,20 +4,20 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from certify.audit.findings import Findings, logits
-from certify.audit.page import verdict
-from certify.audit.page.causes import in_common, traits_of, usual_causes
-from certify.audit.page.caveats import caveats
-from certify.audit.page.commands import Commands
-from certify.audit.page.goals import goal_of
-from certify.audit.page.margin_plot import margin_plot
-from certify.audit.page.names import Names
-from certify.audit.page.region_plot import region_plot
-from certify.audit.page.revival import Revival
-from certify.audit.page.scope import hashed, is_bounded, scope
-from certify.audit.page.tables import MOST_ROWS, against, finding_rows
 from certify.audit.refinement_output import refinement_lines
-from certify.audit.report import Report
 from certify.kernel.questions import Argmax
+from certify.reporting import verdict
+from certify.reporting.causes import in_common, traits_of, usual_causes
+from certify.reporting.caveats import caveats
+from certify.reporting.commands import Commands
+from certify.reporting.goals import goal_of
+from certify.reporting.margin_plot import margin_plot
+from certify.reporting.names import Names
+from certify.reporting.region_plot import region_plot
+from certify.reporting.report import Report
+from certify.reporting.revival import Revival
+from certify.reporting.scope import hashed, is_bounded, scope
+from certify.reporting.tables import MOST_ROWS, against, finding_rows
 
 MOST_GROUPS, MOST_ROWS_OF_A_CARD = 20, 10
 

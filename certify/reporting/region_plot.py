@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.audit.page.names import Names, Parts
 from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
+from certify.reporting.names import Names, Parts
 from certify.search.geometry import Geometry
 
 GRID, MOST_NAMED = 200, 12

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.audit.page.goals import Goal
-from certify.audit.page.names import Names, Parts
 from certify.base.text import counted
 from certify.kernel.floats import widen
 from certify.kernel.questions import EachLabel
+from certify.reporting.goals import Goal
+from certify.reporting.names import Names, Parts
 
 # Rows are near copies if they differ by less than this share of a usual distance between rows.
 # They are average if they lie within the second share of it from the mean row.

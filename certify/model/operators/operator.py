@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,17 +14,22 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Operator:
     kind: ClassVar[str]
     # What the model calls it. For Dense and Convolution, the name that --weight takes.
     name: str = field(default="", kw_only=True)
 
-    def apply(self, x: Floats) -> Floats:
+    def apply(self, *values: Any, **options: Any) -> Floats:
+        """One float64 batch for each of the operator's inputs, with the samples along axis 0."""
         raise NotImplementedError
 
-    def shape_after(self, shape: Shape | None) -> Shape | None:
-        """None stands for a shape that is unknown. ValueError if `shape` does not fit."""
-        return None if shape is None else self.apply(np.zeros((0, *shape))).shape[1:]
+    def shape_after(self, *shapes: Any, **options: Any) -> Shape | None:
+        """None stands for a shape that is unknown. ValueError if the shapes do not fit."""
+        if None in shapes:
+            return None
+        if len(set(map(len, shapes))) > 1:
+            raise ValueError("its inputs differ in their number of axes")
+        return self.apply(*(np.zeros((0, *shape)) for shape in shapes)).shape[1:]
 
     @property
     def operation(self) -> str:
@@ -40,8 +45,12 @@ class Layer:
             object.__setattr__(self, key, array)
 
 
+class Input(Operator):
+    kind = "input"
+
+
 @dataclass(frozen=True, eq=False)
-class Opaque(Layer):
+class Opaque(Operator):
     """Anything else, under the name of its operator. It cannot be run, or proved through."""
 
     kind = "opaque"
@@ -55,10 +64,10 @@ class Opaque(Layer):
     lower: float = -math.inf
     upper: float = math.inf
 
-    def apply(self, x: Floats) -> Floats:
+    def apply(self, *values: Floats) -> Floats:
         raise InputError(f"{self} is not a layer that certify can run")
 
-    def shape_after(self, shape: Shape | None) -> Shape | None:
+    def shape_after(self, *shapes: Shape | None) -> Shape | None:
         return self.shape
 
     @property

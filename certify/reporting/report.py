@@ -12,10 +12,10 @@ from certify.audit.findings import Findings
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
-from certify.base.duplicates import duplicate_groups
 from certify.base.text import printable
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
+from certify.model.duplicates import duplicate_groups
 from certify.pipeline.runners import Progress
 
 SHORTLIST = 50

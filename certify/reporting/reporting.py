@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from certify.audit.explanation import Explanation, bounds_row
-from certify.audit.page.writing import write_page
-from certify.audit.report import build_report, report_csv
 from certify.audit.verifying import Expectation, opened, verified
 from certify.base.files import atomic_write, require_distinct, require_writable
 from certify.base.tables import FrozenMapping
@@ -16,6 +14,8 @@ from certify.kernel.errors import require
 from certify.pipeline.checking import IN_MEMORY, CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
+from certify.reporting.report import build_report, report_csv
+from certify.reporting.writing import write_page
 
 
 @dataclass(frozen=True, eq=False)

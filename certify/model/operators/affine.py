@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from certify.base.layers.layer import Layer, Shape, wide_array
 from certify.kernel.errors import InputError
-from certify.kernel.floats import Floats, as_floats, row_slices, widen
+from certify.kernel.floats import Floats, Indices, as_floats, row_slices, widen
+from certify.model.operators.operator import Operator, Shape, wide_array
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class _Weighted(Layer):
+class _Weighted(Operator):
     # Outputs first. float32 or float64; the bias is float64, and zero if the model has none.
     weights: Floats = field(repr=False)
     bias: Floats = field(repr=False)
@@ -64,7 +64,7 @@ class Window:
 
     size: Shape
     strides: Shape
-    # Zeros before and after.
+    # Before and after.
     pads: tuple[tuple[int, int], ...]
     dilations: Shape
 
@@ -86,9 +86,9 @@ class Window:
     def _spans(self) -> Shape:
         return tuple((k - 1) * gap + 1 for k, gap in zip(self.size, self.dilations, strict=True))
 
-    def patches(self, x: Floats) -> Floats:
+    def patches(self, x: Floats, padding: float = 0) -> Floats:
         """From (batch, channels, *space) to (batch, channels, *positions, *size)."""
-        padded = np.pad(x, ((0, 0), (0, 0), *self.pads))
+        padded = np.pad(x, ((0, 0), (0, 0), *self.pads), constant_values=padding)
         view = sliding_window_view(padded, self._spans, tuple(range(2, x.ndim)))
         steps = (1, 1, *self.strides, *self.dilations)
         return view[tuple(slice(None, None, step) for step in steps)]
@@ -125,7 +125,7 @@ class Convolution(_Weighted):
 
 
 @dataclass(frozen=True, eq=False)
-class AveragePool(Layer):
+class AveragePool(Operator):
     """The mean of each window of (channels, *space). `Window.plain(space)` pools globally."""
 
     kind = "average pool"
@@ -142,7 +142,7 @@ class AveragePool(Layer):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Scale(Layer):
+class Scale(Operator):
     """`factor * x + shift`, entry by entry: a scaler, BatchNorm, a temperature or a prior.
 
     Both are float64 and broadcast against a sample, so BatchNorm on (C, H, W) has (C, 1, 1).
@@ -177,7 +177,7 @@ class Scale(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Reshape(Layer):
+class Reshape(Operator):
     """The same numbers in the same (C) order. One size may be -1, so `(-1,)` flattens."""
 
     kind = "reshape"
@@ -193,7 +193,7 @@ class Reshape(Layer):
 
 
 @dataclass(frozen=True, eq=False)
-class Transpose(Layer):
+class Transpose(Operator):
     """`(2, 0, 1)` turns (H, W, C) into the (C, H, W) that convolution and pooling take."""
 
     kind = "transpose"
@@ -201,3 +201,16 @@ class Transpose(Layer):
 
     def apply(self, x: Floats) -> Floats:
         return x.transpose(0, *(axis + 1 for axis in self.axes))
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Operator):
+    """Some entries of the flattened sample: a slice, a crop, a repeat or padding."""
+
+    kind = "select"
+    # In the shape of the output. -1 stands for a zero.
+    positions: Indices = field(repr=False)
+
+    def apply(self, x: Floats) -> Floats:
+        flat = x.reshape(len(x), math.prod(x.shape[1:]))
+        return np.pad(flat, ((0, 0), (0, 1)))[:, self.positions]

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from certify.base.chain import Chain
-from certify.base.origin import Origin
 from certify.kernel.arrays import MAX_CLASSES, MAX_FEATURES
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
@@ -18,6 +16,8 @@ from certify.kernel.floats import (
     row_slices,
 )
 from certify.kernel.model import Model
+from certify.model.chain import Chain
+from certify.model.origin import Origin
 
 
 @dataclass(frozen=True, eq=False, init=False)

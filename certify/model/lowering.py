@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from certify.base import layers as chain_layers
-from certify.base.chain import Chain
-from certify.base.layers import AveragePool, Clip, Convolution, Dense, Quantise, Shape
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, row_slices, widen
 from certify.kernel.layers import Layer, Network, times
 from certify.kernel.model import Model
+from certify.model import operators as chain_layers
+from certify.model.chain import Chain
+from certify.model.operators import AveragePool, Clip, Convolution, Dense, Quantise, Shape
 
 # Far beyond what the search can finish. Convolutions count as the full matrices that they become.
 MOST_INPUTS, MOST_UNITS, MOST_WEIGHTS = 2**12, 2**14, 2**24
@@ -61,11 +61,11 @@ def run_layers(network: Network, x: Floats) -> Floats:
     return x
 
 
-def can_lower(step: chain_layers.Layer) -> bool:
+def can_lower(step: chain_layers.Operator) -> bool:
     return isinstance(step, _PLAIN) and not isinstance(step, Quantise)
 
 
-def _plain_input_shape(chain: Chain, steps: list[chain_layers.Layer], head: Model) -> Shape:
+def _plain_input_shape(chain: Chain, steps: list[chain_layers.Operator], head: Model) -> Shape:
     """Refuses an operator before anything else, since its name says the most."""
     if others := [str(x) for x in steps if not can_lower(x)]:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""
@@ -104,7 +104,7 @@ class _Builder:
         self.weights += weights
         _require_size(self.weights, MOST_WEIGHTS, "weights, with convolutions written out")
 
-    def follow(self, step: chain_layers.Layer) -> None:
+    def follow(self, step: chain_layers.Operator) -> None:
         match step:
             case Dense() if self.places.ndim == 1:
                 self.spend(step.weights.size)
@@ -133,7 +133,9 @@ class _Builder:
         if (np.diff(self.places) < 0).any():
             self._linear(chain_layers.Scale(), lambda x: x)
 
-    def _linear(self, step: chain_layers.Layer, without_bias: Callable[[Floats], Floats]) -> None:
+    def _linear(
+        self, step: chain_layers.Operator, without_bias: Callable[[Floats], Floats]
+    ) -> None:
         shape, count = self.places.shape, self.places.size
         after = step.shape_after(shape) or ()
         self.spend(count * math.prod(after))

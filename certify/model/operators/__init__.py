@@ -4,43 +4,52 @@ A layer maps one sample to one sample, so no shape or axis here counts the batch
 a float64 batch, with the samples along axis 0. Arrays are copied, and never change.
 """
 
-from certify.base.layers.affine import (
+from certify.model.operators.affine import (
     AveragePool,
     Convolution,
     Dense,
     Reshape,
     Scale,
+    Select,
     Transpose,
     Window,
 )
-from certify.base.layers.layer import Layer, Opaque, Shape
-from certify.base.layers.nonlinear import (
+from certify.model.operators.merges import Concatenate, Product, Sum
+from certify.model.operators.nonlinear import (
     Activation,
     Clip,
     LeakyRelu,
+    MaxPool,
     Norm,
     Pick,
     Quantise,
     Relu,
     Threshold,
 )
+from certify.model.operators.operator import Input, Opaque, Operator, Shape
 
 __all__ = [
     "Activation",
     "AveragePool",
     "Clip",
+    "Concatenate",
     "Convolution",
     "Dense",
-    "Layer",
+    "Input",
     "LeakyRelu",
+    "MaxPool",
     "Norm",
     "Opaque",
+    "Operator",
     "Pick",
+    "Product",
     "Quantise",
     "Relu",
     "Reshape",
     "Scale",
+    "Select",
     "Shape",
+    "Sum",
     "Threshold",
     "Transpose",
     "Window",

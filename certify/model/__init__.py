@@ -1,0 +1,1 @@
+"""A model as a graph of operators, the passes over it, and its head."""
