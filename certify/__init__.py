@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from certify.pipeline.checking import check
     from certify.pipeline.proving import as_cvxpy, prove
     from certify.pipeline.result import Result
-    from certify.reporting.reporting import report
+    from certify.reporting.publishing import report
     from certify.sources import export, load
 
 __all__ = [
@@ -48,7 +48,7 @@ _MODULES = {
     "audit.difference": ("diff",),
     "audit.explanation": ("explain",),
     "audit.generation": ("generate",),
-    "reporting.reporting": ("report",),
+    "reporting.publishing": ("report",),
     "audit.surveying": ("survey",),
     "model.head": ("Head",),
     "kernel.domains": ("Ball", "Box", "InputBox", "LayerNormRange", "RMSNormRange"),

@@ -27,8 +27,8 @@ from matplotlib.ticker import NullLocator
 from measuring import DEPLOYMENTS, RESULTS, Proof, Row, hardware, memory, prove_and_check, table
 
 import certify
-from certify.base.certificates import read_certificate
 from certify.kernel.rules.combination import Refutation
+from certify.pipeline.storing import read_certificate
 from certify.sources import export
 
 METHOD = """# Benchmarks

@@ -16,8 +16,8 @@ import numpy as np
 from measuring import DEPLOYMENTS, RESULTS, hardware, table
 
 import certify
-from certify.base.rounding import shown_above
-from certify.base.text import shown_ranges
+from certify.rounding import shown_above
+from certify.text import shown_ranges
 
 PYTHIA = "EleutherAI/pythia-14m"
 MODELS = [

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from certify.base.certificates import write_certificate
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.item import SingleItem
 from certify.kernel.statement import Statement
+from certify.pipeline.storing import write_certificate
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,6 @@ import numpy as np
 from certify.audit.findings import Findings
 from certify.audit.scan_reading import read_scan
 from certify.audit.verifying import Expectation, opened, unstated, verified
-from certify.base.tables import Tabular
-from certify.base.text import counted
 from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import Indices, row_slices
@@ -21,6 +19,8 @@ from certify.pipeline.by_claim import fractions
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
+from certify.pipeline.tabular import Tabular
+from certify.text import counted
 
 
 @dataclass(frozen=True)
@@ -124,9 +124,9 @@ def compare(
 
 @np.errstate(all="ignore")
 def _invalid(findings: Findings, witnesses: list[Witness]) -> list[InvalidWitness]:
-    problem = Problem(findings.head, findings.statement)
+    problem = Problem(findings.model, findings.statement)
     # No float filter goes through a network.
-    floats = None if findings.head.network else Filter(problem)
+    floats = None if findings.model.network else Filter(problem)
     invalid = []
     for part in row_slices(len(witnesses), findings.head.shape[0], cells=2**23):
         batch = witnesses[part]

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from certify.base.rounding import shown_above
 from certify.kernel.precision import FEATURE_ROUNDINGS
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.statement import Statement
 from certify.model.head import Head
+from certify.rounding import shown_above
 
 
 def as_stored(statement: Statement) -> Statement:

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 from certify.audit.findings import Findings
 from certify.audit.verifying import Expectation, opened, unstated, verified
-from certify.base.tables import Tabular
 from certify.kernel.errors import Rejected
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
+from certify.pipeline.tabular import Tabular
 from certify.sources.class_lists import Names
 
 
@@ -107,9 +107,9 @@ def difference(
 
     uncompared = sorted((old.keys() | new.keys()).difference(shared))
     notes = after.statement.differences(before.statement)
-    if after.head.shape != before.head.shape:
+    if after.model.shape != before.model.shape:
         notes.append(
-            "its head is {} by {}, not {} by {}".format(*after.head.shape, *before.head.shape)
+            "its head is {} by {}, not {} by {}".format(*after.model.shape, *before.model.shape)
         )
     if after.statement.scale != before.statement.scale:
         notes.append(f"its logit scale is {after.statement.scale}, not {before.statement.scale}")

@@ -26,9 +26,9 @@ SECOND_LOOKS = 1024
 def estimate_margins(findings: Findings) -> Floats:
     """By claim: the margin at the best point known for it, in logits; NaN if it has none."""
     statement, evidence = findings.statement, findings.result.certificate.evidence
-    problem = Problem(findings.head, as_stored(statement))
+    problem = Problem(findings.model, as_stored(statement))
     floats, margins = Filter(problem), np.full(problem.question.count, np.nan)
-    if findings.head.network:
+    if findings.model.network:
         for witness in evidence.of_kind(Witness):
             margins[witness.claim] = margin_at(problem, witness)
         return margins

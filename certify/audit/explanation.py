@@ -16,14 +16,14 @@ from certify.audit.network_causes import ConstantFeatures, buried_by, constant_f
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
 from certify.audit.verifying import Expectation, verified
-from certify.base.tables import FrozenMapping, Tabular
-from certify.base.text import counted
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats
 from certify.pipeline.checking import CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
+from certify.pipeline.tabular import FrozenMapping, Tabular
 from certify.sources.class_lists import Names
+from certify.text import counted
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,7 +95,7 @@ def explain(
         for k in chosen
     )
     explanation = Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))
-    return _through_layers(findings, explanation) if findings.head.network else explanation
+    return _through_layers(findings, explanation) if findings.model.network else explanation
 
 
 def _through_layers(findings: Findings, explanation: Explanation) -> Explanation:

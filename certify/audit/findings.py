@@ -9,7 +9,6 @@ import numpy as np
 from certify.audit.deployment import deployment_json, precision_lines
 from certify.audit.trees import tree_json
 from certify.audit.wording import WORDINGS
-from certify.base.text import counted, shown_ranges
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
@@ -21,6 +20,7 @@ from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.result import Result
+from certify.text import counted, shown_ranges
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
 _DESCRIBED = ("radius", "lower", "upper")
@@ -28,8 +28,9 @@ _DESCRIBED = ("radius", "lower", "upper")
 
 class Findings:
     def __init__(self, head: Head, result: Result) -> None:
-        head = model_for(head, result.domain)
         self.head, self.result = head, result
+        # What the statement is about: the head itself, or the whole network.
+        self.model = model_for(head, result.domain)
         self.statement = result.certificate.statement
         self.question = self.statement.question
         self.words = WORDINGS[self.question.kind](head, self.statement)
@@ -95,22 +96,23 @@ class Findings:
     def statement_lines(self) -> dict[str, str]:
         """The statement that the verdicts are about, in words."""
         head, statement, origin = self.head, self.statement, self.head.origin
-        n, d = head.shape
+        n, d = statement.shape
         name = origin.name + (f" at {origin.revision[:8]}" if origin.revision else "")
         name += f", {origin.weight}" if origin.weight else ""
         name += " with bias" if head.bias.any() else ""
         domain = str(statement.domain)
         if self.result.own_range:
             domain += " (the model's own range)"
-        elif head.own_range is not None:
+        elif self.model.own_range is not None:
             domain += " (not the model's own range)"
         asked, count = sorted(self.verdicts), self.question.count
         lines = {
             "Head": name,
-            "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, sha256 {head.sha256[:16]}",
+            "Size": f"{counted(n, 'class')} by {counted(d, 'feature')}, "
+            f"sha256 {statement.sha256[:16]}",
             "Domain": domain,
         }
-        if network := head.network:
+        if network := self.model.network:
             sizes = (
                 counted(network.inputs, "input"),
                 counted(network.variables - network.inputs, "ReLU unit"),

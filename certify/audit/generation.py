@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.files import atomic_write, require_writable
 from certify.kernel.domains import Ball
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
+from certify.machine.files import atomic_write, require_writable
 from certify.model.head import Head
 from certify.sources import export
 

@@ -9,7 +9,6 @@ from fractions import Fraction
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.base.budget import Budget, OutOfTime
 from certify.kernel.domains import Box
 from certify.kernel.errors import Rejected
 from certify.kernel.filters import rounded
@@ -17,6 +16,7 @@ from certify.kernel.floats import Floats
 from certify.kernel.integers import Integers, integers
 from certify.kernel.layers import Network
 from certify.kernel.tree import Tree, Walk
+from certify.machine.budget import Budget, OutOfTime
 from certify.model.lowering import lowered, run_layers
 from certify.model.whole import point_ends
 from certify.pipeline.proving import decide
@@ -36,8 +36,8 @@ CAUSES = {
 
 def buried_by(findings: Findings, claims: Sequence[int]) -> dict[int, str]:
     """A key of CAUSES for each refuted claim, from asking the same of the head in its own range."""
-    head = findings.head.alone
-    if head is None or not claims:
+    head = findings.head
+    if not claims:
         return {}
     statement = replace(
         findings.statement,
@@ -61,8 +61,8 @@ class ConstantFeatures:
 
 
 def constant_features(findings: Findings) -> ConstantFeatures:
-    head = findings.head.alone
-    assert head and head.chain
+    head = findings.head
+    assert head.chain
     network = lowered(head, replace(head.chain, clipping=None)).network
     assert network
     lower, upper = point_ends(findings.statement.domain, network.inputs)

@@ -8,15 +8,15 @@ import numpy as np
 
 from certify.audit.bounds import Bound, Interval
 from certify.audit.findings import Findings
-from certify.base.budget import Budget
-from certify.base.rounding import float_below
 from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item, SingleItem
 from certify.kernel.rules.point import Witness
+from certify.machine.budget import Budget
 from certify.model.whole import point_ends
 from certify.pipeline.strategies.network import ascend, branch
 from certify.pipeline.worker import Settings, Worker
+from certify.rounding import float_below
 
 # The relative width at which an interval is narrow enough.
 WIDTH = 1e-2
@@ -39,7 +39,7 @@ def margin_at(problem: Problem, witness: Witness) -> float:
 def best_margin(findings: Findings, claim: int, budget: Budget, trials: int) -> Interval:
     """Tries margins ever closer above the best input known, until a tree is too large."""
     statement, trials = findings.statement, min(trials, MOST_TRIALS)
-    problem, upper = Problem(findings.head, statement), None
+    problem, upper = Problem(findings.model, statement), None
 
     def bound(margin: float, evidence: Item) -> Bound:
         assert isinstance(evidence, SingleItem)
@@ -72,7 +72,7 @@ def _evidence_at(
     findings: Findings, claim: int, margin: float, budget: Budget, most_nodes: int
 ) -> Item | None:
     statement = replace(findings.statement, margin=margin)
-    worker = Worker(findings.head, statement, Settings(budget=budget))
+    worker = Worker(findings.model, statement, Settings(budget=budget))
     outcome = ascend(worker, np.array([claim]))
     if not outcome.judgements:
         outcome = branch(worker, claim, most_nodes, None)

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from certify.base.rounding import float_above
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, Mask, row_slices, widen
 from certify.model.head import Head
+from certify.rounding import float_above
 from certify.sources.files import open_tensors
 
 # The relative error of one rounding, coarsest type first.

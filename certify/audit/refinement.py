@@ -18,8 +18,6 @@ from certify.audit.bounds import Bound, Interval
 from certify.audit.deployment import as_stored
 from certify.audit.findings import Findings
 from certify.audit.network_margins import best_margin
-from certify.base.budget import Budget
-from certify.base.rounding import float_above, float_below, probability_bound, root_above
 from certify.kernel.domains import Box
 from certify.kernel.integers import Ceiling
 from certify.kernel.problem import Problem
@@ -28,6 +26,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.statement import Statement
+from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.pipeline.asking import require_known_scale
 from certify.pipeline.runners import Progress, job_count, thread_pool
@@ -35,6 +34,7 @@ from certify.pipeline.strategies.solvers import solve_claim
 from certify.pipeline.strategies.spanning import NARROW
 from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Settings, Worker
+from certify.rounding import float_above, float_below, probability_bound, root_above
 from certify.search.working_set import WorkingSet
 
 # The relative width at which an interval is narrow enough.
@@ -83,7 +83,7 @@ def refine_classes(
 
     @np.errstate(all="ignore")
     def refine(k: int) -> Refinement:
-        if findings.head.network:
+        if findings.model.network:
             return _refine_network(findings, k, budget, trials)
         search = _Search(findings, findings.evidence(k), budget, trials)
         plain = search.statement is findings.statement

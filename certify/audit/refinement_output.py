@@ -7,7 +7,7 @@ from certify.audit.best_probability import temperature_of
 from certify.audit.bounds import Bound, Interval
 from certify.audit.findings import Findings, evidence_json, logits
 from certify.audit.refinement import Refinement
-from certify.base.rounding import float_below, root_above, shown_above, shown_below
+from certify.rounding import float_below, root_above, shown_above, shown_below
 
 
 def ends(interval: Interval) -> tuple[float | None, float | None]:

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.base.budget import Budget, OutOfTime
 from certify.kernel.decoders import Probability
 from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points
@@ -21,6 +20,7 @@ from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine.budget import Budget, OutOfTime
 from certify.search.geometry import Geometry
 from certify.search.softmax import SoftmaxSearch
 
@@ -35,7 +35,9 @@ SHARE, LEAST_SECONDS = 0.03, 1.0
 def rounding_notice(findings: Findings, seconds: float) -> list[str]:
     """One line or none, after a run that took `seconds`."""
     head, statement, stored = findings.head, findings.statement, findings.head.origin.dtype
-    plain = findings.question.kind == Argmax.kind and not statement.precision
+    plain = findings.question.kind == Argmax.kind and not (
+        statement.precision or findings.model.network
+    )
     if not plain or stored not in STORED_TYPES or head.soft_cap or head.origin.unknown_scale:
         return []
     precision = PRECISIONS[STORED_TYPES[stored]]
@@ -114,7 +116,7 @@ def _leads(findings: Findings, winners: Indices) -> dict[int, float]:
     # Only the narrowest wins need a rational witness.
     margins = dict.fromkeys(winners.tolist(), statement.margin)
     if points:
-        leads = Filter(Problem(findings.head, statement)).leads(block)
+        leads = Filter(Problem(findings.model, statement)).leads(block)
         for k, (_, lead) in zip(block.claims.tolist(), leads, strict=True):
             margins[k] += lead.min(initial=np.inf) * statement.scale
     return margins

@@ -9,12 +9,12 @@ import numpy as np
 
 from certify.audit.scan_tables import read_table
 from certify.audit.scans import FLAG_KEYS, VERDICTS, Scan
-from certify.base.text import shown_label
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
 from certify.model.head import Head
 from certify.sources.formats.numpy import NPY_MAGIC, open_tensors
 from certify.sources.text import Row, read_json, read_text, split_rows
+from certify.text import shown_label
 
 _ZIP_MAGIC = b"PK\3\4"
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 
 from certify.audit.scans import FLAG_KEYS, TRUTH, VERDICTS, Scan, word
-from certify.base.text import shown_label
 from certify.kernel.errors import InputError
 from certify.sources.numerals import counts_up, is_number, is_word
 from certify.sources.text import Row
+from certify.text import shown_label
 
 # The surest first: "index" and "id" may only number the rows.
 _CLASS_COLUMNS = ("class", "classes", "class_id", "token_id", "index", "id")

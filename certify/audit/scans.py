@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.text import plural, shown_label
 from certify.kernel.errors import InputError
 from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
@@ -17,6 +16,7 @@ from certify.model.head import Head
 from certify.sources.class_lists import ClassNames
 from certify.sources.numerals import is_number, parse_numbers
 from certify.sources.text import Row
+from certify.text import plural, shown_label
 
 FLAG_KEYS = ("unargmaxable", "flagged")
 # Whether each word flags its class.

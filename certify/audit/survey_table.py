@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from certify.base.files import atomic_write
-from certify.base.tables import Tabular
-from certify.base.text import counted, printable
+from certify.machine.files import atomic_write
 from certify.model.origin import Origin
 from certify.pipeline.result import Result
+from certify.pipeline.tabular import Tabular
+from certify.text import counted, printable
 
 # A spreadsheet takes a cell that begins with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -79,7 +79,7 @@ def row_of(
         undecided=len(result.undecided),
         within_rounding=len(result.within_rounding) if statement.precision else None,
         findings=result.unargmaxable,
-        warnings=origin.warnings + result.warnings,
+        warnings=origin.warnings_for(from_inputs=bool(result.domain.inputs)) + result.warnings,
         seconds=round(seconds, 3),
         reused=reused,
         certificate=None if output is None else str(output),

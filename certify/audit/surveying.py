@@ -14,10 +14,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from certify.audit.survey_table import Survey, SurveyRow, is_survey, row_of, write_csv
-from certify.base.files import require_distinct, require_writable
 from certify.kernel.domains import Domain
 from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.statement import Statement
+from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
 from certify.pipeline.asking import QuestionOptions, asks_about_labels, given_options, state
 from certify.pipeline.checking import check, open_certificate

@@ -52,7 +52,7 @@ def unstated(findings: Findings, expected: Expectation) -> Iterable[str]:
     if any(value is not None for value in expected.values()):
         return
     head, found = findings.head, findings.statement
-    usual = draft(head, head.own_range or found.domain, margin=0, exclude=())
+    usual = draft(head, findings.model.own_range or found.domain, margin=0, exclude=())
     if notes := found.differences(usual):
         yield (
             f"this is about the certificate's own statement, which is not the usual one: "

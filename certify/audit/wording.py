@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.text import counted, plural, shown_class, shown_label
 from certify.kernel.decoders import Probability, TopK
 from certify.kernel.floats import canonical_bytes
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Listed, Rankings, TopSets
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.statement import Statement
 from certify.model.head import Head
+from certify.text import counted, plural, shown_class, shown_label
 
 # How many classes or rows a sentence names.
 NAMED = 6

@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from certify.audit import comparison
 from certify.audit.findings import Findings, exact_text
-from certify.base.text import counted
 from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
 from certify.cli.opening import open_pair
 from certify.cli.output import progress_bar, say, say_fields, say_json, warn
@@ -13,6 +12,7 @@ from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import say_classes
+from certify.text import counted
 
 _LISTS = ("found", "misses", "false_alarms", "undecided", "uncovered", "warnings")
 

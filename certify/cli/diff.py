@@ -7,7 +7,6 @@ from certify.audit import difference
 from certify.audit.difference import Difference
 from certify.audit.findings import Findings
 from certify.audit.gate import require_unclipped
-from certify.base.text import counted, shown_class, shown_ranges
 from certify.cli.command import AsJson, Classes, Exit, argument, command, option
 from certify.cli.opening import open_pair
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
@@ -15,6 +14,7 @@ from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions, asked_claims
 from certify.cli.summary import LISTED, say_classes
+from certify.text import counted, shown_class, shown_ranges
 
 _LISTS = "died revived still_unargmaxable undecided uncompared uncovered groups notes warnings"
 _LISTS += " within_rounding endangered"

@@ -10,8 +10,6 @@ from certify.audit.network_causes import CAUSES
 from certify.audit.refinement import Refinement
 from certify.audit.refinement_output import refinement_json, refinement_lines
 from certify.audit.trees import tree_sentence
-from certify.base.files import require_distinct, require_writable
-from certify.base.text import counted
 from certify.cli.command import (
     AsJson,
     CertificatePath,
@@ -30,8 +28,10 @@ from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions, asked_claims
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
+from certify.machine.files import require_distinct, require_writable
 from certify.pipeline.asking import named_claims
 from certify.sources.class_lists import ClassNames
+from certify.text import counted
 
 SHOWN = 8
 

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 from certify.audit.findings import domain_json
 from certify.audit.inspection import Inspection, inspect_head
 from certify.audit.probe import Probe, probe, read_probe
-from certify.base.files import require_distinct, require_writable
-from certify.base.text import counted, shown_class, shown_label, shown_ranges
 from certify.cli.chain_lines import chain_json, say_chain
 from certify.cli.command import AsJson, Exit, Source, command, option
 from certify.cli.output import say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
 from certify.kernel.domains import Box
 from certify.kernel.errors import InputError
+from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
 from certify.sources import export
+from certify.text import counted, shown_class, shown_label, shown_ranges
 
 Export = Annotated[Path | None, option("--export", "Write the head and its range here.", "NPZ")]
 ProbeFile = Annotated[

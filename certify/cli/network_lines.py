@@ -7,9 +7,9 @@ import numpy as np
 
 from certify.audit.explanation import Explanation
 from certify.audit.network_causes import ConstantFeatures
-from certify.base.files import atomic_write
-from certify.base.text import counted, shown_ranges
 from certify.cli.output import say_fields, warn
+from certify.machine.files import atomic_write
+from certify.text import counted, shown_ranges
 
 
 def constants_json(constants: ConstantFeatures | None) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.kernel.questions import Question
 from certify.model.head import Head
-from certify.model.whole import network_warnings
 from certify.pipeline.checking import CertificateFile, check, open_certificate
 
 
@@ -58,5 +57,5 @@ def open_pair(path: Path, source: str, reading: SourceOptions) -> Pair:
 def open_head(source: str, reading: SourceOptions, *, multi_label: bool, whole: bool) -> Head:
     """`whole` says that it will be asked about from its inputs."""
     head = replace(reading, multi_label=reading.multi_label or multi_label).load(source)
-    warn(network_warnings(head) if whole else head.origin.warnings)
+    warn(head.origin.warnings_for(from_inputs=whole))
     return head

@@ -12,8 +12,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from certify.base.text import printable
 from certify.pipeline.runners import Progress
+from certify.text import printable
 
 STAGE_NAMES = {
     "resumed": "saved work",

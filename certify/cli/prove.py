@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 
 from certify.audit.findings import Findings
 from certify.audit.rounding_notice import rounding_notice
-from certify.base.files import require_distinct, require_writable
 from certify.cli.command import (
     AsJson,
     Classes,
@@ -25,6 +24,7 @@ from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import GateOptions, StatementOptions, asked_claims
 from certify.cli.summary import summarise
+from certify.machine.files import require_distinct, require_writable
 from certify.pipeline import proving
 from certify.pipeline.asking import asks_about_labels, covering, draft
 

@@ -13,7 +13,7 @@ from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.kernel.errors import InputError
-from certify.reporting import reporting
+from certify.reporting import publishing
 
 
 @command
@@ -36,10 +36,10 @@ def report(
     if not outputs and not as_json:
         raise InputError("say where the report goes: -o report.html, --csv FILE or --json")
     inputs = [data, *statement.files, *vars(question).values(), *vars(reading).values()]
-    reporting.require_outputs(page, table, weakest, path, source, *inputs)
+    publishing.require_outputs(page, table, weakest, path, source, *inputs)
     pair = open_pair(path, source, reading)
     with progress_bar() as progress:
-        made = reporting.report(
+        made = publishing.report(
             pair.file,
             pair.head,
             page,

@@ -7,9 +7,9 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.audit.gate import Gate, require_unclipped
-from certify.base.text import counted, shown_ranges
 from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
+from certify.text import counted, shown_ranges
 
 LISTED = 10
 # How often JSON repeats one reason for being undecided.

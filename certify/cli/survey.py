@@ -7,16 +7,16 @@ from typing import Annotated
 
 from certify.audit import surveying
 from certify.audit.survey_table import Survey, SurveyRow
-from certify.base.files import require_distinct
-from certify.base.text import shown_ranges
 from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, argument, command, option
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
 from certify.cli.prove import Device, NoScreen, Solver, TimeLimit
 from certify.cli.question_options import QuestionFlags
 from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions, asked_claims
+from certify.machine.files import require_distinct
 from certify.model.head import Head
 from certify.pipeline.asking import state
+from certify.text import shown_ranges
 
 _MOST_LINES = 50
 

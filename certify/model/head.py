@@ -32,8 +32,6 @@ class Head(Model):
     # The whole model around the head, where the source describes it.
     chain: Chain | None = field(repr=False)
     origin: Origin
-    # In a head that has its `network`: the same without it.
-    alone: "Head | None" = field(default=None, repr=False)
 
     def __init__(
         self,

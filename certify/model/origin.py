@@ -7,6 +7,10 @@ from typing import Any
 from certify.kernel.domains import Domain
 
 
+class HeadOnly(str):
+    """A warning about proofs of the head alone. It does not concern a proof from the inputs."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Origin:
     name: str = "array"
@@ -40,3 +44,6 @@ class Origin:
     # Tokens that the model's decoder never emits, and those it only bars from coming first.
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()
+
+    def warnings_for(self, *, from_inputs: bool) -> tuple[str, ...]:
+        return tuple(x for x in self.warnings if not (from_inputs and isinstance(x, HeadOnly)))

@@ -1,19 +1,20 @@
-"""A head together with the layers before it."""
+"""What a statement is about: a head alone, or the whole network that ends in it."""
 
-from dataclasses import fields, replace
+from weakref import WeakKeyDictionary
 
 from certify.kernel.domains import Domain, InputBox
 from certify.kernel.floats import Floats
+from certify.kernel.model import Model
 from certify.model.head import Head
 from certify.model.lowering import NotANetwork, lowered
 
+# A network is lowered and hashed once, however many steps of a run ask for it.
+_lowered: WeakKeyDictionary[Head, Model] = WeakKeyDictionary()
 
-def model_for(head: Head, domain: Domain | None) -> Head:
-    """What a statement about `domain` is about: the whole network, or else the head alone."""
-    alone = head.alone or head
-    if domain is None or domain.inputs is None:
-        return alone
-    return head if head.network else whole_model(alone)
+
+def model_for(head: Head, domain: Domain | None) -> Model:
+    """The whole network for a box of inputs, and the head alone for any other domain."""
+    return whole_model(head) if domain and domain.inputs else head
 
 
 def point_ends(domain: Domain, size: int) -> tuple[Floats, Floats]:
@@ -21,15 +22,10 @@ def point_ends(domain: Domain, size: int) -> tuple[Floats, Floats]:
     return (domain.lower, domain.upper) if isinstance(domain, InputBox) else domain.ends(size)
 
 
-def network_warnings(head: Head) -> tuple[str, ...]:
-    """The reader's warnings, less those that only advise a box of inputs."""
-    advice = "--input-lower", "a proof from the inputs"
-    return tuple(text for text in head.origin.warnings if not any(x in text for x in advice))
-
-
-def whole_model(head: Head) -> Head:
+def whole_model(head: Head) -> Model:
     try:
-        model = lowered(head, head.chain)
+        if head not in _lowered:
+            _lowered[head] = lowered(head, head.chain)
     except NotANetwork as error:
         known = f"in its own range ({head.own_range})" if head.own_range else "for any features"
         raise NotANetwork(
@@ -37,10 +33,4 @@ def whole_model(head: Head) -> Head:
             f"and --input-upper its head can still be proved, {known} or within --lower and "
             "--upper on the features"
         ) from error
-    # Fields alone, since what the head has cached about its weights may not hold for the model's.
-    whole = object.__new__(Head)
-    vars(whole).update({field.name: getattr(head, field.name) for field in fields(head)})
-    vars(whole).update(
-        vars(model), alone=head, origin=replace(head.origin, warnings=network_warnings(head))
-    )
-    return whole
+    return _lowered[head]

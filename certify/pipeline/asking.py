@@ -82,16 +82,15 @@ def draft(
     """The statement about every claim, which `covering` narrows and validates."""
     if not isinstance(domain, Domain | None):
         raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
-    head = model_for(head, domain)
-    (n, d), given = head.shape, given_options(options)
+    model, given = model_for(head, domain), given_options(options)
     question = _question(head, given)
     lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
     statement = Statement(
-        sha256=head.sha256,
-        shape=(n, d),
-        scale=head.scale,
+        sha256=model.sha256,
+        shape=model.shape,
+        scale=model.scale,
         domain=(domain or head.own_range or Box()).sized(
-            head.network.inputs if head.network else d
+            model.network.inputs if model.network else model.shape[1]
         ),
         question=question,
         margin=finite_number(margin, "the margin"),
@@ -206,7 +205,7 @@ def cautions(head: Head, statement: Statement) -> list[str]:
     lenience = compares_classes and why_a_tie_will_do(statement)
     if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
-    if not head.network and (rank := rank_but_for_rounding(head.weights)) is not None:
+    if not statement.domain.inputs and (rank := rank_but_for_rounding(head.weights)) is not None:
         notes.append(
             f"the head has rank {rank} but for the rounding of its weights, so wins may rest on "
             "rounding noise: a --margin in a bounded domain leaves those out"
@@ -215,7 +214,7 @@ def cautions(head: Head, statement: Statement) -> list[str]:
 
 
 def all_tie_at_zero(head: Head, domain: Domain) -> bool:
-    if head.network:
+    if domain.inputs:
         return False
     origin = np.zeros(head.shape[1], object), 1
     has_zero = domain.contains(origin) and not any(domain.features(origin)[0])

@@ -7,7 +7,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from certify.base.tables import FrozenMapping
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.branching import Branching
@@ -15,6 +14,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.tree import Tree
+from certify.pipeline.tabular import FrozenMapping
 
 _SHARE_BITS = 32
 

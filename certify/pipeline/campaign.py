@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from certify.base.budget import Budget
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
+from certify.machine.budget import Budget
 from certify.pipeline.ledger import Ledger
 from certify.pipeline.portions import block_size, portions
 from certify.pipeline.runners import Progress, Runner

@@ -8,13 +8,13 @@ from typing import Any, Unpack
 
 from threadpoolctl import threadpool_limits
 
-from certify.base.certificates import naming, read_bytes, serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Box, Domain
 from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
+from certify.kernel.model import Model
 from certify.kernel.reader import parse_statement
 from certify.kernel.statement import Statement
 from certify.model.head import Head
@@ -33,6 +33,7 @@ from certify.pipeline.observing import observe
 from certify.pipeline.portions import judge_on_threads, portions
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, open_runner
+from certify.pipeline.storing import naming, read_bytes, serialise
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
 from certify.sources.class_lists import ClassNames, Names
@@ -112,14 +113,14 @@ def check(
         require(len(claims), f"no {found.question.noun} is asked about")
     require_known_logits(head, found)
     try:
-        head = model_for(head, found.domain)
+        model = model_for(head, found.domain)
     except NotANetwork as error:
         raise Rejected(f"the certificate is about a whole network: {error}") from error
     expected = Expected(
         statement=wanted, claims=claims, complete=all_classes, ranges=head.origin.former_ranges
     )
-    stated_scale = found.scale if rescaled(found, head.scale).scale == head.scale else head.scale
-    stated, threads = _with_scale(head, stated_scale), job_count(jobs)
+    stated_scale = found.scale if rescaled(found, model.scale).scale == model.scale else model.scale
+    stated, threads = _with_scale(model, stated_scale), job_count(jobs)
     sweep = sweep_for(device, found) if client is None else None
 
     def share(statement: Statement, evidence: Evidence) -> Iterator[Judgement]:
@@ -127,7 +128,9 @@ def check(
             checker = Checker(stated, statement, use_floats=not exact, sweep=sweep)
             judgements = judge_on_threads(checker, evidence, threads)
         else:
-            judgements = _on_cluster(client, head, settings, statement, evidence)
+            judgements = _on_cluster(
+                client, head, settings, rescaled(statement, model.scale), evidence
+            )
         done = 0
         for judgement in judgements:
             yield judgement
@@ -138,7 +141,7 @@ def check(
     # Those threads use the cores.
     with threadpool_limits(1, user_api="blas"), naming(file.name, Unreadable):
         verdicts = verify(file.data, stated, expected, share)
-    statement = rescaled(verdicts.certificate.statement, head.scale)
+    statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     result = result_of(head, verdicts, warnings=cautions(head, statement))
     return result if data is None else observe(head, statement, data).added_to(result)
@@ -158,11 +161,11 @@ def _meant_domain(head: Head, found: Statement, named: Domain | None) -> Domain 
     return named
 
 
-def _with_scale(head: Head, scale: float) -> Head:
-    if scale != head.scale:
-        head = copy(head)
-        vars(head).update(scale=scale)
-    return head
+def _with_scale(model: Model, scale: float) -> Model:
+    if scale != model.scale:
+        model = copy(model)
+        vars(model).update(scale=scale)
+    return model
 
 
 def load_for(source: object, *, multi_label: bool) -> Head:
@@ -173,7 +176,7 @@ def load_for(source: object, *, multi_label: bool) -> Head:
 def _on_cluster(
     client: Any, head: Head, settings: Settings, statement: Statement, evidence: Evidence
 ) -> Iterator[Judgement]:
-    with open_runner(head, rescaled(statement, head.scale), settings, None, client) as runner:
+    with open_runner(head, statement, settings, None, client) as runner:
         for group in portions(evidence, statement, runner.jobs, exact=not settings.use_floats):
             for _, outcome in runner.run(judging("check", group)):
                 yield from (judgement for _, judgement in outcome.judgements)

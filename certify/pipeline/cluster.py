@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from certify.base.budget import Budget
 from certify.kernel.errors import InputError
+from certify.kernel.model import Model
 from certify.kernel.statement import Statement
+from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.model.whole import model_for
@@ -148,21 +149,21 @@ def _same(job: _Job) -> _Job:
 def _run(job: _Job, task: Task) -> Outcome:
     with _opening:
         if job.token not in _open:
-            _open[job.token] = Worker(_head(job), job.statement, job.settings)
+            _open[job.token] = Worker(_model(job), job.statement, job.settings)
         worker = _open[job.token]
     return task.run(worker)
 
 
-def _head(job: _Job) -> Head:
+def _model(job: _Job) -> Model:
     if isinstance(job.head, Head):
-        return job.head
+        return model_for(job.head, job.statement.domain)
     try:
-        head = model_for(load(job.head.source, **job.head.options), job.statement.domain)
+        model = model_for(load(job.head.source, **job.head.options), job.statement.domain)
     except InputError as error:
         raise InputError(f"a worker cannot open the source: {error}") from error
-    if head.sha256 != job.statement.sha256:
+    if model.sha256 != job.statement.sha256:
         raise InputError(f"a worker finds another head at {job.head.source}: its hash differs")
-    return head
+    return model
 
 
 def _close(token: str) -> None:

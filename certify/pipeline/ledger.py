@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from certify.base.certificates import require_storable
 from certify.kernel.certificate import Certificate, Verdicts, tally
 from certify.kernel.checker import Judgement
 from certify.kernel.errors import InputError
@@ -14,6 +13,7 @@ from certify.kernel.floats import Indices
 from certify.kernel.rules.item import Item
 from certify.kernel.statement import Statement
 from certify.pipeline.saved_work import SavedWork
+from certify.pipeline.storing import require_storable
 from certify.pipeline.worker import RESUMED, Outcome
 
 

@@ -16,7 +16,7 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.statement import Statement
 from certify.model.head import Head
 from certify.model.lowering import run_layers
-from certify.model.whole import point_ends
+from certify.model.whole import model_for, point_ends
 from certify.pipeline.result import Result, Sightings
 from certify.sources.data import read_data
 
@@ -47,8 +47,8 @@ class Observation:
 
 @np.errstate(all="ignore")
 def observe(head: Head, statement: Statement, data: object) -> Observation:
-    checker, warnings = Checker(head, statement), list[str]()
-    problem, network = checker.problem, head.network
+    checker, warnings = Checker(model_for(head, statement.domain), statement), list[str]()
+    problem, network = checker.problem, checker.problem.model.network
     shape: tuple[int, ...] = (head.shape[1],)
     noun = "features"
     if network:

@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from certify.base.budget import Budget
-from certify.base.files import require_distinct, require_writable
 from certify.kernel.certificate import Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import positive_number
 from certify.kernel.problem import Problem
 from certify.kernel.statement import Statement
+from certify.machine.budget import Budget
+from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
@@ -112,13 +112,13 @@ def decide(
         raise InputError(f"a network's leaves are LPs, which go to HiGHS and not {settings.solver}")
     if output is not None:
         require_distinct(output, head.origin.source, data)
-    head = model_for(head, statement.domain)
+    model = model_for(head, statement.domain)
     observation = None if data is None else observe(head, statement, data)
     warnings = cautions(head, statement)
 
     def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
         # A runner cancels its budget when it closes.
-        problem, budget = Problem(head, statement), settings.budget.extended(0)
+        problem, budget = Problem(model, statement), settings.budget.extended(0)
         ledger = Ledger(statement, saved, ["data", *(s for x in STRATEGIES for s in x.stages)])
         with open_runner(head, statement, replace(settings, budget=budget), jobs, client) as runner:
             if settings.device in ("cuda", "mps"):
@@ -131,7 +131,7 @@ def decide(
                 campaign.judge("data", observation.evidence)
             for strategy in STRATEGIES:
                 wanted = strategy.accepts(problem) and (screen or not strategy.screens)
-                wanted &= strategy.through_layers or not head.network
+                wanted &= strategy.through_layers or not model.network
                 if wanted and ledger.open.any() and not budget.spent:
                     strategy.run(campaign)
             reason = "the time limit was reached" if budget.spent else "the search failed"

@@ -7,14 +7,14 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-from certify.base.certificates import write_certificate
-from certify.base.tables import FrozenMapping, Tabular
 from certify.kernel.certificate import Certificate, Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.questions import Listed
 from certify.model.head import Head
 from certify.pipeline.by_claim import EvidenceByClaim, Weights, fractions
+from certify.pipeline.storing import write_certificate
+from certify.pipeline.tabular import FrozenMapping, Tabular
 from certify.sources.class_lists import ClassNames, Labelled
 
 VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")

@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
-from certify.base.budget import Budget
-from certify.base.devices import may_be_a_gpu
 from certify.kernel.errors import InputError
 from certify.kernel.statement import Statement
+from certify.machine.budget import Budget
+from certify.machine.devices import may_be_a_gpu
 from certify.model.head import Head
+from certify.model.whole import model_for
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
 
 # Called with a stage's name, the claims that it has been through, and how many it has in all.
@@ -53,7 +54,7 @@ def open_runner(
             yield cluster
         return
     with thread_pool(jobs, settings.budget) as pool, threadpool_limits(jobs, user_api="blas"):
-        yield Threads(Worker(head, statement, settings), pool, jobs)
+        yield Threads(Worker(model_for(head, statement.domain), statement, settings), pool, jobs)
 
 
 @contextmanager

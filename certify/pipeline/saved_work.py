@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from certify.base.certificates import merged_blocks, read_certificate, write_certificate
-from certify.base.files import sole_writer
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, same_number
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
+from certify.machine.files import sole_writer
 from certify.pipeline.asking import rescaled
+from certify.pipeline.storing import merged_blocks, read_certificate, write_certificate
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from certify.base.budget import Budget
 from certify.kernel.statement import Statement
+from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.pipeline.cluster import connected
 from certify.pipeline.proving import decide, settings_for

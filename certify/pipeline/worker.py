@@ -1,4 +1,4 @@
-"""Tasks, and the worker that holds the head while they run. A strategy supplies what they do."""
+"""Tasks, and the worker that holds the model while they run. A strategy supplies what they do."""
 
 import threading
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from certify.base.budget import Budget, OutOfTime
-from certify.base.devices import choose_device, has_cuda
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.errors import CertifyError
 from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
+from certify.kernel.model import Model
 from certify.kernel.statement import Statement
-from certify.model.head import Head
+from certify.machine.budget import Budget, OutOfTime
+from certify.machine.devices import choose_device, has_cuda
 
 _Shared = TypeVar("_Shared")
 
@@ -48,12 +48,12 @@ class Outcome:
 
 
 class Worker:
-    """Holds one head and statement. Tasks may use it from several threads at once."""
+    """Holds one model and statement. Tasks may use it from several threads at once."""
 
-    def __init__(self, head: Head, statement: Statement, settings: Settings) -> None:
+    def __init__(self, model: Model, statement: Statement, settings: Settings) -> None:
         self.settings, self.budget = settings, settings.budget
         sweep = sweep_for(settings.device, statement)
-        self.checker = Checker(head, statement, use_floats=settings.use_floats, sweep=sweep)
+        self.checker = Checker(model, statement, use_floats=settings.use_floats, sweep=sweep)
         self.problem = self.checker.problem
         self._shared: dict[object, Any] = {}
         self._lock = threading.RLock()
@@ -70,7 +70,7 @@ def sweep_for(device: str, statement: Statement) -> Sweep:
     """torch's sweep on CUDA. Anywhere else it is the kernel's own, as MPS has no float64."""
     large = len(statement.claims) * statement.shape[0] >= PAIRS_FOR_A_GPU
     if device == "cuda" or (device == "auto" and large and has_cuda()):
-        from certify.base.torch_sweep import TorchSweep
+        from certify.machine.torch_sweep import TorchSweep
 
         return TorchSweep(choose_device("cuda"))
     return None

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.base.text import counted
 from certify.kernel.floats import widen
 from certify.kernel.questions import EachLabel
 from certify.reporting.goals import Goal
 from certify.reporting.names import Names, Parts
+from certify.text import counted
 
 # Rows are near copies if they differ by less than this share of a usual distance between rows.
 # They are average if they lie within the second share of it from the mean row.
@@ -47,7 +47,7 @@ class Traits:
 
 @np.errstate(all="ignore")
 def traits_of(findings: Findings, duplicates: list[list[int]]) -> Traits:
-    head, dead = findings.head.alone or findings.head, findings.found
+    head, dead = findings.head, findings.found
     if not findings.question.about_classes:
         return Traits()
     sample = widen(head.weights[:: max(1, head.shape[0] // SAMPLED_ROWS)])
@@ -111,7 +111,7 @@ def in_common(findings: Findings, goal: Goal, traits: Traits, names: Names) -> t
 
 def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
     """Those that show in this model come first."""
-    head = findings.head.alone or findings.head
+    head = findings.head
     n, d = head.shape
     untrained = len(
         traits.copies | traits.near_copies | traits.average | traits.zero_rows | traits.spare
@@ -158,7 +158,7 @@ def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
                 is_looked_for=by_class,
             )
         )
-    if findings.head.network:
+    if findings.model.network:
         causes.append(
             Cause(
                 "The earlier layers",

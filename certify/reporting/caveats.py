@@ -2,11 +2,11 @@
 
 from certify.audit.deployment import rounding_error
 from certify.audit.findings import Findings
-from certify.base.rounding import shown_above
-from certify.base.text import counted
 from certify.kernel.questions import Argmax
 from certify.reporting.goals import Goal
 from certify.reporting.scope import has_set_limits
+from certify.rounding import shown_above
+from certify.text import counted
 
 
 def caveats(findings: Findings, goal: Goal) -> list[str]:
@@ -27,13 +27,13 @@ def caveats(findings: Findings, goal: Goal) -> list[str]:
         outputs = counted(excluded, "output")
         note = f"No comparison was made with {outputs}, so this holds only if they are never used."
         notes.insert(len(of_findings), note.replace("they are", "it is") if excluded == 1 else note)
-    if findings.head.chain and findings.head.chain.clipping and not findings.head.network:
+    if findings.head.chain and findings.head.chain.clipping and not findings.model.network:
         notes.insert(
             0,
             "The model clips its scores afterwards, which makes ties. That was not examined, so "
             f"a {goal.noun} that passes here may still never {goal.verb}.",
         )
-    if findings.head.own_range is not None and not (result.own_range or findings.head.network):
+    if findings.head.own_range is not None and not (result.own_range or findings.model.network):
         notes.insert(
             0,
             "The range of features that was examined is not the model's own, so this verdict may "
@@ -60,7 +60,7 @@ def _of_findings(findings: Findings, goal: Goal) -> list[str]:
             "here, but software that breaks ties by position may still pick one of those that tie.",
         )
     if has_set_limits(findings):
-        bounded = "inputs" if findings.head.network else "features"
+        bounded = "inputs" if findings.model.network else "features"
         notes.insert(
             0 if statement.question.kind == Argmax.kind and statement.margin <= 0 else 1,
             f"“Never” holds only while the {bounded} stay within the limits that were set. The "
@@ -80,7 +80,7 @@ def _of_precision(findings: Findings, goal: Goal) -> str:
 
 
 def _of_passes(findings: Findings, goal: Goal) -> str:
-    if findings.head.network:
+    if findings.model.network:
         return (
             f"“Can {goal.verb}” means that some input within the limits would do it. That input "
             "may look like nothing in real life, and the answer need not be right."

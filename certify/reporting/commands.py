@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from certify.audit.findings import Findings
-from certify.base.text import shown_ranges
 from certify.kernel.decoders import Probability, TopK
-from certify.kernel.domains import Ball, Box, NormRange
+from certify.kernel.domains import Ball, Box, InputBox, NormRange
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Listed
+from certify.text import shown_ranges
 
 # What the reader is told to save a certificate or a head as, if it was only in memory.
 SAVED_CERTIFICATE, SAVED_HEAD = "model.cert", "head.npz"
@@ -102,8 +102,8 @@ class _Flags:
             return ["--radius", repr(domain.radius)]
         if isinstance(domain, NormRange):
             return ["--own-range"] if domain.radius is None else []
-        assert isinstance(domain, Box)
-        prefix = "--input-" if self.findings.head.network else "--"
+        assert isinstance(domain, Box | InputBox)
+        prefix = "--input-" if self.findings.model.network else "--"
         if domain == Box().sized(len(domain.lower)):
             return ["--unbounded"]
         return [

@@ -10,11 +10,11 @@ from certify.reporting import verdict
 from certify.reporting.causes import in_common, traits_of, usual_causes
 from certify.reporting.caveats import caveats
 from certify.reporting.commands import Commands
+from certify.reporting.figures import Figures
 from certify.reporting.goals import goal_of
 from certify.reporting.margin_plot import margin_plot
 from certify.reporting.names import Names
 from certify.reporting.region_plot import region_plot
-from certify.reporting.report import Report
 from certify.reporting.revival import Revival
 from certify.reporting.scope import hashed, is_bounded, scope
 from certify.reporting.tables import MOST_ROWS, against, finding_rows
@@ -22,37 +22,37 @@ from certify.reporting.tables import MOST_ROWS, against, finding_rows
 MOST_GROUPS, MOST_ROWS_OF_A_CARD = 20, 10
 
 
-def card_content(report: Report, commands: Commands) -> dict[str, Any]:
-    return _content(report, commands, MOST_ROWS_OF_A_CARD)
+def card_content(figures: Figures, commands: Commands) -> dict[str, Any]:
+    return _content(figures, commands, MOST_ROWS_OF_A_CARD)
 
 
-def page_content(report: Report, commands: Commands) -> dict[str, Any]:
-    content, findings = _content(report, commands, MOST_ROWS), report.findings
+def page_content(figures: Figures, commands: Commands) -> dict[str, Any]:
+    content, findings = _content(figures, commands, MOST_ROWS), figures.findings
     goal, names = content["goal"], content["names"]
     is_argmax = findings.question.kind == Argmax.kind
     # Without a bound on the features, the lead at one point says nothing of a class.
     has_leads = is_argmax and is_bounded(findings) and not findings.head.origin.unknown_scale
-    limited = {k: refinement for k, refinement in report.weakest.items() if not refinement.ray}
+    limited = {k: refinement for k, refinement in figures.weakest.items() if not refinement.ray}
     return content | {
         "counts": verdict.counts(findings, goal),
         "weakest": [(names.of_claim(k), refinement_lines(findings, r)) for k, r in limited.items()],
-        "unlimited": len(report.weakest) - len(limited),
-        "duplicates": [names.of_classes(group) for group in report.duplicates[:MOST_GROUPS]],
-        "groups": len(report.duplicates),
+        "unlimited": len(figures.weakest) - len(limited),
+        "duplicates": [names.of_classes(group) for group in figures.duplicates[:MOST_GROUPS]],
+        "groups": len(figures.duplicates),
         "unit": logits(findings.head),
-        "plot": margin_plot(findings, goal, report.norms, report.margins) if has_leads else None,
+        "plot": margin_plot(findings, goal, figures.norms, figures.margins) if has_leads else None,
         "regions": region_plot(findings, names) if is_argmax and _is_flat(findings) else None,
         "bounded": is_bounded(findings),
     }
 
 
-def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
+def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
     """What the page and the card share. A table has at most `most` rows."""
-    findings, result = report.findings, report.findings.result
+    findings, result = figures.findings, figures.findings.result
     goal = goal_of(findings)
-    names, traits = Names(findings, goal.noun), traits_of(findings, report.duplicates)
-    revival = Revival(findings, report.revived)
-    rows = finding_rows(findings, goal, names, traits, revival, report.duplicates, most)
+    names, traits = Names(findings, goal.noun), traits_of(findings, figures.duplicates)
+    revival = Revival(findings, figures.revived)
+    rows = finding_rows(findings, goal, names, traits, revival, figures.duplicates, most)
     undecided = [(names.of_claim(k), findings.reason(k)) for k in result.undecided[:most]]
     close = [
         (names.of_claim(k), against(findings, names, k)) for k in result.within_rounding[:most]
@@ -70,7 +70,8 @@ def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
         "in_common": in_common(findings, goal, traits, names) if findings.found else None,
         "caveats": caveats(findings, goal),
         "scope": scope(findings),
-        "warnings": findings.head.origin.warnings + result.warnings,
+        "warnings": findings.head.origin.warnings_for(from_inputs=bool(findings.model.network))
+        + result.warnings,
         "rows": rows,
         "unlisted": len(result.unargmaxable) - listed,
         "close": close,
@@ -88,8 +89,8 @@ def _content(report: Report, commands: Commands, most: int) -> dict[str, Any]:
 
 def _is_flat(findings: Findings) -> bool:
     """Whether the domain fills a part of the plane of features."""
-    head = findings.head
-    return head.shape[1] == 2 and not (findings.statement.domain.centred or head.network)
+    model = findings.model
+    return model.shape[1] == 2 and not (findings.statement.domain.centred or model.network)
 
 
 def _version() -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from certify.audit.findings import Findings
-from certify.base.text import plural
 from certify.kernel.decoders import Probability, TopK
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Rankings, TopSets
+from certify.text import plural
 
 
 @dataclass(frozen=True, kw_only=True)

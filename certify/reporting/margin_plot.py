@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.base.text import counted
 from certify.kernel.floats import Floats
 from certify.reporting.goals import Goal
+from certify.text import counted
 
 # Classes are counted in cells, so the page does not grow with their number.
 COLUMNS, ROWS = 125, 50

@@ -7,8 +7,8 @@ from functools import cached_property
 from itertools import groupby
 
 from certify.audit.findings import Findings
-from certify.base.text import shown_label
 from certify.kernel.questions import Listed
+from certify.text import shown_label
 
 # A longer label keeps pieces of this length: its ends, and wherever it differs from a look-alike.
 LONGEST_LABEL, PIECE, MOST_PIECES = 120, 30, 8

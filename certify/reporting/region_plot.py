@@ -41,7 +41,7 @@ class RegionPlot:
 
 @np.errstate(all="ignore")
 def region_plot(findings: Findings, names: Names) -> RegionPlot:
-    geometry = Geometry(Problem(findings.head, findings.statement))
+    geometry = Geometry(Problem(findings.model, findings.statement))
     reach = 1.0 if geometry.round else 3.0
     low = np.where(np.isfinite(geometry.lower), geometry.lower, -reach)
     high = np.where(np.isfinite(geometry.upper), geometry.upper, reach)

@@ -4,13 +4,13 @@ from fractions import Fraction
 
 from certify.audit.findings import Findings
 from certify.audit.refinement import Refinement
-from certify.base.rounding import float_below, root_above, shown_above, shown_below
 from certify.kernel.decoders import Probability
 from certify.kernel.problem import Problem
 from certify.kernel.questions import EachLabel, Listed
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.pipeline.asking import all_tie_at_zero
+from certify.rounding import float_below, root_above, shown_above, shown_below
 
 # Exact sums are slow, so a page's refutations may hold this many weights of the head together.
 MOST_CELLS = 2**20
@@ -22,9 +22,9 @@ class Revival:
     def __init__(self, findings: Findings, refined: dict[int, Refinement]) -> None:
         self.findings, self.refined = findings, refined
         head, statement, question = findings.head, findings.statement, findings.question
-        self.problem = Problem(head, statement)
+        self.problem = Problem(findings.model, statement)
         # A tree has no one ceiling, and under a precision another bias is rounded otherwise.
-        self._has_ceilings = not (head.network or statement.precision)
+        self._has_ceilings = not (findings.model.network or statement.precision)
         self._any_will_do = (
             self._has_ceilings
             and question.about_classes

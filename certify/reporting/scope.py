@@ -3,14 +3,14 @@
 import numpy as np
 
 from certify.audit.findings import Findings
-from certify.kernel.domains import Ball, Box, Domain
+from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.floats import Mask
 
 
 def scope(findings: Findings) -> str:
     """Which features or inputs the proof is about."""
     limits = f"within the limits chosen for this audit{_limits(findings.statement.domain)}"
-    if findings.head.network:
+    if findings.model.network:
         return f"The proof follows every layer, for all inputs {limits}."
     if findings.result.own_range:
         return "The proof covers all features that the layer before the last is able to put out."
@@ -21,7 +21,7 @@ def scope(findings: Findings) -> str:
 
 def hashed(findings: Findings) -> str:
     """What the hash covers."""
-    layers = "every layer" if findings.head.network else "the last layer alone"
+    layers = "every layer" if findings.model.network else "the last layer alone"
     return (
         f"It covers the shape, weights and biases of {layers}. It is not the checksum of the "
         "model's file, and stays the same if the same numbers are saved in another format."
@@ -34,7 +34,9 @@ def is_bounded(findings: Findings) -> bool:
 
 def _has_ends(findings: Findings) -> Mask:
     domain = findings.statement.domain
-    return np.isfinite([domain.lower, domain.upper] if isinstance(domain, Box) else [np.inf])
+    return np.isfinite(
+        [domain.lower, domain.upper] if isinstance(domain, Box | InputBox) else [np.inf]
+    )
 
 
 def has_set_limits(findings: Findings) -> bool:
@@ -46,7 +48,7 @@ def has_set_limits(findings: Findings) -> bool:
 def _limits(domain: Domain) -> str:
     if isinstance(domain, Ball):
         return f": a total size of at most {domain.radius:g}"
-    if not isinstance(domain, Box):
+    if not isinstance(domain, Box | InputBox):
         return ""
     if len(np.unique(domain.lower)) > 1 or len(np.unique(domain.upper)) > 1:
         return ": each has its own"

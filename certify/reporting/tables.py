@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings, shares
-from certify.base.text import counted
 from certify.kernel.decoders import Probability, TopK
 from certify.kernel.questions import Argmax, EachLabel
 from certify.kernel.rules.combination import Refutation
@@ -14,6 +13,7 @@ from certify.reporting.causes import Traits
 from certify.reporting.goals import Goal
 from certify.reporting.names import MOST_MEMBERS, Names, Parts
 from certify.reporting.revival import Revival
+from certify.text import counted
 
 MOST_ROWS, MOST_RIVALS = 100, 3
 # A share that rounds to 0%.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from certify.audit.findings import Findings
-from certify.base.text import counted
 from certify.kernel.questions import Listed
 from certify.reporting.goals import Goal
 from certify.reporting.scope import has_set_limits
+from certify.text import counted
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def headline(findings: Findings, goal: Goal) -> str:
     if statement.precision:
         name = statement.precision.name
         first = f"Run with {name[2:]}-bit numbers ({name}), {first[0].lower()}{first[1:]}"
-    if findings.head.network:
+    if findings.model.network:
         first += f" for {'any' if dead else 'some'} input within the limits that were set"
     elif has_set_limits(findings):
         first += " within the limits that were set"

@@ -5,27 +5,27 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from certify.base.files import atomic_write
-from certify.base.text import counted, printable
+from certify.machine.files import atomic_write
 from certify.reporting.commands import commands_for
 from certify.reporting.content import card_content, page_content
+from certify.reporting.figures import Figures
 from certify.reporting.names import Quoted
-from certify.reporting.report import Report
 from certify.reporting.terms import Glossary
+from certify.text import counted, printable
 
 MARKDOWN = (".md", ".markdown")
 
 
-def write_page(report: Report, path: Path, certificate: str | None, data: str | None) -> None:
+def write_page(figures: Figures, path: Path, certificate: str | None, data: str | None) -> None:
     """Also writes, beside it, any lists and bounds that its command reads.
 
     `certificate` and `data` are the paths to name in that command, where there are such files.
     """
-    commands = commands_for(report.findings, certificate, data, path)
+    commands = commands_for(figures.findings, certificate, data, path)
     if path.suffix.lower() in MARKDOWN:
-        text = _render("card.md.jinja", card_content(report, commands))
+        text = _render("card.md.jinja", card_content(figures, commands))
     else:
-        text = _render("page.html.jinja", page_content(report, commands))
+        text = _render("page.html.jinja", page_content(figures, commands))
     for target, contents in (*commands.files.items(), (path, text)):
         with atomic_write(target) as file:
             file.write(contents.encode())

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices, row_slices
+from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
 
 # As shares of the mean weight: where low weights are reflected, and how low they may end.

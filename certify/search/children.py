@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from certify.base.budget import Budget
+from certify.machine.budget import Budget
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
 from certify.search.newton import Region
 

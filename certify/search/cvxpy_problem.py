@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify.base.rounding import root_above
 from certify.kernel.floats import widen
 from certify.kernel.problem import Problem
+from certify.rounding import root_above
 
 if TYPE_CHECKING:
     import cvxpy

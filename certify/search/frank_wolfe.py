@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Indices
+from certify.machine.budget import Budget
 from certify.search.corral import least_push, reoptimise
 from certify.search.device import DeviceGeometry
 from certify.search.pricing import Pricing

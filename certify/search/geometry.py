@@ -14,10 +14,10 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.base.rounding import float_above, float_below, root_above
 from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.model.flatness import NULL, rank_but_for_rounding
+from certify.rounding import float_above, float_below, root_above
 
 # Keeps a point on the sphere inside it after rounding.
 INSIDE = 1 - 2.0**-32

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices, row_slices
+from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
 from certify.search.least_distance import LeastDistance
 from certify.search.screened import Screened

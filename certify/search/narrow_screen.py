@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
+from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
 from certify.search.least_distance import NOISE, SHORTFALL, SLACK, TIE, shortest_point
 from certify.search.screened import NO_ROW, Screened

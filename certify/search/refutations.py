@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.integers import integers
 from certify.kernel.rules.combination import Refutation
+from certify.machine.budget import Budget
 from certify.search.children import isolated
 from certify.search.geometry import Geometry
 from certify.search.least_squares import pivot_columns

@@ -12,11 +12,11 @@ from functools import partial
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.decoders import Probability
 from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
 from certify.search.newton import Region
 from certify.search.refutations import balanced_weights, refutation

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import EPSILON_64, Floats, Indices, row_slices
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.spanning import Spanning
+from certify.machine.budget import Budget
 from certify.search.balancing import Table, balance
 from certify.search.geometry import Geometry
 from certify.search.refutations import HEAVIEST

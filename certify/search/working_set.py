@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats, Indices
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine.budget import Budget
 from certify.search import solvers
 from certify.search.children import SolveFailed, isolated
 from certify.search.geometry import Geometry

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.text import counted, shown_class, shown_label
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices
 from certify.kernel.questions import LabelSets, Listed
@@ -20,6 +19,7 @@ from certify.sources.class_lists import ClassNames, class_indices
 from certify.sources.files import open_tensors
 from certify.sources.list_text import Line, matrix_rows, split_lines
 from certify.sources.text import read_text
+from certify.text import counted, shown_class, shown_label
 
 # Where a list stands, for messages, and its entries: indices, or text as a class list has it.
 _Entry = tuple[str, Iterable[Any]]

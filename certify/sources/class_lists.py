@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from certify.base.text import plural, shown_label, shown_ranges
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
 from certify.kernel.questions import Argmax, Listed, Question
 from certify.model.head import Head
 from certify.sources.text import read_text
+from certify.text import plural, shown_label, shown_ranges
 
 # Indices and labels, or one label.
 Names = Iterable[int | str]

@@ -7,7 +7,7 @@ import pytest
 import certify as api
 from certify import Ball, Head, RMSNormRange
 from certify.audit.findings import exact_text
-from certify.base.rounding import probability_bound, shown_above, shown_below
+from certify.rounding import probability_bound, shown_above, shown_below
 from certify.sources import export
 from tests.cases import FIVE, gaps_at, gaussian_head, mixed
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from certify.base.certificates import read_certificate, write_certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter
 from certify.kernel.rules.combination import Refutation
+from certify.pipeline.storing import read_certificate, write_certificate
 from tests.cases import FIVE
 from tests.sources.folders import HEAD, llama
 

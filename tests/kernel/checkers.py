@@ -11,11 +11,11 @@ import numpy as np
 
 import certify
 from certify import second_checker
-from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.domains import NormRange
 from certify.kernel.evidence import Evidence
 from certify.pipeline.asking import draft
+from certify.pipeline.storing import serialise
 from certify.sources import export
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format1"

@@ -10,7 +10,6 @@ import pytest
 import safetensors.numpy
 
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, export, prove
-from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
@@ -19,6 +18,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.pipeline.asking import state
+from certify.pipeline.storing import serialise
 from tests.cases import gaussian_head
 from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed, agreed_on, judged
 

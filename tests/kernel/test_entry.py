@@ -13,7 +13,6 @@ import pytest
 
 import certify
 from certify import Ball, Head, Rejected
-from certify.base.certificates import serialise
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import Unreadable
@@ -21,6 +20,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.model import Model
 from certify.kernel.rules.combination import Refutation
 from certify.pipeline.asking import state
+from certify.pipeline.storing import serialise
 from tests.cases import FIVE
 from tests.kernel.checkers import UNDECIDED
 from tests.kernel.editing import Draft

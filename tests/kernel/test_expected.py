@@ -7,7 +7,6 @@ import pytest
 
 import certify
 from certify import Ball, Box, InputBox, InputError, Rejected, RMSNormRange
-from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate, tally
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.decoders import Probability, TopK
@@ -19,6 +18,7 @@ from certify.kernel.precision import PRECISIONS
 from certify.kernel.questions import EachLabel, LabelSets, Rankings, TopSets
 from certify.kernel.reader import parse_statement
 from certify.model.whole import model_for
+from certify.pipeline.storing import serialise
 from tests.kernel.checkers import FIXTURES, FORMAT_2
 from tests.kernel.test_format2 import VERDICTS
 

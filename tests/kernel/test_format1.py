@@ -5,8 +5,8 @@ import hashlib
 import numpy as np
 import pytest
 
-from certify.base.certificates import merged_blocks, read_certificate, write_certificate
 from certify.kernel.rules.point import WitnessBlock
+from certify.pipeline.storing import merged_blocks, read_certificate, write_certificate
 from tests.kernel.checkers import FIXTURES, KINDS, UNDECIDED, Answer, agreed
 
 

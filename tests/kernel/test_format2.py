@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from certify import second_checker
-from certify.base.certificates import read_certificate, write_certificate
+from certify.pipeline.storing import read_certificate, write_certificate
 from tests.kernel.checkers import (
     FORMAT_2,
     KINDS,

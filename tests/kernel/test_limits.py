@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from certify.base.certificates import read_certificate
 from certify.kernel.errors import InputError
 from certify.kernel.reader import parse_certificate
+from certify.pipeline.storing import read_certificate
 from tests.kernel.checkers import FIXTURES, REJECTED, UNDECIDED, UNREADABLE, agreed
 from tests.kernel.editing import Draft, with_header
 

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from certify import Box, Head
-from certify.base.rounding import float_above, root_above
 from certify.kernel.checker import Checker
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Means, Refutation
 from certify.pipeline.asking import state
+from certify.rounding import float_above, root_above
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import random_domain
 from tests.kernel.test_filters import size, t

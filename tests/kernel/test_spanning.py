@@ -9,15 +9,15 @@ import safetensors.numpy
 from flint import fmpq, fmpq_mat
 
 from certify import Ball, Box, Head
-from certify.base.budget import Budget
-from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
 from certify.kernel.rules import spanning as spanning_rule
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.spanning import Spanning
+from certify.machine.budget import Budget
 from certify.pipeline.asking import state
+from certify.pipeline.storing import serialise
 from certify.search.geometry import Geometry
 from certify.search.spanning import propose_balanced
 from certify.sources import export

@@ -9,7 +9,6 @@ import pytest
 
 import certify
 from certify import Box, InputBox
-from certify.base.certificates import serialise
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
@@ -17,6 +16,7 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.tree import LEAF, Lists, Tree
 from certify.pipeline.asking import state
+from certify.pipeline.storing import serialise
 from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed
 from tests.kernel.editing import Draft
 from tests.network.networks import dense_model, random_matrices

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 from certify import Ball, Box, Head, InputError, Rejected, check, prove
-from certify.base import devices, torch_sweep
-from certify.base.torch_sweep import TorchSweep
 from certify.kernel import filters
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine import devices, torch_sweep
+from certify.machine.torch_sweep import TorchSweep
 from certify.pipeline import worker
 from certify.pipeline.asking import state
 from certify.pipeline.strategies import frank_wolfe

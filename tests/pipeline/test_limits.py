@@ -8,9 +8,9 @@ import pytest
 from numpy.lib import format as npy
 
 from certify import Head, InputError, check, load, prove
-from certify.base import certificates
 from certify.kernel.arrays import MAX_INTEGER_BYTES
 from certify.kernel.rules.combination import Refutation
+from certify.machine import certificates
 from certify.pipeline import campaign
 from certify.pipeline.strategies import Starts, frank_wolfe, solvers
 from certify.pipeline.worker import Outcome

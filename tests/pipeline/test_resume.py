@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 
 from certify import Ball, InputError, check, prove
-from certify.base.certificates import read_certificate, write_certificate
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline import proving, worker
 from certify.pipeline.saved_work import open_saved_work
+from certify.pipeline.storing import read_certificate, write_certificate
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)

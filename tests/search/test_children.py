@@ -11,7 +11,7 @@ import pytest
 PARENT = """
 import sys
 sys.path.insert(0, sys.argv[2])
-from certify.base.budget import Budget
+from certify.machine.budget import Budget
 from certify.search.children import isolated
 from tests.pipeline.liars import spins_holding_the_gil
 isolated(spins_holding_the_gil, sys.argv[1], budget=Budget())

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from certify.base.budget import OutOfTime
-from certify.base.devices import choose_device, on_device_thread
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine.budget import OutOfTime
+from certify.machine.devices import choose_device, on_device_thread
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_losers, waves
 from certify.pipeline.strategies.spanning import NARROW, is_wide

@@ -126,7 +126,7 @@ def goal_of(worker: Worker, claim: int) -> "Goal":
 
 
 def device_network(worker: Worker) -> "DeviceNetwork":
-    from certify.base.devices import choose_device
+    from certify.machine.devices import choose_device
     from certify.search.network.tensors import DeviceNetwork
 
     network = worker.problem.model.network

@@ -6,7 +6,6 @@ from contextlib import suppress
 
 import numpy as np
 
-from certify.base.rounding import float_above
 from certify.kernel.decoders import Probability
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
@@ -17,6 +16,7 @@ from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.solvers import one_at_a_time, solve_as_argmax
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
+from certify.rounding import float_above
 from certify.search.softmax import SoftmaxSearch
 
 

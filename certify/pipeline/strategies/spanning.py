@@ -4,10 +4,10 @@ import contextlib
 
 import numpy as np
 
-from certify.base.budget import OutOfTime
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
+from certify.machine.budget import OutOfTime
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy
 from certify.search.geometry import Geometry

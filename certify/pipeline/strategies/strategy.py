@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
-from certify.base.budget import OutOfTime
 from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
+from certify.machine.budget import OutOfTime
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.worker import Outcome, Worker
 from certify.search.children import SolveFailed

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import torch
 
-from certify.base.budget import Budget
 from certify.kernel.arrays import MAX_INTEGERS
 from certify.kernel.integers import Ratios
 from certify.kernel.substitution import LOWER, UPPER
 from certify.kernel.tree import Tree
+from certify.machine.budget import Budget
 from certify.search.children import SolveFailed
 from certify.search.network.builder import TreeBuilder
 from certify.search.network.goal import Goal

@@ -7,9 +7,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from certify.base.budget import Budget, OutOfTime
 from certify.kernel.integers import Ratios, integers
 from certify.kernel.tree import Tree
+from certify.machine.budget import Budget, OutOfTime
 from certify.search.children import SolveFailed
 from certify.search.network.ascent import FIRST_STEP, as_float32, best_samples, climb
 from certify.search.network.branching import branch

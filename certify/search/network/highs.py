@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats
+from certify.machine.budget import Budget
 from certify.search.network.programs import IMPLIED, Program
 
 PATIENCE_SECONDS = 60

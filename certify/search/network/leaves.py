@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from certify.base.budget import Budget
 from certify.kernel.integers import Ratios
 from certify.kernel.substitution import exact_ceilings
+from certify.machine.budget import Budget
 from certify.search.children import SolveFailed
 from certify.search.network.bounds import Bounds
 from certify.search.network.builder import TreeBuilder

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from certify.base.budget import Budget
 from certify.kernel.floats import Floats
 from certify.kernel.integers import Integers, Ratios
 from certify.kernel.substitution import LOWER, UPPER
+from certify.machine.budget import Budget
 from certify.search.children import isolated
 from certify.search.least_squares import nearest_in_cone
 from certify.search.network.goal import Goal

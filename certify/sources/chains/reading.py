@@ -16,6 +16,7 @@ from certify.model.operators import (
     Scale,
     Window,
 )
+from certify.model.origin import HeadOnly
 from certify.sources.chains.ranges import own_range
 from certify.sources.chains.tail import Tail
 from certify.sources.choices import Choices
@@ -109,12 +110,11 @@ def _features_are_not_inputs(chain: Chain, features: int) -> list[str]:
     if not steps or not (same_size or entrywise or _rescales(steps[0])):
         return []
     provable = all(map(can_lower, chain.before_head))
-    return [
+    warning = (
         f"the head comes after {listed([str(layer) for layer in steps], 4)}, so --lower, --upper "
         "and --radius bound what that puts out, not the model's inputs"
-        + "; those take --input-lower and --input-upper"
-        * provable
-    ]
+    )
+    return [HeadOnly(warning + "; those take --input-lower and --input-upper" * provable)]
 
 
 def _rescales(layer: Operator) -> bool:

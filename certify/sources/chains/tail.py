@@ -11,6 +11,7 @@ from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, widen
 from certify.model import operators as layers
 from certify.model.operators import Operator, Shape
+from certify.model.origin import HeadOnly
 from certify.sources.chains.class_axis import ClassAxis
 
 # What the values are at some point of the tail. "ranks" are only known to be in the logits' order.
@@ -145,10 +146,11 @@ class Tail:
             return False
         if self.clipping is None:
             self.clipping, self._stage = layer, "ranks"
-            self._notes.append(
+            warning = (
                 f"{layer} follows the logits and clips them, so a class that wins at the head may "
                 "only tie in the model; only a proof from the inputs takes that into account"
             )
+            self._notes.append(HeadOnly(warning))
             return True
         return isinstance(layer, layers.Quantise)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from certify.base.files import atomic_write
 from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange, RMSNormRange
 from certify.kernel.errors import InputError
 from certify.kernel.floats import finite_number
+from certify.machine.files import atomic_write
 from certify.model.head import Head
 from certify.sources.choices import Choices
 from certify.sources.formats.exported_network import (

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from certify.base.files import atomic_write
 from certify.kernel.errors import InputError
+from certify.machine.files import atomic_write
 from certify.sources.files import FORMATS
 from certify.sources.guards import Unavailable, first_line
 from certify.sources.models.folder import Folder, inside

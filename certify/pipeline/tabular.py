@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any, TypeVar
 
-from certify.base.text import counted, printable, shown_label
+from certify.text import counted, printable, shown_label
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")

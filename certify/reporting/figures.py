@@ -12,11 +12,11 @@ from certify.audit.findings import Findings
 from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
-from certify.base.text import printable
 from certify.kernel.floats import Floats
 from certify.kernel.questions import Argmax
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.runners import Progress
+from certify.text import printable
 
 SHORTLIST = 50
 # In a head of up to this many weights, refining a few findings takes no time to speak of.
@@ -24,7 +24,7 @@ SMALL_HEAD, REVIVING_TRIALS = 2**14, 20
 
 
 @dataclass(frozen=True)
-class Report:
+class Figures:
     findings: Findings
     # The argmaxable classes with the least estimated margins.
     weakest: dict[int, Refinement]
@@ -35,7 +35,7 @@ class Report:
     revived: dict[int, Refinement]
 
 
-def build_report(findings: Findings, weakest: int, progress: Progress | None = None) -> Report:
+def gather_figures(findings: Findings, weakest: int, progress: Progress | None = None) -> Figures:
     margins = estimate_margins(findings)
     if findings.head.origin.unknown_scale:
         weakest = 0
@@ -48,7 +48,7 @@ def build_report(findings: Findings, weakest: int, progress: Progress | None = N
     for k, refinement in refined.items():
         margins[k] = max(margins[k], ends(refinement.margin)[0] or -math.inf)
     ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
-    return Report(
+    return Figures(
         findings,
         {k: refined[k] for k in ranked},
         margins,
@@ -60,16 +60,18 @@ def build_report(findings: Findings, weakest: int, progress: Progress | None = N
 
 def _revived(findings: Findings, count: int, progress: Progress | None) -> dict[int, Refinement]:
     head, statement = findings.head, findings.statement
-    is_plain = statement.question.kind == Argmax.kind and not (statement.precision or head.network)
+    is_plain = statement.question.kind == Argmax.kind and not (
+        statement.precision or findings.model.network
+    )
     if not is_plain or head.weights.size > SMALL_HEAD:
         return {}
     dead = list(findings.result.unargmaxable[:count])
     return refine_classes(findings, dead, progress, trials=REVIVING_TRIALS)
 
 
-def report_csv(report: Report) -> str:
+def figures_csv(figures: Figures) -> str:
     """One row for each class. A label keeps its quotes, so it is never a formula or a date."""
-    findings, text = report.findings, io.StringIO()
+    findings, text = figures.findings, io.StringIO()
     writer = csv.writer(text)
     names = "class label verdict reason row_norm margin_estimate margin_lower margin_upper"
     writer.writerow(names.split())
@@ -82,9 +84,9 @@ def report_csv(report: Report) -> str:
                 verdict,
                 # This reason is the certificate's own text.
                 f"no evidence: {reason}" if verdict == "undecided" else reason,
-                f"{report.norms[k]:.6g}" if findings.question.about_classes else "",
-                f"{report.margins[k]:.6g}" if verdict == "argmaxable" else "",
-                *(ends(report.weakest[k].margin) if k in report.weakest else ("", "")),
+                f"{figures.norms[k]:.6g}" if findings.question.about_classes else "",
+                f"{figures.margins[k]:.6g}" if verdict == "argmaxable" else "",
+                *(ends(figures.weakest[k].margin) if k in figures.weakest else ("", "")),
             ]
         )
     return text.getvalue()

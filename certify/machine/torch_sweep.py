@@ -7,9 +7,9 @@ error bounds in docs/certificate.md do not allow.
 import torch
 from torch import Tensor
 
-from certify.base.devices import on_device_thread
 from certify.kernel import filters
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
+from certify.machine.devices import on_device_thread
 
 # At 4,096 features, one tile of rows takes 512 MB in float64.
 TILE_RIVALS = 16384

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from certify.base.files import atomic_write
 from certify.kernel.arrays import MAX_FILE_BYTES, MAX_INTEGER_BYTES, MAX_INTEGERS, MAX_JSON_BYTES
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError, require
@@ -26,6 +25,7 @@ from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
+from certify.machine.files import atomic_write
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:

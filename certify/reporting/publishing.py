@@ -8,13 +8,13 @@ from typing import Any, Unpack
 
 from certify.audit.explanation import Explanation, bounds_row
 from certify.audit.verifying import Expectation, opened, verified
-from certify.base.files import atomic_write, require_distinct, require_writable
-from certify.base.tables import FrozenMapping
 from certify.kernel.errors import require
+from certify.machine.files import atomic_write, require_distinct, require_writable
 from certify.pipeline.checking import IN_MEMORY, CertificateFile, CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
-from certify.reporting.report import build_report, report_csv
+from certify.pipeline.tabular import FrozenMapping
+from certify.reporting.figures import figures_csv, gather_figures
 from certify.reporting.writing import write_page
 
 
@@ -47,14 +47,14 @@ def report(
     file, head = opened(certificate, source)
     require_outputs(output, csv, weakest, head.origin.source)
     findings = verified(file, head, data=data, progress=progress, **expected)
-    built = build_report(findings, weakest, progress)
+    built = gather_figures(findings, weakest, progress)
     if output is not None:
         rows_path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         write_page(built, Path(output), None if file.name == IN_MEMORY else file.name, rows_path)
     if csv is not None:
         with atomic_write(csv) as table:
             # The byte order mark tells Excel that this is UTF-8.
-            table.write(report_csv(built).encode("utf-8-sig"))
+            table.write(figures_csv(built).encode("utf-8-sig"))
     rows: tuple[Mapping[str, Any], ...] = tuple(
         findings.row(k) | bounds_row(findings, bounds) for k, bounds in built.weakest.items()
     )
