@@ -14,6 +14,7 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 from certify.model.head import Head
 from certify.pipeline.strategies.probability import newton
+from certify.pipeline.strategies.solvers import each_claim
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker
 from certify.search.softmax import SoftmaxSearch
@@ -46,7 +47,7 @@ def best_probability(head: Head, statement: Statement, claim: int, settings: Set
 
     def end(log_odds_against: float, rows: Indices, *, holds: bool) -> Bound | None:
         probability, worker = asking(log_odds_against)
-        for _, judgement in newton(worker, {claim: rows}).judgements:
+        for _, judgement in each_claim(worker, newton, {claim: rows}).judgements:
             [item] = judgement.accepted.items
             if item.holds == holds and isinstance(item, WitnessBlock | Refutation):
                 evidence = item.witness(0) if isinstance(item, WitnessBlock) else item

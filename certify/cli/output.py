@@ -17,7 +17,7 @@ from certify.text import printable
 
 STAGE_NAMES = {
     "resumed": "saved work",
-    "frank_wolfe": "Frank–Wolfe",
+    "frank_wolfe": "screen",
     "highs": "HiGHS",
     "ecos": "ECOS",
     "clarabel": "Clarabel",

@@ -28,7 +28,7 @@ from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork, open_saved_work
 from certify.pipeline.strategies import STRATEGIES
-from certify.pipeline.strategies.frank_wolfe import require_device
+from certify.pipeline.strategies.screens import require_device
 from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Task
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS

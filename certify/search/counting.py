@@ -13,8 +13,8 @@ import numpy as np
 from certify.kernel.floats import Floats, Indices
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget
-from certify.search.geometry import Geometry
-from certify.search.newton import Region
+from certify.search.geometry import Geometry, gaps_at
+from certify.search.newton import Interior
 
 # The gaps, on atoms of length 1, over which the loss goes from a loss to a win.
 WIDTHS = np.geomspace(1e-1, 1e-5, 14)
@@ -24,19 +24,19 @@ PRICINGS = 8
 
 
 def propose_by_counting(geometry: Geometry, claim: int, budget: Budget) -> Iterator[WitnessBlock]:
-    region, spare = Region.of(geometry), geometry.problem.question.spare
+    interior, spare = Interior.of(geometry), geometry.problem.question.spare
     rows = geometry.worst_rows(claim, geometry.first_guess(claim), spare + FEW_RIVALS)
-    atoms, weights, x = geometry.atoms(claim, rows)[0], np.ones(len(rows)), region.inner_point()
+    atoms, weights, x = geometry.atoms(claim, rows)[0], np.ones(len(rows)), interior.inner_point()
     for width in WIDTHS:
         for _ in range(PRICINGS):
             budget.check()
-            slopes, offsets = atoms[:, :-1] @ region.span / width, atoms[:, -1] / width
-            x = region.minimise(partial(_logistic, slopes, offsets, weights), 1.0, x)
-            point, known = region.span @ x, len(rows)
+            slopes, offsets = atoms[:, :-1] @ interior.span / width, atoms[:, -1] / width
+            x = interior.minimise(partial(_logistic, slopes, offsets, weights), 1.0, x)
+            point, known = interior.span @ x, len(rows)
             rows = _with(rows, geometry.worst_rows(claim, point, spare + FEW_RIVALS))
             atoms = np.vstack([atoms, geometry.atoms(claim, rows[known:])[0]])
             weights = np.append(weights, np.ones(len(rows) - known))
-            gaps = atoms[:, :-1] @ point + atoms[:, -1]
+            gaps = gaps_at(atoms, point)
             if np.count_nonzero(gaps <= 0) <= spare:
                 yield WitnessBlock(np.array([claim]), geometry.points(point[None]))
             if (gaps[known:] > 0).all():

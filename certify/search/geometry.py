@@ -166,5 +166,16 @@ class Geometry:
         return self.stretch * (x / np.maximum(1, lengths / INSIDE))
 
 
+def gaps_at(atoms: Floats, x: Floats) -> Floats:
+    """`a·x + β` for each atom, of one working set or of a batch."""
+    return np.asarray((atoms[..., :-1] @ x[..., None])[..., 0] + atoms[..., -1])
+
+
+def in_own_span(atoms: Floats) -> tuple[Floats, Floats]:
+    """An orthonormal basis of the slopes' span, as columns, and the atoms in that basis."""
+    span, triangle = np.linalg.qr(atoms[:, :-1].T)
+    return span, np.column_stack([triangle.T, atoms[:, -1]])
+
+
 def _is_flat(weights: Floats) -> bool:
     return weights.size <= MOST_STRETCHED and rank_but_for_rounding(weights) is not None

@@ -11,6 +11,7 @@ import daqp
 import numpy as np
 
 from certify.kernel.floats import Floats, Indices, Mask
+from certify.search.geometry import gaps_at, in_own_span
 from certify.search.screened import Screened
 
 # On atoms of length 1: a gap that may be rounding noise, and a ceiling that is taken for a tie.
@@ -43,7 +44,7 @@ class LeastDistance:
         return self.ceiling < TIE
 
     def wins_on(self, atoms: Floats) -> bool:
-        return bool(_gaps(atoms, self.x).min(initial=1) > NOISE)
+        return bool(gaps_at(atoms, self.x).min(initial=1) > NOISE)
 
     def add(self, rows: Indices, atoms: Floats) -> bool:
         """Whether any row was new."""
@@ -55,7 +56,7 @@ class LeastDistance:
     def beat(self, rows: Indices, atoms: Floats, few: int, most_solves: int) -> bool:
         """Add the worst `few` of these rows until x wins on them all, if it can."""
         while not self.wins_on(atoms):
-            worst = np.argsort(_gaps(atoms, self.x))[:few]
+            worst = np.argsort(gaps_at(atoms, self.x))[:few]
             if self.solves >= most_solves or not self.add(rows[worst], atoms[worst]):
                 return False
             if not self.solve() or self.refuted:
@@ -96,32 +97,44 @@ class LeastDistance:
         return Screened(*(np.array([field]) for field in fields))
 
     def _reach(self, level: float, slack: float) -> bool:
-        slopes, (count, d) = self.atoms[:, :-1], self.atoms[:, :-1].shape
-        span = None
-        if 2 * count < d:
-            # The solution lies in the atoms' span, which is a smaller problem.
-            span, triangle = np.linalg.qr(slopes.T)
-            slopes = triangle.T
-        matrix = np.ascontiguousarray(np.column_stack([slopes, np.full(count, slack)]))
-        lower, shortfall = 1 - self.atoms[:, -1] / level, 1e-6 if self.tight else SHORTFALL
-        if not (found := shortest_point(matrix, lower, self.alpha > 0, shortfall)):
-            return False
-        y, alpha = found[0][:-1], -found[1].clip(max=0)
-        x = level * (y if span is None else span @ y)
-        self.alpha = alpha / (alpha.sum() or 1)
-        # On the sphere the gaps are mostly larger, but the biases may favour the centre.
-        length = max(float(np.linalg.norm(x)), NOISE)
-        self.x = max(x / length, x / max(length, 1), key=lambda x: _gaps(self.atoms, x).min())
-        return True
+        # The solution lies in the atoms' span, which is a smaller problem if they are few.
+        are_few = 2 * len(self.atoms) < len(self.x)
+        span, atoms = in_own_span(self.atoms) if are_few else (None, self.atoms)
+        shortfall, active = 1e-6 if self.tight else SHORTFALL, self.alpha[None] > 0
+        [x], [alpha], [solved] = reach(atoms[None], active, np.array([level]), slack, shortfall)
+        if solved:
+            self.x, self.alpha = x if span is None else span @ x, alpha
+        return bool(solved)
 
     def _prune(self) -> None:
         """Keep the rows that have weight, and as many again of those that nearly do."""
-        gaps = np.where(self.alpha > 0, -np.inf, _gaps(self.atoms, self.x))
+        gaps = np.where(self.alpha > 0, -np.inf, gaps_at(self.atoms, self.x))
         kept = np.argsort(gaps)[: 8 * self.solves + 2 * np.count_nonzero(self.alpha)]
         self.rows, self.atoms, self.alpha = self.rows[kept], self.atoms[kept], self.alpha[kept]
 
 
-def shortest_point(
+def reach(
+    atoms: Floats, active: Mask, levels: Floats, slack: float = SLACK, shortfall: float = SHORTFALL
+) -> tuple[Floats, Floats, Mask]:
+    """For a batch of working sets, each with a level: points, weights, and which were found."""
+    matrices, lower = atoms.copy(), 1 - atoms[:, :, -1] / levels[:, None]
+    matrices[:, :, -1] = slack
+    y, alpha = np.zeros(atoms.shape[::2]), np.zeros(active.shape)
+    solved = np.zeros(len(y), bool)
+    for i, problem in enumerate(zip(matrices, lower, active, strict=True)):
+        if found := _shortest_point(*problem, shortfall):
+            (y[i], alpha[i]), solved[i] = found, True
+    alpha = np.maximum(-alpha, 0)
+    x = levels[:, None] * y[:, :-1]
+    # On the sphere the gaps are mostly larger, but the biases may favour the centre.
+    lengths = np.maximum(np.linalg.norm(x, axis=1, keepdims=True), NOISE)
+    outer, inner = x / lengths, x / np.maximum(lengths, 1)
+    further = gaps_at(atoms, outer).min(axis=1) >= gaps_at(atoms, inner).min(axis=1)
+    x = np.where(further[:, None], outer, inner)
+    return x, alpha / np.maximum(alpha.sum(axis=1, keepdims=True), 1e-300), solved
+
+
+def _shortest_point(
     matrix: Floats, lower: Floats, active: Mask, shortfall: float
 ) -> tuple[Floats, Floats] | None:
     """The shortest y with `matrix @ y ≥ lower - shortfall`, and multipliers that are at most 0."""
@@ -139,7 +152,3 @@ def shortest_point(
 @lru_cache(maxsize=4)
 def _constants(count: int, width: int) -> tuple[Floats, Floats, Floats]:
     return np.identity(width), np.zeros(width), np.full(count, ENDLESS)
-
-
-def _gaps(atoms: Floats, x: Floats) -> Floats:
-    return atoms[:, :-1] @ x + atoms[:, -1]

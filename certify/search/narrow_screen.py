@@ -10,8 +10,8 @@ import numpy as np
 
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.machine.budget import Budget
-from certify.search.geometry import Geometry
-from certify.search.least_distance import NOISE, SHORTFALL, SLACK, TIE, shortest_point
+from certify.search.geometry import Geometry, gaps_at
+from certify.search.least_distance import NOISE, TIE, reach
 from certify.search.screened import NO_ROW, Screened
 
 # How many numbers a batch's atoms may hold, and how many points are priced together.
@@ -32,11 +32,11 @@ class Rivals:
         slopes = geometry.centre((weights - weights.mean(axis=0, dtype=float)) * geometry.gain)
         # A logit is a row's product with (x, 1).
         self.table = np.column_stack([slopes, geometry.offsets])
-        reach = np.linalg.norm(slopes, axis=1) + geometry.offsets
+        highest = np.linalg.norm(slopes, axis=1) + geometry.offsets
         self.few = max(FEW, slopes.shape[1])
         contenders = np.flatnonzero(geometry.problem.contenders)
-        self.order = contenders[np.argsort(-reach[contenders])]
-        self.falling_reach = -reach[self.order]
+        self.order = contenders[np.argsort(-highest[contenders])]
+        self.falling_reach = -highest[self.order]
         self.places = np.full(len(weights), len(self.order))
         self.places[self.order] = np.arange(len(self.order))
         self.columns = np.ascontiguousarray(self.table[self.order].T, np.float32)
@@ -108,12 +108,12 @@ def _screen(rivals: Rivals, claims: Indices, budget: Budget) -> Iterator[Screene
             rivals.atoms(claims, rows),
             np.pad(alpha[~won] > 0, ((0, 0), (0, rivals.few))),
         )
-        x, alpha, solved = _solve(atoms, active, AIM * ceiling)
+        x, alpha, solved = reach(atoms, active, AIM * ceiling)
         mean = np.einsum("ij,ijk->ik", alpha, atoms)
         bound = np.linalg.norm(mean[:, :-1], axis=1) + mean[:, -1]
         ceiling = np.minimum(ceiling, np.where(alpha.any(axis=1), bound, 1))
         # The rows that have weight are kept, and some of those that nearly do.
-        gaps = np.where(alpha > 0, -np.inf, _gaps(atoms, x))
+        gaps = np.where(alpha > 0, -np.inf, gaps_at(atoms, x))
         kept = np.argsort(gaps, axis=1)[:, : x.shape[1] + 2 + 4 * done]
         rows, alpha = np.take_along_axis(rows, kept, 1), np.take_along_axis(alpha, kept, 1)
         refuted = ceiling < TIE
@@ -123,25 +123,3 @@ def _screen(rivals: Rivals, claims: Indices, budget: Budget) -> Iterator[Screene
         if ends.all():
             return
         claims, x, rows, alpha, ceiling = (v[~ends] for v in (claims, x, rows, alpha, ceiling))
-
-
-def _solve(atoms: Floats, active: Mask, levels: Floats) -> tuple[Floats, Floats, Mask]:
-    """As `LeastDistance` does for one level: the points, their weights, and which were found."""
-    matrices, lower = atoms.copy(), 1 - atoms[:, :, -1] / levels[:, None]
-    matrices[:, :, -1] = SLACK
-    y, alpha = np.zeros(atoms.shape[::2]), np.zeros(active.shape)
-    solved = np.zeros(len(y), bool)
-    for i, problem in enumerate(zip(matrices, lower, active, strict=True)):
-        if found := shortest_point(*problem, SHORTFALL):
-            (y[i], alpha[i]), solved[i] = found, True
-    alpha = (-alpha).clip(min=0)
-    x = levels[:, None] * y[:, :-1]
-    lengths = np.linalg.norm(x, axis=1, keepdims=True).clip(min=NOISE)
-    outer, inner = x / lengths, x / lengths.clip(min=1)
-    further = _gaps(atoms, outer).min(axis=1) >= _gaps(atoms, inner).min(axis=1)
-    x = np.where(further[:, None], outer, inner)
-    return x, alpha / alpha.sum(axis=1, keepdims=True).clip(min=1e-300), solved
-
-
-def _gaps(atoms: Floats, x: Floats) -> Floats:
-    return np.asarray((atoms[:, :, :-1] @ x[:, :, None])[:, :, 0] + atoms[:, :, -1])

@@ -18,7 +18,7 @@ Loss = Callable[[Floats], tuple[float, Callable[[], tuple[Floats, Floats]]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class Interior:
     """The search points `span @ x`, for x in the unit ball if `round`, and else in the box."""
 
     round: bool
@@ -27,13 +27,13 @@ class Region:
     span: Floats
 
     @staticmethod
-    def of(geometry: Geometry, slopes: Floats | None = None) -> "Region":
+    def of(geometry: Geometry, slopes: Floats | None = None) -> "Interior":
         """Without a box's fixed features. In a ball, the best point is in the span of `slopes`."""
         free = np.flatnonzero(geometry.lower < geometry.upper)
         span = np.eye(len(geometry.lower))[:, free]
         if geometry.round and slopes is not None and len(slopes) < len(span):
             span, free = np.linalg.qr(slopes.T)[0], free[: len(slopes)]
-        return Region(geometry.round, geometry.lower[free], geometry.upper[free], span)
+        return Interior(geometry.round, geometry.lower[free], geometry.upper[free], span)
 
     def inner_point(self) -> Floats:
         room = np.minimum(1, (self.upper - self.lower) / 2)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence, Set
-from typing import Any
 
 import numpy as np
 
 from certify.kernel.floats import Floats
+from certify.search.solvers import minimise_linear
 
 # A leaf lists each refutation up to this many times.
 MOST_REPEATS = 1024
@@ -17,22 +17,11 @@ def pack(supports: Sequence[Set[int]]) -> tuple[Floats, dict[int, float]]:
 
     The dual lets off the least shares of rivals that add up to 1 on every support.
     """
-    import highspy
-
     rivals = sorted(set().union(*supports))
-    highs: Any = highspy.Highs()
-    for name, value in {"output_flag": False, "threads": 1, "presolve": "off"}.items():
-        highs.setOptionValue(name, value)
-    count = len(rivals)
-    highs.addVars(count, np.zeros(count), np.full(count, np.inf))
-    highs.changeColsCost(count, np.arange(count, dtype=np.int32), np.ones(count))
-    for support in supports:
-        columns = np.searchsorted(rivals, sorted(support)).astype(np.int32)
-        highs.addRow(1, np.inf, len(columns), columns, np.ones(len(columns)))
-    highs.run()
-    solution = highs.getSolution()
-    shares = zip(rivals, solution.col_value, strict=True)
-    return np.array(solution.row_dual), {rival: share for rival, share in shares if share > 1e-7}
+    members, ones = np.array([np.isin(rivals, list(x)) for x in supports]), np.ones(len(rivals))
+    answer = minimise_linear(ones, 1.0 * members, np.ones(len(members)), 0 * ones, np.inf * ones)
+    shares = zip(rivals, answer.x.tolist(), strict=True)
+    return answer.alpha, {rival: share for rival, share in shares if share > 1e-7}
 
 
 def unspoilable(supports: Sequence[Set[int]], weights: Floats, spare: int) -> list[int] | None:

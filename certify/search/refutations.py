@@ -66,14 +66,14 @@ def propose_refutations(
     combined, weights = alpha @ atoms, alpha / lengths
     if not len(rows) or not np.isfinite([*combined, *weights]).all():
         return
-    v, beta = combined[:-1], combined[-1]
+    v, beta, exact = combined[:-1], combined[-1], integers(weights)[0].tolist()
     if geometry.support(v) + beta < -ROOM:
-        yield refutation(claim, rows.tolist(), integers(weights)[0].tolist())
+        yield refutation(claim, rows.tolist(), exact)
     if geometry.round:
         zero = np.full(len(v), np.linalg.norm(v) < 1e3 * ZERO)
     else:
         zero = (np.abs(v) < ZERO) | np.isinf(np.where(v > 0, geometry.upper, geometry.lower))
-    balanced = balanced_weights(geometry, claim, rows, integers(weights)[0].tolist(), zero, budget)
+    balanced = balanced_weights(geometry, claim, rows, exact, zero, budget)
     yield refutation(claim, rows.tolist(), balanced)
 
 

@@ -18,7 +18,7 @@ from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget
 from certify.search.geometry import Geometry
-from certify.search.newton import Region
+from certify.search.newton import Interior
 from certify.search.refutations import balanced_weights, refutation
 
 FEW_RIVALS = 32
@@ -91,23 +91,23 @@ class SoftmaxSearch:
         """Ever better points on the working set."""
         if not np.isfinite(self.slopes).all() or not np.isfinite(self.offsets).all():
             raise ArithmeticError("the numbers are beyond the range of floats")
-        region = Region.of(self.geometry, self.slopes)
+        interior = Interior.of(self.geometry, self.slopes)
         slopes, offsets, x, barrier = (
-            self.slopes @ region.span,
+            self.slopes @ interior.span,
             self.offsets,
-            region.inner_point(),
+            interior.inner_point(),
             1.0,
         )
         # At a high temperature the excess is nearly flat, and so easy to minimise.
         sharpness = 1 / max(1.0, np.linalg.norm(slopes, axis=1).max() / GROWTH)
         while barrier >= LEAST_BARRIER:
             self.budget.check()
-            x = region.minimise(
+            x = interior.minimise(
                 partial(_excess, sharpness * slopes, sharpness * offsets), barrier, x
             )
             exponents = slopes @ x + offsets
             alpha = _softmax(sharpness * exponents)
-            yield _Iterate(region.span @ x, alpha, self._floor(alpha), _log_sum_exp(exponents))
+            yield _Iterate(interior.span @ x, alpha, self._floor(alpha), _log_sum_exp(exponents))
             barrier /= GROWTH if sharpness == 1 else 1
             sharpness = min(1.0, sharpness * GROWTH)
 

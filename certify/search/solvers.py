@@ -14,9 +14,17 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 
+_HIGHS_OPTIONS = {
+    "output_flag": False,
+    "threads": 1,
+    "presolve": "off",
+    "primal_feasibility_tolerance": 1e-10,
+    "dual_feasibility_tolerance": 1e-10,
+}
+
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class MarginProgram:
     atoms: Floats
     # The unit ball if `round`, else the box.
     round: bool
@@ -31,30 +39,20 @@ class Answer:
     alpha: Floats
 
 
-def solve_with_highs(program: Program) -> Answer:
+def minimise_linear(
+    cost: Floats, matrix: Floats, floor: Floats, lower: Floats, upper: Floats
+) -> Answer:
+    """The x between `lower` and `upper` with the least `cost·x` for which `matrix @ x ≥ floor`."""
     import highspy
 
-    count, width = program.atoms.shape
     highs: Any = highspy.Highs()
-    tolerances = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-    for name, value in {
-        "output_flag": False,
-        "threads": 1,
-        "presolve": "off",
-        **tolerances,
-    }.items():
+    for name, value in _HIGHS_OPTIONS.items():
         highs.setOptionValue(name, value)
-    highs.addVars(width, np.append(program.lower, -np.inf), np.append(program.upper, 1))
-    highs.changeColCost(width - 1, -1.0)
-    added = highs.addRows(
-        count,
-        -program.atoms[:, -1],
-        np.full(count, np.inf),
-        count * width,
-        np.arange(count, dtype=np.int32) * width,
-        np.tile(np.arange(width, dtype=np.int32), count),
-        np.column_stack([program.atoms[:, :-1], np.full(count, -1.0)]).ravel(),
-    )
+    highs.addVars(len(cost), lower, upper)
+    highs.changeColsCost(len(cost), np.arange(len(cost)), cost)
+    rows, columns = np.nonzero(matrix)
+    entries = len(rows), rows.searchsorted(np.arange(len(floor))), columns, matrix[rows, columns]
+    added = highs.addRows(len(floor), floor, np.full(len(floor), np.inf), *entries)
     # HiGHS would otherwise go on to solve without the rows.
     if added == highspy.HighsStatus.kError:
         raise ArithmeticError("HiGHS refused the coefficients")
@@ -62,10 +60,22 @@ def solve_with_highs(program: Program) -> Answer:
     if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
         raise ArithmeticError(highs.modelStatusToString(highs.getModelStatus()))
     solution = highs.getSolution()
-    return Answer(np.array(solution.col_value[:-1]), np.array(solution.row_dual))
+    return Answer(np.array(solution.col_value), np.array(solution.row_dual))
 
 
-def solve_with_cvxpy(program: Program, solver: str, **options: float) -> Answer:
+def solve_with_highs(program: MarginProgram) -> Answer:
+    slopes, beta = program.atoms[:, :-1], program.atoms[:, -1]
+    answer = minimise_linear(
+        cost=np.append(np.zeros(slopes.shape[1]), -1.0),
+        matrix=np.column_stack([slopes, np.full(len(slopes), -1.0)]),
+        floor=-beta,
+        lower=np.append(program.lower, -np.inf),
+        upper=np.append(program.upper, 1),
+    )
+    return Answer(answer.x[:-1], answer.alpha)
+
+
+def solve_with_cvxpy(program: MarginProgram, solver: str, **options: float) -> Answer:
     import cvxpy as cp
 
     x, t = cp.Variable(len(program.lower)), cp.Variable()
@@ -82,7 +92,7 @@ def solve_with_cvxpy(program: Program, solver: str, **options: float) -> Answer:
     return Answer(np.asarray(x.value), np.asarray(wins.dual_value))
 
 
-SOLVERS: dict[str, Callable[[Program], Answer]] = {
+SOLVERS: dict[str, Callable[[MarginProgram], Answer]] = {
     "highs": solve_with_highs,
     "ecos": partial(solve_with_cvxpy, solver="ECOS", abstol=1e-10, reltol=1e-10, feastol=1e-10),
     "clarabel": partial(

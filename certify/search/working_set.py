@@ -10,7 +10,7 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget
 from certify.search import solvers
 from certify.search.children import SolveFailed, isolated
-from certify.search.geometry import Geometry
+from certify.search.geometry import Geometry, gaps_at, in_own_span
 from certify.search.least_distance import LeastDistance
 from certify.search.refutations import propose_refutations
 
@@ -45,13 +45,13 @@ class WorkingSet:
             atoms, _ = self.geometry.atoms(self.claim, self.rows)
             answer = self._solve(solver, atoms)
             x = answer.x
-            if _gaps(atoms, x).min() <= NOISE:
+            if gaps_at(atoms, x).min() <= NOISE:
                 yield from propose_refutations(
                     self.geometry, self.claim, self.rows, answer.alpha, self.budget
                 )
                 break
             worst = self.geometry.worst_rows(self.claim, x, self.few)
-            violated = _gaps(self.geometry.atoms(self.claim, worst)[0], x) <= NOISE
+            violated = gaps_at(self.geometry.atoms(self.claim, worst)[0], x) <= NOISE
             if not self.add(worst[violated]):
                 break
         yield WitnessBlock(np.array([self.claim]), self.geometry.points(x[None]))
@@ -81,14 +81,12 @@ class WorkingSet:
         geometry = self.geometry
         if not np.isfinite(atoms).all():
             raise SolveFailed("the numbers are beyond the range of floats")
-        span = None
-        if geometry.round and len(atoms) < len(geometry.lower):
-            # In a ball the best point lies in the atoms' span, which is a smaller problem.
-            span, triangle = np.linalg.qr(atoms[:, :-1].T)
-            atoms = np.column_stack([triangle.T, atoms[:, -1]])
+        # In a ball the best point lies in the atoms' span, which is a smaller problem.
+        are_few = geometry.round and len(atoms) < len(geometry.lower)
+        span, atoms = in_own_span(atoms) if are_few else (None, atoms)
         width = atoms.shape[1] - 1
         lower, upper = geometry.lower[:width], geometry.upper[:width]
-        program = solvers.Program(atoms, geometry.round, lower, upper)
+        program = solvers.MarginProgram(atoms, geometry.round, lower, upper)
         answer = isolated(solvers.SOLVERS[solver], program, budget=self.budget, patience=PATIENCE)
         shaped = answer.x.shape == (width,) and answer.alpha.shape == (len(atoms),)
         if not (shaped and np.isfinite(answer.x).all() and np.isfinite(answer.alpha).all()):
@@ -96,7 +94,3 @@ class WorkingSet:
         heavy = np.count_nonzero(answer.alpha > 1e-7 * answer.alpha.max())
         self.support = self.rows[np.argsort(-answer.alpha)[:heavy]]
         return answer if span is None else solvers.Answer(span @ answer.x, answer.alpha)
-
-
-def _gaps(atoms: Floats, x: Floats) -> Floats:
-    return atoms[:, :-1] @ x + atoms[:, -1]

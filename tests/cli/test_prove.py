@@ -25,7 +25,7 @@ def test_the_summary(certify, here):
         "ball of radius 2",
         "4 argmaxable, 1 unargmaxable, 0 undecided",
         "4  never wins, may tie",
-        "starts 4, Frank–Wolfe 1",
+        "starts 4, screen 1",
         "five.cert",
     ):
         assert part in text

@@ -16,7 +16,7 @@ from certify.machine import devices, torch_sweep
 from certify.machine.torch_sweep import TorchSweep
 from certify.pipeline import worker
 from certify.pipeline.asking import state
-from certify.pipeline.strategies import frank_wolfe
+from certify.pipeline.strategies import screens
 from certify.search import frank_wolfe as screen
 from tests.cases import FIVE, gaussian_head
 
@@ -35,7 +35,7 @@ def sweeps(monkeypatch):
 
     monkeypatch.setattr(torch_sweep, "_best_rivals", spy)
     monkeypatch.setattr(worker, "has_cuda", lambda: True)
-    for module in (worker, frank_wolfe):
+    for module in (worker, screens):
         monkeypatch.setattr(module, "choose_device", lambda _: CPU)
     return threads
 

@@ -7,7 +7,7 @@ from certify import Ball, Box, Head, check, prove
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
-from certify.pipeline.strategies import FrankWolfe, duplicates, starts
+from certify.pipeline.strategies import Screen, duplicates, screens, starts
 from certify.pipeline.strategies import solvers as solving
 from certify.search import frank_wolfe, rationals, solvers, working_set
 from tests.cases import FIVE, gaussian_head
@@ -49,7 +49,7 @@ def test_scs_is_the_fallback(first, domain, monkeypatch):
 
 
 def lying_screen(value):
-    def screen(pricing, classes, budget, *, precise, **_):
+    def screen(pricing, classes, budget, *, precise=False, **_):
         random, count = np.random.default_rng(0), len(classes)
         won = np.full(count, precise) ^ (classes % 2 == 0)
         rivals = random.integers(0, 12, (count, 3))
@@ -59,10 +59,23 @@ def lying_screen(value):
     return screen
 
 
-@pytest.mark.parametrize("domain", DOMAINS, ids=str)
-@pytest.mark.parametrize("screen", [lying_screen(1), lying_screen(np.nan), liars.raises])
-def test_solvers_make_up_for_a_lying_screen(screen, domain, monkeypatch):
-    truth = prove(HEAD, domain)
+@pytest.mark.parametrize(
+    ("module", "name", "domain", "few"),
+    [
+        (screens, "screen_on_host", Ball(2), 12),
+        (screens, "screen_narrow", Ball(2), 0),
+        (frank_wolfe, "screen", Ball(2), 0),
+        (frank_wolfe, "screen", Box(-1, 1), 12),
+        (frank_wolfe, "screen", Box(), 12),
+    ],
+)
+@pytest.mark.parametrize("lie", [lying_screen(1), lying_screen(np.nan), liars.raises])
+def test_later_stages_make_up_for_a_lying_screen(lie, module, name, domain, few, monkeypatch):
+    truth, lies = prove(HEAD, domain), []
+
+    def screen(*arguments, **options):
+        lies.append(arguments)
+        return lie(*arguments, **options)
 
     def false_starts(geometry, whitening, classes, with_basis):
         return WitnessBlock(classes, np.full((len(classes), 2), 1e3))
@@ -70,14 +83,16 @@ def test_solvers_make_up_for_a_lying_screen(screen, domain, monkeypatch):
     def false_duplicates(problem):
         return Evidence.of(Refutation(k, ((k + 1) % 12,), (1,)) for k in range(12))
 
-    monkeypatch.setattr(frank_wolfe, "screen", screen)
-    monkeypatch.setattr("certify.pipeline.strategies.frank_wolfe.screen_on_host", screen)
+    monkeypatch.setattr(module, name, screen)
+    monkeypatch.setattr(screens, "FEW_CLAIMS", few)
+    if (name, few) == ("screen", 0):
+        monkeypatch.setattr(screens, "screen_narrow", lambda *_: [])
     monkeypatch.setattr(starts, "propose_starts", false_starts)
     monkeypatch.setattr(duplicates, "propose_duplicates", false_duplicates)
-    result = prove(HEAD, domain)
+    result = prove(HEAD, domain, device="cpu")
     assert_right(result, truth)
-    assert not result.undecided
-    assert bool(result.warnings) == (screen is liars.raises)
+    assert lies and not result.undecided
+    assert bool(result.warnings) == (lie is liars.raises)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +136,7 @@ def test_the_time_limit_ends_a_hung_solve_with_a_valid_partial_certificate(
 ):
     with monkeypatch.context() as patch:
         break_solvers(patch, liars.hangs)
-        patch.setattr(FrankWolfe, "run", lambda *_: None)
+        patch.setattr(Screen, "run", lambda *_: None)
         found = certify("prove", "five.npz", "-o", "c", "--time-limit", 2, "--json", code=3)
     assert (found["argmaxable"], found["undecided"]) == (4, [4])
     assert "the time limit was reached" in certify("check", "c", "five.npz", code=3)

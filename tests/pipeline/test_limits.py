@@ -10,9 +10,8 @@ from numpy.lib import format as npy
 from certify import Head, InputError, check, load, prove
 from certify.kernel.arrays import MAX_INTEGER_BYTES
 from certify.kernel.rules.combination import Refutation
-from certify.machine import certificates
-from certify.pipeline import campaign
-from certify.pipeline.strategies import Starts, frank_wolfe, solvers
+from certify.pipeline import campaign, storing
+from certify.pipeline.strategies import Starts, screens, solvers
 from certify.pipeline.worker import Outcome
 from tests.cases import FIVE, gaussian_head
 
@@ -67,7 +66,7 @@ def test_an_integer_over_the_limit_is_not_written(here, monkeypatch, spare_bits,
 @pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_JSON_BYTES", "MAX_INTEGERS"])
 def test_a_file_over_a_limit_is_not_written(here, monkeypatch, limit):
     result = prove(Head([*FIVE[:4], FIVE[0]]))
-    monkeypatch.setattr(certificates, limit, 1)
+    monkeypatch.setattr(storing, limit, 1)
     with pytest.raises(InputError, match=r"cannot write c: .* over the limit"):
         result.save("c")
     assert not (here / "c").exists()
@@ -83,6 +82,6 @@ def test_blocks_are_small_under_a_time_limit_and_none_begins_after_it(monkeypatc
 
     monkeypatch.setattr(campaign, "LOGITS_UNDER_A_LIMIT", 3 * 400)
     monkeypatch.setattr(Starts, "run", lambda *_: None)
-    monkeypatch.setattr(frank_wolfe, "frank_wolfe", uses_up_the_time)
+    monkeypatch.setattr(screens, "frank_wolfe_screen", uses_up_the_time)
     assert len(prove(gaussian_head(400, 4), time_limit=600, jobs=1).undecided) == 400
     assert begun == [3]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, as_cvxpy, check, prove
-from certify.pipeline.strategies import FrankWolfe
+from certify.pipeline.strategies import Screen
 from certify.search import frank_wolfe, solvers
 from tests.pipeline import liars
 from tests.questions.asked import NAMES, conditions, questions
@@ -78,7 +78,7 @@ def test_rationals_make_up_for_a_lying_screen_and_lying_solvers(name, kind, monk
         yield frank_wolfe.Screened(claims, won, ~won, x, rows, alpha)
 
     monkeypatch.setattr(frank_wolfe, "screen", screen)
-    monkeypatch.setattr("certify.pipeline.strategies.frank_wolfe.screen_on_host", screen)
+    monkeypatch.setattr("certify.pipeline.strategies.screens.screen_on_host", screen)
     for solver in solvers.SOLVERS:
         monkeypatch.setitem(solvers.SOLVERS, solver, liars.random_answer)
     result = prove(HEAD, DOMAINS[kind], jobs=1, **QUESTIONS[name])
@@ -113,14 +113,14 @@ def test_a_negative_margin_without_a_bias_is_said_to_refute_nothing():
 
 
 def test_saved_work_on_label_sets_is_resumed(tmp_path, monkeypatch):
-    asked, run = QUESTIONS["label-sets"], FrankWolfe.run
+    asked, run = QUESTIONS["label-sets"], Screen.run
 
     def run_and_stop(strategy, campaign):
         run(strategy, campaign)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(FrankWolfe, "run", run_and_stop)
+        patch.setattr(Screen, "run", run_and_stop)
         prove(HEAD, Ball(1), output=tmp_path / "c", **asked)
     result = prove(HEAD, Ball(1), output=tmp_path / "c", **asked)
     assert result.decided_by["resumed"] >= 13

@@ -1,5 +1,7 @@
 """Heads of low rank, with a heavy tail, or crowded are settled by the screens."""
 
+from functools import cache
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,8 +11,8 @@ from certify.kernel.evidence import Evidence
 from certify.model.flatness import rank_but_for_rounding
 from certify.pipeline.asking import state
 from certify.pipeline.strategies import crowds
-from certify.pipeline.strategies import frank_wolfe as strategy
-from certify.pipeline.worker import Outcome, Settings, Worker
+from certify.pipeline.strategies import screens as strategy
+from certify.pipeline.worker import Outcome, Settings, Task, Worker
 from certify.search import narrow_screen
 from certify.search.pricing import TieredPricing
 from tests.cases import gaussian_head
@@ -19,6 +21,14 @@ from tests.cases import gaussian_head
 def low_rank(dtype=np.float32):
     random = np.random.default_rng(0)
     return (random.standard_normal((200, 3)) @ random.standard_normal((3, 16))).astype(dtype)
+
+
+@cache
+def heavy_tail(bias):
+    """A head, and the classes that the solvers refute without a screen."""
+    plain = gaussian_head(150, 5, bias=bias)
+    head = Head(plain.weights * np.random.default_rng(0).lognormal(size=(150, 1)), plain.bias)
+    return head, prove(head, Ball(4), exclude=[0, 1], screen=False, jobs=1).unargmaxable
 
 
 def screened(result):
@@ -48,13 +58,37 @@ def test_only_rounding_noise_is_called_so():
 
 
 @pytest.mark.parametrize("bias", [True, False])
-def test_both_screens_agree_on_a_heavy_tail(bias, monkeypatch):
-    plain = gaussian_head(150, 5, bias=bias)
-    head = Head(plain.weights * np.random.default_rng(0).lognormal(size=(150, 1)), plain.bias)
-    on_host = prove(head, Ball(4), exclude=[0, 1], jobs=1)
-    monkeypatch.setattr(strategy, "FEW_CLAIMS", 0)
-    assert on_host.unargmaxable == prove(head, Ball(4), exclude=[0, 1], jobs=1).unargmaxable
-    assert screened(on_host) >= 149 and len(on_host.unargmaxable) > 50
+@pytest.mark.parametrize("screen", ["frank_wolfe_screen", "host_screen", "narrow_screen"])
+def test_each_screen_alone_agrees_with_the_solvers_on_a_heavy_tail(screen, bias, monkeypatch):
+    head, expected = heavy_tail(bias)
+    monkeypatch.setattr(strategy, "choose_screen", lambda *_: getattr(strategy, screen))
+    result = prove(head, Ball(4), exclude=[0, 1], jobs=1, device="cpu")
+    assert (result.unargmaxable, result.warnings) == (expected, ())
+    assert screened(result) >= 149 and result.decided_by["frank_wolfe"] >= len(expected) > 50
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "bias", "domain", "first"),
+    [
+        (60, 3, True, Ball(4), "host_screen"),
+        (60, 3, True, Box(-1, 1), "frank_wolfe_screen"),
+        (300, 3, True, Ball(4), "narrow_screen"),
+        (300, 3, False, Box(), "narrow_screen"),
+        (300, 3, True, Box(), "frank_wolfe_screen"),
+    ],
+    ids=str,
+)
+def test_which_screen_runs_first(n, d, bias, domain, first, monkeypatch):
+    ran, run = [], Task.run
+
+    def spy(task, worker):
+        ran.append(task.function.__name__)
+        return run(task, worker)
+
+    monkeypatch.setattr(Task, "run", spy)
+    monkeypatch.setattr(strategy, "FEW_CLAIMS", 100)
+    prove(gaussian_head(n, d, bias=bias), domain, jobs=1, device="cpu")
+    assert next(name for name in ran if name.endswith("_screen")) == first
 
 
 @pytest.mark.parametrize("margin", [0.0, 0.5])
@@ -89,7 +123,10 @@ def test_the_narrow_screen_settles_nearly_all_alone(domain, options, n, first_ti
     monkeypatch.setattr(narrow_screen, "FIRST_TIER", first_tier)
     monkeypatch.setattr(narrow_screen, "TIER", 3)
     worker = Worker(head, state(head, domain, exclude=[3], **options), Settings())
-    judgements = [x for _, x in strategy.frank_wolfe_narrow(worker, np.arange(1, n)).judgements]
+    outcome = strategy.narrow_screen(
+        worker, np.arange(1, n), strategy.Plan(precise=False, rounds=0)
+    )
+    judgements = [x for _, x in outcome.judgements]
     accepted = Evidence.join(x.accepted for x in judgements)
     refuted = accepted.showing(holds=False).claims
     assert sorted(refuted) == [k for k in expected.unargmaxable if 0 < k < n]
@@ -100,6 +137,6 @@ def test_the_narrow_screen_settles_nearly_all_alone(domain, options, n, first_ti
 def test_the_narrow_screen_takes_an_unbounded_head_without_a_bias(weights, monkeypatch):
     expected = prove(Head(weights), jobs=1)
     monkeypatch.setattr(strategy, "FEW_CLAIMS", 0)
-    monkeypatch.setattr(strategy, "frank_wolfe", lambda *_: Outcome())
+    monkeypatch.setattr(strategy, "frank_wolfe_screen", lambda *_: Outcome())
     result = prove(Head(weights), jobs=1)
     assert result.unargmaxable == expected.unargmaxable and screened(result) == len(weights)

@@ -8,8 +8,7 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.asking import state
 from certify.pipeline.runners import Threads
 from certify.pipeline.strategies import solvers
-from certify.pipeline.strategies.frank_wolfe import Plan, frank_wolfe_on_host
-from certify.pipeline.strategies.frank_wolfe import frank_wolfe as screen_block
+from certify.pipeline.strategies.screens import Plan, frank_wolfe_screen, host_screen
 from certify.pipeline.worker import Settings, Worker
 from certify.search import device, frank_wolfe
 from tests.cases import CASES, FIVE, gaussian_head
@@ -26,11 +25,11 @@ def in_torch(monkeypatch):
 
 @pytest.mark.parametrize(
     ("screen", "domain"),
-    [(screen_block, domain) for domain in DOMAINS]
-    + [(frank_wolfe_on_host, domain) for domain in DOMAINS if domain.radius_squared],
+    [(frank_wolfe_screen, domain) for domain in DOMAINS]
+    + [(host_screen, domain) for domain in DOMAINS if domain.radius_squared],
 )
 @pytest.mark.parametrize("precise", [False, True])
-def test_frank_wolfe_alone_yields_both_kinds_of_evidence(screen, domain, precise):
+def test_a_screen_alone_yields_both_kinds_of_evidence(screen, domain, precise):
     head = gaussian_head(500, 6)
     worker = Worker(head, state(head, domain), Settings(device="cpu"))
     outcome = screen(worker, np.arange(500), Plan(precise=precise, rounds=40))

@@ -1,7 +1,7 @@
 """Takes the claims about a probability that the screen left, one at a time."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -30,20 +30,14 @@ class Newton(Strategy):
         one_at_a_time(campaign, "newton", newton)
 
 
-def newton(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
-    def candidates(claim: int) -> Iterator[Item]:
+def newton(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+    def candidates() -> Iterator[Item]:
         with suppress(ArithmeticError, np.linalg.LinAlgError):
-            yield from SoftmaxSearch(
-                geometry_of(worker), claim, leads[claim], worker.budget
-            ).propose()
-        yield from _by_margins(worker, claim, leads[claim])
+            yield from SoftmaxSearch(geometry_of(worker), claim, rows, worker.budget).propose()
+        yield from _by_margins(worker, claim, rows)
         outcome.reasons[claim] = "its best probability is too close to P for floats to tell"
 
-    outcome = Outcome()
-    for claim in leads:
-        if not worker.budget.spent:
-            settle(worker, "newton", claim, candidates(claim), outcome)
-    return outcome
+    settle(worker, "newton", claim, candidates(), outcome)
 
 
 def _by_margins(worker: Worker, claim: int, rows: Indices) -> Iterator[Item]:

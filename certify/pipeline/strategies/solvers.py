@@ -21,6 +21,9 @@ from certify.search.working_set import WorkingSet
 
 NO_ECOS = "ECOS is not installed, so Clarabel was used; the extra `ecos` installs it"
 
+# Works on one claim, from some of its rows, and records what came of that.
+TakeClaim = Callable[[Worker, int, Indices, Outcome], None]
+
 
 class Solvers(Strategy):
     stages, screens = (*SOLVERS, "rationals"), False
@@ -32,25 +35,26 @@ class Solvers(Strategy):
         one_at_a_time(campaign, "solvers", solve)
 
 
-def one_at_a_time(
-    campaign: Campaign, title: str, function: Callable[[Worker, Mapping[int, Indices]], Outcome]
-) -> None:
+def one_at_a_time(campaign: Campaign, title: str, function: TakeClaim) -> None:
     """Run `function` on small blocks of the open claims, each with its working set."""
     ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
     pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
     size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
     blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
     leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
-    campaign.run(title, [Task(function, (block,), len(block)) for block in leads])
+    campaign.run(title, [Task(each_claim, (function, block), len(block)) for block in leads])
 
 
-def solve(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+def each_claim(worker: Worker, function: TakeClaim, leads: Mapping[int, Indices]) -> Outcome:
     outcome = Outcome()
     for claim, rows in leads.items():
         if not worker.budget.spent:
-            working = WorkingSet(geometry_of(worker), claim, rows, worker.budget)
-            solve_claim(worker, working, outcome)
+            function(worker, claim, rows, outcome)
     return outcome
+
+
+def solve(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+    solve_claim(worker, WorkingSet(geometry_of(worker), claim, rows, worker.budget), outcome)
 
 
 def solve_claim(worker: Worker, working: WorkingSet, outcome: Outcome) -> None:

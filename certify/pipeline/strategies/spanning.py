@@ -24,7 +24,7 @@ def is_wide(problem: Problem) -> bool:
     return NARROW < d < n and problem.question.every_row
 
 
-class Spanning(Strategy):
+class Balancing(Strategy):
     stages = ("spanning",)
 
     def accepts(self, problem: Problem) -> bool:

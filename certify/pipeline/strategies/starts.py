@@ -30,22 +30,23 @@ class Starts(Strategy):
             return
         *smaller, full = subspace_sizes(geometry, whitening)
         for m in smaller:
-            pending = ledger.pending
             # Projecting the head costs as much as testing m points in all directions.
-            if len(pending) <= 2 * m:
+            if (count := len(ledger.pending)) <= 2 * m:
                 break
-            # Running alone, the pilot also has every core for that projection.
-            pilot = pending[:: max(1, len(pending) // PILOT_CLASSES)]
-            campaign.run("starts", [Task(starts, (whitening.top(m), pilot, True), 0)])
-            if ledger.open[pilot].mean() <= 1 - PILOT_SUCCESS and len(pilot) < len(pending):
+            if _pilot_succeeds(campaign, whitening.top(m)) and count >= 2 * PILOT_CLASSES:
                 _sweep(campaign, whitening.top(m), with_basis=True)
-        if is_crowded(campaign.problem):
-            # The screen's first round is far cheaper for a start that fails.
-            pilot = ledger.pending[:: max(1, len(ledger.pending) // PILOT_CLASSES)]
-            campaign.run("starts", [Task(starts, (whitening, pilot, True), 0)])
-            if len(pilot) and ledger.open[pilot].mean() > 1 - PILOT_SUCCESS:
-                return
+        # In a crowd, the screen's first round is far cheaper for a start that fails.
+        if is_crowded(campaign.problem) and not _pilot_succeeds(campaign, whitening):
+            return
         _sweep(campaign, whitening, with_basis=len(ledger.pending) > full)
+
+
+def _pilot_succeeds(campaign: Campaign, whitening: Whitening) -> bool:
+    """Try a sample of the open classes. Running alone, it has every core to project the head."""
+    pending = campaign.ledger.pending
+    pilot = pending[:: max(1, len(pending) // PILOT_CLASSES)]
+    campaign.run("starts", [Task(starts, (whitening, pilot, True), 0)])
+    return bool(campaign.ledger.open[pilot].sum() <= (1 - PILOT_SUCCESS) * len(pilot))
 
 
 def _sweep(campaign: Campaign, whitening: Whitening, *, with_basis: bool) -> None:

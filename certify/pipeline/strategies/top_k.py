@@ -38,12 +38,9 @@ class Counting(Strategy):
         one_at_a_time(campaign, "newton", count)
 
 
-def count(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
-    outcome = Outcome()
-    for claim in leads:
-        candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
-        settle(worker, "newton", claim, candidates, outcome)
-    return outcome
+def count(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+    candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
+    settle(worker, "newton", claim, candidates, outcome)
 
 
 class BranchAndCut(Strategy):
@@ -56,19 +53,12 @@ class BranchAndCut(Strategy):
         one_at_a_time(campaign, "branching", branch)
 
 
-def branch(worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
-    outcome = Outcome()
-    for claim, rows in leads.items():
-        if not worker.budget.spent:
-            settle(worker, "branching", claim, _Tree(worker, claim, rows).propose(), outcome)
-    return outcome
+def branch(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+    settle(worker, "branching", claim, _Tree(worker, claim, rows).propose(), outcome)
 
 
 class _Holds(Exception):
-    """A trial's point is a witness of the claim itself."""
-
-    def __init__(self, witness: Item) -> None:
-        self.witness = witness
+    """A trial's point is a witness of the claim itself, and is this exception's argument."""
 
 
 class _Tree:
@@ -81,7 +71,7 @@ class _Tree:
         try:
             yield self._pruned(self._peel() or self._grow())
         except _Holds as found:
-            yield found.witness
+            yield found.args[0]
 
     def _peel(self) -> list[tuple[int, ...]]:
         """One leaf of K refutations on disjoint rivals, if taking them greedily gets that far."""

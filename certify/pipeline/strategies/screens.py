@@ -1,6 +1,9 @@
-"""Runs the batched screen. torch is imported only when a claim gets this far."""
+"""Chooses among the three screens, and has the checker judge what they find.
 
-from collections.abc import Iterable
+torch is imported only when a claim gets as far as the screen that needs it.
+"""
+
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
     from certify.search.pricing import Pricing
 
+# All three screens count under this name, which programs know from `decided_by`.
+STAGE = "frank_wolfe"
 # So few are the hard ones, for which pricing is a small part of the cost.
 FEW_CLAIMS = 1024
 # From this width on, a CPU does best to take working sets one at a time.
@@ -44,23 +49,23 @@ class Plan:
     losers: Indices | None = None
 
 
-class FrankWolfe(Strategy):
-    stages = ("frank_wolfe",)
+class Screen(Strategy):
+    stages = (STAGE,)
 
     def run(self, campaign: Campaign) -> None:
         ledger, d = campaign.ledger, campaign.problem.model.shape[1]
         plan = Plan(precise=True, rounds=40 + d // 4, few=min(max(16, 3 * d // 2), 192))
         # Float32 cannot rank rivals that are a few bits apart, so what it leaves gets float64.
-        if len(ledger.pending) > FEW_CLAIMS and _is_narrow(campaign):
-            blocks = campaign.blocks(campaign.problem.model.weights.size)
-            campaign.run("frank_wolfe", [Task(frank_wolfe_narrow, (b,), len(b)) for b in blocks])
-        elif len(ledger.pending) > FEW_CLAIMS:
-            for wave in waves(campaign):
-                _run(campaign, replace(plan, precise=False, losers=sure_losers(campaign)), wave)
+        if len(ledger.pending) > FEW_CLAIMS:
+            rough = replace(plan, precise=False)
+            # The narrow screen passes over weak rivals by itself, and gains nothing from waves.
+            is_narrow = choose_screen(campaign, rough, len(ledger.pending)) is narrow_screen
+            for wave in [ledger.open] if is_narrow else waves(campaign):
+                _run(campaign, replace(rough, losers=sure_losers(campaign)), wave)
         _run(campaign, plan, ledger.open)
 
 
-class BriefFrankWolfe(FrankWolfe):
+class BriefScreen(Screen):
     """Settles what a few rows can, so that only the rest gets a refutation on thousands."""
 
     def accepts(self, problem: Problem) -> bool:
@@ -70,36 +75,39 @@ class BriefFrankWolfe(FrankWolfe):
         _run(campaign, Plan(precise=False, rounds=5, few=24), campaign.ledger.open)
 
 
-def _is_narrow(campaign: Campaign) -> bool:
+def choose_screen(campaign: Campaign, plan: Plan, count: int) -> Callable[..., Outcome]:
+    """The screen for `count` claims. The two on DAQP take only classes, in a ball, on a CPU."""
     problem, d = campaign.problem, campaign.problem.model.shape[1]
-    if not (problem.question.about_classes and problem.question.every_row and d <= NARROW):
-        return False
-    # Where only the direction matters, a ball serves for the whole space.
-    is_cone = not (problem.need or np.ptp(problem.head.bias))
-    as_a_ball = problem.domain.radius_squared is not None
-    as_a_ball |= is_cone and bool(np.isinf(problem.domain.ends(d)).all())
-    return as_a_ball and not campaign.runner.may_use_a_gpu
+    if not problem.question.about_classes or campaign.runner.may_use_a_gpu:
+        return frank_wolfe_screen
+    in_a_ball, are_many = problem.domain.radius_squared is not None, count > FEW_CLAIMS
+    fits_narrow = are_many and not plan.precise and problem.question.every_row and d <= NARROW
+    if fits_narrow and (in_a_ball or _only_directions_matter(problem)):
+        return narrow_screen
+    # Many small working sets are solved sooner in batches.
+    one_by_one = not are_many or d >= HOST_FEATURES
+    return host_screen if in_a_ball and one_by_one else frank_wolfe_screen
+
+
+def _only_directions_matter(problem: Problem) -> bool:
+    """Then a ball serves for the whole space."""
+    is_unbounded = np.isinf(problem.domain.ends(problem.model.shape[1])).all()
+    return bool(is_unbounded) and not (problem.need or np.ptp(problem.head.bias))
 
 
 def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
-    problem, ledger = campaign.problem, campaign.ledger
-    if not (count := np.count_nonzero(ledger.open & chosen)):
-        return
-    # Many small working sets are solved sooner in batches.
-    one_by_one = count <= FEW_CLAIMS or problem.model.shape[1] >= HOST_FEATURES
-    in_a_ball = problem.question.about_classes and problem.domain.radius_squared is not None
-    on_host = one_by_one and in_a_ball and not campaign.runner.may_use_a_gpu
-    function = frank_wolfe_on_host if on_host else frank_wolfe
-    blocks = [block[chosen[block]] for block in campaign.blocks(problem.model.weights.size)]
-    tasks = [Task(function, (b, plan), len(b), uses_torch=not on_host) for b in blocks if len(b)]
-    campaign.run("frank_wolfe", tasks)
+    if count := int(np.count_nonzero(campaign.ledger.open & chosen)):
+        screen = choose_screen(campaign, plan, count)
+        blocks = [b[chosen[b]] for b in campaign.blocks(campaign.problem.model.weights.size)]
+        uses_torch = screen is frank_wolfe_screen
+        campaign.run(STAGE, [Task(screen, (b, plan), len(b), uses_torch) for b in blocks if len(b)])
 
 
-def frank_wolfe(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
+def frank_wolfe_screen(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
     return _judged(worker, on_device_thread(worker.shared(_device), _screen, worker, claims, plan))
 
 
-def frank_wolfe_on_host(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
+def host_screen(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
     parts = screen_on_host(
         geometry_of(worker),
         claims,
@@ -111,7 +119,8 @@ def frank_wolfe_on_host(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
     return _judged(worker, _while_time_lasts(parts))
 
 
-def frank_wolfe_narrow(worker: Worker, claims: Indices) -> Outcome:
+def narrow_screen(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
+    """It is always a first pass in float32, and sets its own rounds."""
     parts = screen_narrow(worker.shared(_rivals), claims, worker.budget)
     return _judged(worker, _while_time_lasts(parts))
 
@@ -134,10 +143,10 @@ def _screen(worker: Worker, claims: Indices, plan: Plan) -> list[Screened]:
 
 
 def _while_time_lasts(parts: Iterable[Screened]) -> list[Screened]:
-    screened = []
+    screened: list[Screened] = []
     with suppress(OutOfTime):
-        for part in parts:
-            screened.append(part)
+        # What was added before the time ran out stays in the list.
+        screened.extend(parts)
     return screened
 
 
@@ -157,7 +166,7 @@ def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
                 duals[claim] = part.rows[i][used], part.alpha[i][used]
     rounded = rounded_refutations(geometry, duals)
     evidence = Evidence.of([WitnessBlock(winners, geometry.points(x)), *rounded])
-    outcome.judgements.append(("frank_wolfe", judgement := worker.checker.judge(evidence)))
+    outcome.judgements.append((STAGE, judgement := worker.checker.judge(evidence)))
     if not worker.problem.question.every_row:
         _try_last_points(worker, screened, outcome)
     for claim in judgement.accepted.showing(holds=False).claims.tolist():
@@ -173,14 +182,12 @@ def _refute_with_care(
     geometry, firsts = geometry_of(worker), []
     proposals = {k: propose_refutations(geometry, k, *duals[k], worker.budget) for k in duals}
     for claim, candidates in proposals.items():
-        with attempt("frank_wolfe", claim, outcome):
+        with attempt(STAGE, claim, outcome):
             firsts.append(next(candidates, None))
-    outcome.judgements.append(
-        ("frank_wolfe", judgement := worker.checker.judge(Evidence.of(firsts)))
-    )
+    outcome.judgements.append((STAGE, judgement := worker.checker.judge(Evidence.of(firsts))))
     accepted = set(judgement.accepted.claims.tolist())
     for claim, candidates in proposals.items():
-        if claim in accepted or settle(worker, "frank_wolfe", claim, candidates, outcome):
+        if claim in accepted or settle(worker, STAGE, claim, candidates, outcome):
             del outcome.leads[claim]
 
 
@@ -191,7 +198,7 @@ def _try_last_points(worker: Worker, screened: list[Screened], outcome: Outcome)
     block = WitnessBlock(claims, geometry_of(worker).points(x))
     # Blocks this small skip the float32 sweep, which would ask for the same again.
     for part in row_slices(len(claims), 1, cells=x.shape[1]):
-        outcome.judgements.append(("frank_wolfe", worker.checker.glance(block.select(part))))
+        outcome.judgements.append((STAGE, worker.checker.glance(block.select(part))))
 
 
 def _pricing(worker: Worker) -> "Pricing":
