@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from certify.audit.findings import domain_json
 from certify.audit.inspection import Inspection, inspect_head
 from certify.audit.probe import Probe, probe, read_probe
-from certify.cli.chain_lines import chain_json, say_chain
 from certify.cli.command import AsJson, Exit, Source, command, option
+from certify.cli.graph_lines import graph_json, say_graph
 from certify.cli.output import say_fields, say_json, warn
 from certify.cli.source_options import SourceOptions
 from certify.kernel.domains import Box
@@ -56,7 +56,7 @@ def inspect(
     else:
         say_fields(_source_lines(head) | _row_lines(head, inspection))
         if head.chain:
-            say_chain(head.chain)
+            say_graph(head.chain)
         if probed:
             say_fields({"Probe": _probe_line(probed)})
         if export_to:
@@ -81,7 +81,7 @@ def _document(head: Head, inspection: Inspection) -> dict[str, Any]:
         "soft_cap": head.soft_cap,
         "multi_label": head.multi_label,
         "argmin": head.argmin,
-        "chain": chain_json(head.chain) if head.chain else None,
+        "chain": graph_json(head.chain) if head.chain else None,
         "labelled": head.labels is not None,
         "padding_rows": list(inspection.padding_rows),
         "suppressed": origin.suppressed,

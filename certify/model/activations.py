@@ -59,6 +59,8 @@ ACTIVATIONS = {
     "hard_swish": Function(lambda x: x * np.clip(x / 6 + 0.5, 0, 1), -0.375),
     "softmax": Function(lambda x: np.exp(_log_softmax(x)), 0, 1),
     "log_softmax": Function(_log_softmax, upper=0),
+    # The last axis is left with one entry.
+    "logsumexp": Function(lambda x: np.logaddexp.reduce(x, axis=-1, keepdims=True)),
     "l1_normalise": Function(lambda x: _divided(x, np.abs(x).sum(-1)), -1, 1),
     "l2_normalise": Function(lambda x: _divided(x, np.linalg.norm(x, axis=-1)), -1, 1),
 }

@@ -1,6 +1,8 @@
 """A model as a chain of layers, whatever format it came in.
 
-A reader builds `Chain(input_shape, layers)` from certify.model.operators, tests it with
+A reader builds `Chain(input_shape, layers)` from certify.model.graph import HeadedGraph, Node
+from certify.model.graph import SelfTest as SelfTest
+from certify.model.operators, tests it with
 certify.sources.chains.self_test where it has a runtime, and hands it to
 certify.sources.chains.several, which chooses an output and finds its head. The reader's duties:
 
@@ -24,16 +26,9 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.graph import HeadedGraph, Node
+from certify.model.graph import SelfTest as SelfTest
 from certify.model.operators import Operator, Shape
-
-
-@dataclass(frozen=True)
-class SelfTest:
-    """Whether the chain was compared with the model's runtime. A mismatch is never recorded."""
-
-    ran: bool = False
-    # What was compared, or why nothing was.
-    note: str = "this format has no runtime at hand"
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,3 +84,18 @@ class Chain:
             for layer in self.layers[start:stop]:
                 x = layer.apply(x)
         return x
+
+    def graph(self) -> HeadedGraph:
+        nodes = [Node.input(self.input_shape)]
+        for layer, shape in zip(self.layers, self.shapes[1:], strict=True):
+            nodes.append(Node(layer, (nodes[-1],), shape))
+        return HeadedGraph(
+            nodes[-1],
+            head=nodes[self.head.start + 1],
+            logits=nodes[self.head.stop],
+            tail=tuple(nodes[self.head.stop + 1 :]),
+            clipping=self.clipping,
+            logit_threshold=self.logit_threshold,
+            quantised=self.quantised,
+            self_test=self.self_test,
+        )

@@ -16,7 +16,7 @@ from certify.kernel.floats import (
     row_slices,
 )
 from certify.kernel.model import Model
-from certify.model.chain import Chain
+from certify.model.graph import HeadedGraph
 from certify.model.origin import Origin
 
 
@@ -30,7 +30,7 @@ class Head(Model):
     multi_label: bool
     argmin: bool
     # The whole model around the head, where the source describes it.
-    chain: Chain | None = field(repr=False)
+    chain: HeadedGraph | None = field(repr=False)
     origin: Origin
 
     def __init__(
@@ -44,7 +44,7 @@ class Head(Model):
         soft_cap: float | None = None,
         multi_label: bool = False,
         argmin: bool = False,
-        chain: Chain | None = None,
+        chain: HeadedGraph | None = None,
         origin: Origin | None = None,
     ) -> None:
         rows = _frozen_rows(weights)
@@ -70,6 +70,11 @@ class Head(Model):
             chain=chain,
             origin=origin or Origin(),
         )
+
+    @property
+    def graph(self) -> HeadedGraph | None:
+        """The same as `chain`, which was named when a model could have no merges."""
+        return self.chain
 
 
 def require_within_limits(shape: Sequence[int], name: str) -> None:

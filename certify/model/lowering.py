@@ -15,7 +15,7 @@ from certify.kernel.floats import Floats, row_slices, widen
 from certify.kernel.layers import Layer, Network, times
 from certify.kernel.model import Model
 from certify.model import operators as chain_layers
-from certify.model.chain import Chain
+from certify.model.graph import HeadedGraph
 from certify.model.operators import AveragePool, Clip, Convolution, Dense, Quantise, Shape
 
 # Far beyond what the search can finish. Convolutions count as the full matrices that they become.
@@ -26,7 +26,7 @@ class NotANetwork(InputError):
     """Why a model cannot be proved through, as a clause."""
 
 
-def lowered(head: Model, chain: Chain | None) -> Model:
+def lowered(head: Model, chain: HeadedGraph | None) -> Model:
     """The head with the layers before it. Where the logits are clipped, the head is one of them."""
     if chain is None:
         raise NotANetwork("the source holds a head without the layers before it")
@@ -65,7 +65,9 @@ def can_lower(step: chain_layers.Operator) -> bool:
     return isinstance(step, _PLAIN) and not isinstance(step, Quantise)
 
 
-def _plain_input_shape(chain: Chain, steps: list[chain_layers.Operator], head: Model) -> Shape:
+def _plain_input_shape(
+    chain: HeadedGraph, steps: list[chain_layers.Operator], head: Model
+) -> Shape:
     """Refuses an operator before anything else, since its name says the most."""
     if others := [str(x) for x in steps if not can_lower(x)]:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""
@@ -73,6 +75,8 @@ def _plain_input_shape(chain: Chain, steps: list[chain_layers.Operator], head: M
             f"it has {', '.join(others[:3])}{more}; only dense layers, convolutions, BatchNorm, "
             "scalers, average pooling, reshaping, ReLU, leaky ReLU and clip can be proved through"
         )
+    if len(chain.inputs) > 1:
+        raise NotANetwork("it has several inputs")
     if chain.input_shape is not None:
         return chain.input_shape
     sized = next((x for x in steps if not isinstance(x, _ENTRYWISE)), None)

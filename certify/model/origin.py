@@ -39,6 +39,11 @@ class Origin:
     former_ranges: tuple[Domain, ...] = ()
     # Why the size of the logits is unknown, if it is. Only their order can then be relied on.
     unknown_scale: str | None = None
+    # The model's probabilities are the softmax of the logits over this; or else, why they are not.
+    temperature: float = 1.0
+    unknown_probability: str | None = None
+    # Why the model rounds otherwise than one linear layer does, if it does.
+    unknown_rounding: str | None = None
     # The logit at which a multi-label model turns a label on: one for all, or one for each.
     logit_threshold: tuple[float, ...] = (0.0,)
     # Tokens that the model's decoder never emits, and those it only bars from coming first.

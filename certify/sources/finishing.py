@@ -24,7 +24,9 @@ from certify.sources.vectors import read_numbers
 
 def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     """`origin` says where the source is; the rest of it is filled in here."""
-    if reading.chain is None or reading.chain.input_shape != choices.sample_shape():
+    if reading.chain:
+        reading.graph = reading.chain.graph()
+    if reading.graph is None or reading.graph.input_shape != choices.sample_shape():
         choices.forbid("input_shape", source=f"{origin.name}, as it is read")
     _choose_bias(reading, choices)
     _choose_norm(reading, choices)
@@ -35,7 +37,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     elif choices.labels is not None:
         reading.labels = list(map(str, choices.labels))
     if choices.logit_scale is not None:
-        reading.unknown_scale = None
+        reading.unknown_scale, reading.temperature = None, 1.0
     reading.weights.flags.writeable = False
     return Head(
         reading.weights,
@@ -46,7 +48,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
         soft_cap=reading.soft_cap,
         multi_label=reading.multi_label or choices.multi_label,
         argmin=reading.argmin,
-        chain=reading.chain,
+        chain=reading.graph,
         origin=replace(
             origin,
             options={**_portable(choices, reading), **origin.options},
@@ -62,6 +64,9 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             range_note=reading.range_note,
             former_ranges=reading.former_ranges,
             unknown_scale=reading.unknown_scale,
+            temperature=reading.temperature,
+            unknown_probability=reading.unknown_probability,
+            unknown_rounding=reading.unknown_rounding,
             logit_threshold=reading.logit_threshold,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,

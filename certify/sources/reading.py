@@ -7,6 +7,7 @@ from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.model.chain import Chain
+from certify.model.graph import HeadedGraph
 from certify.model.head import require_within_limits
 from certify.sources.tensors import Tensor, Tensors
 
@@ -24,6 +25,7 @@ class Reading:
     multi_label: bool = False
     argmin: bool = False
     chain: Chain | None = None
+    graph: HeadedGraph | None = None
 
     weight_name: str | None = None
     bias_name: str | None = None
@@ -34,6 +36,9 @@ class Reading:
     range_note: str | None = None
     former_ranges: tuple[Domain, ...] = ()
     unknown_scale: str | None = None
+    temperature: float = 1.0
+    unknown_probability: str | None = None
+    unknown_rounding: str | None = None
     logit_threshold: tuple[float, ...] = (0.0,)
     vocabulary: bool = False
     first_padding_row: int | None = None

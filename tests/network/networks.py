@@ -6,18 +6,20 @@ from fractions import Fraction
 import numpy as np
 from scipy.optimize import linprog
 
-from certify.model.chain import Chain
+from certify.model.graph import Node
 from certify.model.operators import Dense, LeakyRelu, Relu
 from certify.model.origin import Origin
-from certify.sources.chains.reading import read_last_layer
+from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.finishing import finish
+from certify.sources.graphs import read_translation
 
 exactly = np.vectorize(Fraction, otypes=[object])
 
 
 def model(shape, *layers, **choices):
-    reading = read_last_layer(Chain(shape, layers), "net")
+    translation = Translation(outputs={"y": Node.input(shape).then(*layers)})
+    reading = read_translation(translation, Choices(), "net")
     return finish(reading, Choices(**choices), Origin(name="net"))
 
 

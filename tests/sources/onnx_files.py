@@ -37,4 +37,4 @@ def logits_of(head, features):
 
 
 def features_of(head, x):
-    return head.chain.forward(x, stop=head.chain.head.start)
+    return head.chain.forward(x, stop=head.graph.features)

@@ -14,8 +14,8 @@ def recorded(name):
 def from_features(head, features):
     """The model's outputs, by way of the head's own weights."""
     logits = head.scale * (features @ head.weights.T + head.bias)
-    return head.chain.forward(logits, head.chain.head.stop)
+    return head.chain.forward(logits, head.graph.logits)
 
 
 def from_inputs(head, inputs):
-    return from_features(head, head.chain.forward(inputs, stop=head.chain.head.start))
+    return from_features(head, head.chain.forward(inputs, stop=head.graph.features))

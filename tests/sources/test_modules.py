@@ -114,7 +114,7 @@ def test_random_sequential_modules(case):
     assert head.chain.input_shape == shape
     assert not any(isinstance(layer, Opaque) for layer in head.chain.layers)
     if head.own_range is not None and hasattr(head.own_range, "lower"):
-        features = head.chain.forward(torch.randn(50, *shape) * 5, stop=head.chain.head.start)
+        features = head.chain.forward(torch.randn(50, *shape) * 5, stop=head.graph.features)
         assert (head.own_range.lower <= features).all() and (features <= head.own_range.upper).all()
 
 

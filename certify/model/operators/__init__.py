@@ -1,12 +1,13 @@
-"""The layers that a chain is made of.
+"""The operators that a graph is made of.
 
-A layer maps one sample to one sample, so no shape or axis here counts the batch. `apply` takes
-a float64 batch, with the samples along axis 0. Arrays are copied, and never change.
+An operator acts on each sample by itself, so no shape or axis here counts the batch. `apply` takes
+a float64 batch, with the samples along axis 0. Arrays never change.
 """
 
 from certify.model.operators.affine import (
     AveragePool,
     Convolution,
+    Deferred,
     Dense,
     Reshape,
     Scale,
@@ -34,6 +35,7 @@ __all__ = [
     "Clip",
     "Concatenate",
     "Convolution",
+    "Deferred",
     "Dense",
     "Input",
     "LeakyRelu",

@@ -1,8 +1,10 @@
 """The layers that are affine maps."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,13 +12,27 @@ from numpy.typing import ArrayLike
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, Indices, as_floats, row_slices, widen
-from certify.model.operators.operator import Operator, Shape, wide_array
+from certify.model.operators.operator import Operator, Shape, frozen, wide_array
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """Weights that are read only if they are needed. Most of a transformer's never are."""
+
+    shape: Shape
+    read: Callable[[], ArrayLike]
+
+    def copy(self) -> Floats:
+        return np.array(self.read())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.read(),)
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class _Weighted(Operator):
-    # Outputs first. float32 or float64; the bias is float64, and zero if the model has none.
-    weights: Floats = field(repr=False)
+    stored: Floats | Deferred = field(repr=False)
+    # float64, and zero if the model has none.
     bias: Floats = field(repr=False)
     bias_name: str | None
     # The weights' type as stored.
@@ -24,7 +40,7 @@ class _Weighted(Operator):
 
     def __init__(
         self,
-        weights: ArrayLike,
+        weights: ArrayLike | Deferred,
         bias: ArrayLike | None = None,
         *,
         name: str = "",
@@ -32,15 +48,28 @@ class _Weighted(Operator):
         dtype: str | None = None,
     ) -> None:
         vars(self).update(name=name, bias_name=None if bias is None else bias_name or "bias")
-        self._freeze(weights=weights)
-        outputs = self.weights.shape[:1]
+        stored = (
+            weights if isinstance(weights, Deferred) else frozen(weights, f"the weights of {self}")
+        )
+        vars(self).update(stored=stored)
+        outputs = stored.shape[:1]
         offsets = np.zeros(outputs) if bias is None else as_floats(bias, f"the bias of {self}")
-        if self.weights.ndim < 2 or offsets.shape != outputs:
+        if len(stored.shape) < 2 or offsets.shape != outputs:
             raise InputError(
-                f"{self} has weights of shape {self.weights.shape} and a bias of {offsets.shape}"
+                f"{self} has weights of shape {stored.shape} and a bias of {offsets.shape}"
             )
         self._freeze(bias=widen(offsets))
         vars(self).update(dtype=dtype or self.weights.dtype.name)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Outputs first, in float32 or float64."""
+        values = self.stored.read() if isinstance(self.stored, Deferred) else self.stored
+        return frozen(values, f"the weights of {self}")
+
+    @property
+    def weight_shape(self) -> Shape:
+        return tuple(self.stored.shape)
 
 
 class Dense(_Weighted):
@@ -53,9 +82,9 @@ class Dense(_Weighted):
         return np.concatenate(parts, axis=-1) + self.bias
 
     def shape_after(self, shape: Shape | None) -> Shape | None:
-        if shape is not None and shape[-1:] != self.weights.shape[1:]:
-            raise ValueError(f"it takes {self.weights.shape[1]} numbers")
-        return None if shape is None else (*shape[:-1], len(self.weights))
+        if shape is not None and shape[-1:] != self.weight_shape[1:]:
+            raise ValueError(f"it takes {self.weight_shape[1]} numbers")
+        return None if shape is None else (*shape[:-1], len(self.bias))
 
 
 @dataclass(frozen=True)
@@ -82,6 +111,17 @@ class Window:
             pads.append((more, less) if extra_first else (less, more))
         return type(self)(self.size, self.strides, tuple(pads), self.dilations)
 
+    def rounded_up(self, space: Shape) -> Self:
+        """Padded further, for a last window that starts inside the input and hangs over its end."""
+        pads = []
+        for length, stride, span, (before, after) in zip(
+            space, self.strides, self._spans, self.pads, strict=True
+        ):
+            last = math.ceil((before + length + after - span) / stride) * stride
+            last -= stride if last >= before + length else 0
+            pads.append((before, max(last + span - before - length, after)))
+        return replace(self, pads=tuple(pads))
+
     @property
     def _spans(self) -> Shape:
         return tuple((k - 1) * gap + 1 for k, gap in zip(self.size, self.dilations, strict=True))
@@ -103,7 +143,7 @@ class Convolution(_Weighted):
 
     def __init__(
         self,
-        weights: ArrayLike,
+        weights: ArrayLike | Deferred,
         bias: ArrayLike | None = None,
         *,
         window: Window | None = None,
@@ -113,7 +153,7 @@ class Convolution(_Weighted):
         dtype: str | None = None,
     ) -> None:
         super().__init__(weights, bias, name=name, bias_name=bias_name, dtype=dtype)
-        vars(self).update(window=window or Window.plain(self.weights.shape[2:]), groups=groups)
+        vars(self).update(window=window or Window.plain(self.weight_shape[2:]), groups=groups)
 
     def apply(self, x: Floats) -> Floats:
         space = x.ndim - 2
@@ -122,6 +162,17 @@ class Convolution(_Weighted):
         kernels = np.split(widen(self.weights), self.groups)
         parts = [np.tensordot(p, k, axes) for p, k in zip(patches, kernels, strict=True)]
         return np.moveaxis(np.concatenate(parts, axis=-1) + self.bias, -1, 1)
+
+    def shape_after(self, shape: Shape | None) -> Shape | None:
+        if shape is None:
+            return None
+        outputs, channels, *size = self.weight_shape
+        if shape[0] != channels * self.groups or outputs % self.groups:
+            raise ValueError(f"it takes {channels * self.groups} channels")
+        patches = self.window.patches(np.zeros((0, *shape))).shape
+        if patches[len(shape) + 1 :] != tuple(size):
+            raise ValueError("its window is not the size of its weights")
+        return outputs, *patches[2 : len(shape) + 1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,9 +202,18 @@ class Scale(Operator):
     kind = "scale and shift"
     factor: Floats = field(repr=False)
     shift: Floats = field(repr=False)
+    # For a BatchNorm, |mean * factor| + |beta|: the size of the shift before its terms cancel.
+    shift_terms: Floats | None = field(repr=False)
 
-    def __init__(self, factor: ArrayLike = 1.0, shift: ArrayLike = 0.0, *, name: str = "") -> None:
-        vars(self).update(name=name)
+    def __init__(
+        self,
+        factor: ArrayLike = 1.0,
+        shift: ArrayLike = 0.0,
+        *,
+        name: str = "",
+        shift_terms: Floats | None = None,
+    ) -> None:
+        vars(self).update(name=name, shift_terms=shift_terms)
         self._freeze(factor=wide_array(factor), shift=wide_array(shift))
 
     @classmethod
@@ -168,7 +228,8 @@ class Scale(Operator):
         name: str = "BatchNorm",
     ) -> Self:
         factor = wide_array(gain) / np.sqrt(wide_array(variance) + epsilon)
-        return cls(factor, wide_array(shift) - wide_array(mean) * factor, name=name)
+        beta, centre = wide_array(shift), wide_array(mean) * factor
+        return cls(factor, beta - centre, name=name, shift_terms=np.abs(centre) + np.abs(beta))
 
     def apply(self, x: Floats) -> Floats:
         if max(self.factor.ndim, self.shift.ndim) >= x.ndim:
@@ -214,3 +275,11 @@ class Select(Operator):
     def apply(self, x: Floats) -> Floats:
         flat = x.reshape(len(x), math.prod(x.shape[1:]))
         return np.pad(flat, ((0, 0), (0, 1)))[:, self.positions]
+
+    def keeps_rows(self, shape: Shape | None) -> bool:
+        """Whether it takes whole vectors along the last axis of an input of that shape."""
+        if not shape or self.positions.shape[-1:] != shape[-1:]:
+            return False
+        starts = self.positions[..., :1]
+        whole = (self.positions == starts + np.arange(shape[-1])).all()
+        return bool(whole and (starts >= 0).all() and not (starts % shape[-1]).any())

@@ -48,7 +48,7 @@ class Clip(Operator):
 
 @dataclass(frozen=True, eq=False)
 class Quantise(Clip):
-    """Where a model rounds its activations. The chain keeps the clipping and not the rounding.
+    """Where a model rounds its activations. The graph keeps the clipping and not the rounding.
 
     The clipping matters, since exporters drop a ReLU that it implies. `Quantise()` is dynamic
     quantisation, which clips nothing and has 8 bits for the range of each sample.

@@ -40,9 +40,7 @@ class Operator:
 
     def _freeze(self, **arrays: ArrayLike) -> None:
         for key, values in arrays.items():
-            array = np.array(as_floats(values, f"the {key} of {self}"), order="C")
-            array.flags.writeable = False
-            object.__setattr__(self, key, array)
+            object.__setattr__(self, key, frozen(values, f"the {key} of {self}"))
 
 
 class Input(Operator):
@@ -57,12 +55,15 @@ class Opaque(Operator):
     operator: str
     # Of its output, where that is known.
     shape: Shape | None = None
-    # "bounds": bounds common to all its inputs hold for its outputs, as with max pooling.
+    # What it does to its first input; any others only say which numbers go where.
+    # "bounds": bounds common to all entries hold for its outputs, as with a resize.
     # "rows": it only selects whole vectors along the last axis, as `x[:, -1]` does.
     keeps: Literal["bounds", "rows"] | None = None
     # Bounds on every output, whatever the input.
     lower: float = -math.inf
     upper: float = math.inf
+    # False if it surely holds no matrix, so that it is no head in disguise.
+    weighted: bool = True
 
     def apply(self, *values: Floats) -> Floats:
         raise InputError(f"{self} is not a layer that certify can run")
@@ -73,6 +74,15 @@ class Opaque(Operator):
     @property
     def operation(self) -> str:
         return self.operator
+
+
+def frozen(values: ArrayLike, name: str) -> Floats:
+    """Read-only and in C order. An array that already is so is not copied."""
+    array = as_floats(values, name)
+    if array.flags.writeable or not array.flags.c_contiguous:
+        array = np.array(array, order="C")
+        array.flags.writeable = False
+    return array
 
 
 def wide_array(values: ArrayLike) -> Floats:

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 
 from certify.kernel.floats import as_floats
 from certify.model.chain import Chain
+from certify.model.graph import NotUnderstood as NotUnderstood
+from certify.model.graph import require as require
 from certify.model.operators import (
     AveragePool,
     Convolution,
@@ -23,13 +25,6 @@ from certify.model.operators import (
 )
 
 Arithmetic = Literal["add", "subtract", "multiply", "divide"]
-
-
-class NotUnderstood(Exception):
-    """A step of the model has no counterpart among the layers, so it becomes an Opaque.
-
-    The message, if there is one, continues the operator's name: "with int4 weights".
-    """
 
 
 @dataclass(frozen=True)
@@ -60,11 +55,6 @@ class Flow:
 
     def chain(self, *, quantised: bool = False) -> Chain:
         return Chain(self.input_shape, self.layers, quantised=quantised)
-
-
-def require(condition: object, otherwise: str = "") -> None:
-    if not condition:
-        raise NotUnderstood(otherwise)
 
 
 def channels_last(space_axes: int, *layers: Operator) -> list[Operator]:

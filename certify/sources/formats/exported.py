@@ -102,9 +102,9 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     if "labels" in tensors and choices.labels is None:
         _read_labels(reading, source)
     if layers and not choices.transpose:
-        reading.chain = read_network(reading, source)
+        reading.graph = read_network(reading, source)
     elif "clipped" in tensors:
-        reading.chain = clipped_head(reading)
+        reading.graph = clipped_head(reading)
     rows = len(reading.weights)
     reading.first_padding_row = next(iter(_rows(tensors, "first_padding_row", rows)), None)
     reading.suppressed = _rows(tensors, "suppressed", rows)

@@ -9,7 +9,7 @@ import numpy as np
 from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
 from certify.model import operators as layers
-from certify.model.chain import Chain
+from certify.model.graph import HeadedGraph, Node
 from certify.model.lowering import NotANetwork, lowered
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
@@ -17,7 +17,7 @@ from certify.sources.tensors import Tensors
 PREFIX = "network."
 
 
-def network_arrays(head: Model, chain: Chain | None) -> dict[str, Any]:
+def network_arrays(head: Model, chain: HeadedGraph | None) -> dict[str, Any]:
     """Nothing, for a model that cannot be proved through."""
     with suppress(NotANetwork):
         whole = lowered(head, chain)
@@ -36,7 +36,7 @@ def network_arrays(head: Model, chain: Chain | None) -> dict[str, Any]:
     return {}
 
 
-def read_network(reading: Reading, source: str) -> Chain:
+def read_network(reading: Reading, source: str) -> HeadedGraph:
     """The chain that gives the stored layers again."""
     tensors, n = reading.tensors, len(reading.weights)
     bias = np.zeros(n) if reading.bias is None else reading.bias
@@ -53,17 +53,19 @@ def read_network(reading: Reading, source: str) -> Chain:
     return chain
 
 
-def clipped_head(reading: Reading) -> Chain:
+def clipped_head(reading: Reading) -> HeadedGraph:
     """Without its layers, an export must still keep a gate from passing on clipped logits."""
     clip = layers.Opaque("a ReLU or clip")
-    steps = (
-        layers.Opaque("layers that the export lacks"),
-        layers.Dense(reading.weights, reading.bias),
-    )
-    return Chain(None, [*steps, clip], head=range(1, 2), clipping=clip)
+    features = Node.input(None).then(layers.Opaque("layers that the export lacks"))
+    return _graph(features.then(layers.Dense(reading.weights, reading.bias)), clip)
 
 
-def _chain(tensors: Tensors, head: layers.Dense) -> Chain:
+def _graph(head: Node, clip: layers.Operator | None = None) -> HeadedGraph:
+    tail = (head.then(clip),) if clip else ()
+    return HeadedGraph((head, *tail)[-1], head=head, logits=head, tail=tail, clipping=clip)
+
+
+def _chain(tensors: Tensors, head: layers.Dense) -> HeadedGraph:
     def array(name: str) -> Any:
         return tensors[PREFIX + name].floats()
 
@@ -75,7 +77,4 @@ def _chain(tensors: Tensors, head: layers.Dense) -> Chain:
         steps.append((layers.Scale if weights.ndim == 1 else layers.Dense)(weights, bias))
         if leak != 1:
             steps.append(layers.LeakyRelu(float(leak)) if leak else layers.Relu())
-    position = range(len(steps), len(steps) + 1)
-    chain = Chain((int(array("inputs")),), [*steps, head, *clips], head=position)
-    assert chain.shapes
-    return replace(chain, clipping=clips[0]) if clips else chain
+    return _graph(Node.input((int(array("inputs")),)).then(*steps, head), *clips)

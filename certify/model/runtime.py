@@ -1,0 +1,36 @@
+"""The program that runs a user's model as it is: onnxruntime, LiteRT, Keras or the live object."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from certify.kernel.floats import Floats
+from certify.model.graph import Node
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Runtime:
+    name: str
+    # The nodes whose values it can show, each with whatever the reader knows it by.
+    keys: Mapping[Node, Any]
+    # From an entry, a float32 batch for it and some keys, to a batch of real numbers for each key.
+    # A label is given as the index of its class. It starts the runtime when it is first called.
+    evaluate: Callable[[Node, Floats, list[Any]], Sequence[ArrayLike]]
+    # The nodes at which it can be fed, best first.
+    entries: Sequence[Node]
+    # The narrowest float type that it computes in.
+    precision: str = "float32"
+
+    def goes(self, inputs: Sequence[Node], output: Node) -> bool:
+        """Whether it can be fed at the one input, and shows the output."""
+        return len(inputs) == 1 and inputs[0] in self.entries and output in self.keys
+
+    def values(self, entry: Node, batch: ArrayLike, wanted: Sequence[Node]) -> list[Floats]:
+        """Samples may come flattened. Raises whatever the runtime does."""
+        samples = np.asarray(batch, np.float32)
+        samples = samples.reshape(len(samples), *(entry.shape or samples.shape[1:]))
+        found = self.evaluate(entry, samples, [self.keys[node] for node in wanted])
+        return [np.asarray(values, np.float64) for values in found]
