@@ -9,6 +9,7 @@ import numpy as np
 from certify.kernel.floats import Floats
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_erf = np.vectorize(math.erf, otypes=[float])
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def _elu(x: Floats, alpha: float = 1.0) -> Floats:
 
 
 def _gelu(x: Floats) -> Floats:
-    return x * (1 + np.vectorize(math.erf, otypes=[float])(x / math.sqrt(2))) / 2
+    return x * (1 + _erf(x / math.sqrt(2))) / 2
 
 
 def _gelu_tanh(x: Floats) -> Floats:
@@ -46,6 +47,7 @@ def _divided(x: Floats, size: Floats) -> Floats:
 ACTIVATIONS = {
     "sigmoid": Function(_sigmoid, 0, 1),
     "tanh": Function(np.tanh, -1, 1),
+    "erf": Function(_erf, -1, 1),
     "softsign": Function(lambda x: x / (1 + np.abs(x)), -1, 1),
     "softplus": Function(lambda x: np.logaddexp(0, x), 0),
     "exp": Function(np.exp, 0),

@@ -72,6 +72,9 @@ def _merged(operation: Arithmetic, left: Node, right: Node, name: str) -> Node:
         case "subtract":
             return _merged("add", left, right.then(negate), name)
         case "multiply":
+            for x, gate in ((left, right), (right, left)):
+                if gate.inputs == (x,) and getattr(gate.operator, "function", "") == "sigmoid":
+                    return x.then(ops.Activation("silu", name=name))
             return Node.of(ops.Product(name=name), left, right)
         case "maximum" | "minimum":
             excess = _merged("subtract", left, right, name).then(ops.Relu(name=name))
@@ -90,6 +93,38 @@ def _same_rank(*nodes: Node) -> list[Node]:
         else node.then(ops.Reshape((1,) * (rank - len(node.shape)) + node.shape))
         for node in nodes
     ]
+
+
+def prelu(node: Node, slopes: ArrayLike, name: str = "") -> Node:
+    """A leaky ReLU whose slopes broadcast against a batch."""
+    values = _for_one_sample(slopes, node)
+    if not np.ptp(values):
+        return node.then(ops.LeakyRelu(float(values.flat[0]), name=name))
+    below = node.then(Scale(-1.0, name=name), ops.Relu(name=name), Scale(-values, name=name))
+    return _merged("add", node.then(ops.Relu(name=name)), below, name)
+
+
+def elu(node: Node, alpha: float = 1.0, name: str = "") -> Node:
+    curve = node.then(ops.Activation("elu", name=name))
+    # The curve is negative exactly where the input is.
+    return curve if alpha == 1 else curve.then(ops.LeakyRelu(float(alpha), name=name))
+
+
+def hard_sigmoid(node: Node, alpha: float, beta: float, name: str = "") -> Node:
+    return node.then(Scale(alpha, beta, name=name), ops.Clip(0.0, 1.0, name=name))
+
+
+def along_axis(layer: Operator, node: Node, axis: int) -> Node:
+    """A layer that acts along the last axis, such as a softmax, along any axis of a sample."""
+    if axis == -1 or _positions([axis], _shape(node)) == [len(_shape(node)) - 1]:
+        return node.then(layer)
+    order = list(range(len(_shape(node))))
+    order.append(order.pop(axis))
+    # The name lets a refusal say which axis is at fault.
+    moved = node.then(ops.Transpose(tuple(order), name=f"for {layer} along axis {axis}"), layer)
+    if isinstance(layer, ops.Pick):
+        return moved
+    return moved.then(ops.Transpose(tuple(np.argsort(order).tolist())))
 
 
 def concatenate(nodes: Sequence[Node], axis: int, name: str = "") -> Node:

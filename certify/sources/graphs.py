@@ -8,6 +8,7 @@ from certify.kernel.errors import InputError
 from certify.model import operators as ops
 from certify.model.graph import Graph, HeadedGraph, Node, ancestors, operators_of
 from certify.model.lowering import can_lower
+from certify.model.origin import HeadOnly
 from certify.model.passes.ranges import own_range
 from certify.model.passes.self_test import self_test
 from certify.model.translation import Translation
@@ -154,10 +155,11 @@ def _not_inputs(graph: HeadedGraph, features: int) -> list[str]:
         return []
     provable = all(map(can_lower, graph.before_head))
     advice = "; those take --input-lower and --input-upper" if provable else ""
-    return [
+    warning = (
         f"the head comes after {listed([str(layer) for layer in steps], 4)}, so --lower, --upper "
         f"and --radius bound what that puts out, not the model's inputs{advice}"
-    ]
+    )
+    return [HeadOnly(warning)]
 
 
 def _rescales(layer: ops.Operator) -> bool:

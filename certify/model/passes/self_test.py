@@ -26,7 +26,7 @@ _NOISE = {"float64": 2.0**-20, "float32": 2.0**-18, "float16": 2.0**-10, "bfloat
 _UNDERFLOW = 2.0**-126
 _NOISY_RUNS = 8
 _SPREADS_ALLOWED = 5
-_DYNAMIC_STEPS = 255
+_DYNAMIC_STEPS = 127
 # In multiplications; handling a value costs about as much as a hundred. A larger model gets fewer
 # samples. The most for one sample, which takes about a second, leaves room for a ResNet-18.
 _WORK_FOR_ALL, _MOST_WORK, _WORK_PER_VALUE = 2**29, 2**32, 100
@@ -40,7 +40,9 @@ def self_test(
 ) -> SelfTest:
     """Compares every value that the runtime shows from `first` to the outputs.
 
-    Raises InputError if one differs by more than rounding.
+    A graph that quantises is compared throughout and node by node, each from the runtime's own
+    values before it, since runtimes differ by a step at each rounding and those steps add up.
+    Raises InputError if a value differs by more than rounding.
     """
     if isinstance(runtime, str):
         return SelfTest(False, runtime)
@@ -48,7 +50,7 @@ def self_test(
     cuts = set(_cuts(outputs)).intersection(ancestors(first.inputs))
     for entry in (node for node in runtime.entries if node in cuts):
         nodes = ancestors(outputs, [entry])
-        taken, compared = _plan(nodes, entry, first, runtime)
+        taken, compared = _plan(nodes, entry, nodes[0] if _rounds(nodes) else first, runtime)
         shape = _sample_shape(nodes)
         run = [node for node in ancestors(compared, taken) if node not in taken]
         if not compared:
@@ -70,6 +72,10 @@ def sample_inputs(shape: Shape, count: int = len(_MODEST)) -> Floats:
     """A fixed float32 batch."""
     random = np.random.default_rng(0)
     return np.array([random.normal(mean, size, shape) for mean, size in _SAMPLES[:count]], "f4")
+
+
+def _rounds(nodes: Sequence[Node]) -> bool:
+    return any(isinstance(node.operator, ops.Quantise) for node in nodes)
 
 
 def _cuts(outputs: Sequence[Node]) -> Iterator[Node]:
@@ -148,14 +154,16 @@ def _compare(
         return SelfTest(False, f"{runtime.name} cannot run it ({cause})")
     given = {node: shown.get(node, batch) for node in starts}
     found = {node: shown[node] for node in compared}
-    if mismatch := disagreement(given, found, runtime.precision):
-        raise InputError(
-            f"{source} was misread: its layers as read and {runtime.name} disagree ({mismatch})"
-        )
-    part = "the whole model"
+    for part in [{node: x} for node, x in found.items()] if _rounds(nodes) else [found]:
+        if mismatch := disagreement(given, part, runtime.precision):
+            raise InputError(
+                f"{source} was misread: its layers as read and {runtime.name} disagree ({mismatch})"
+            )
+        given |= part
+    tested = "the whole model"
     if inner := [node for node in starts if not isinstance(node.operator, ops.Input)]:
-        part = f"the model from {next(x for x in nodes if inner[-1] in x.inputs).operator} on"
-    return SelfTest(True, f"{part} agrees with {runtime.name}")
+        tested = f"the model from {next(x for x in nodes if inner[-1] in x.inputs).operator} on"
+    return SelfTest(True, f"{tested} agrees with {runtime.name}")
 
 
 def disagreement(
@@ -177,10 +185,10 @@ def disagreement(
             if run:
                 others = zip(spreads, evaluate(given, scores, noisy), expected, strict=True)
                 spreads = [np.maximum(spread, np.abs(x - y)) for spread, x, y in others]
-            rows = zip(decisions, expected, spreads, found.values(), strict=True)
-            differences = (
-                _difference(decision, x, _SPREADS_ALLOWED * (s + noise * (1 + abs(x))), y, usable)
-                for decision, x, s, y in rows
+            pairs = zip(spreads, expected, strict=True)
+            allowed = [_SPREADS_ALLOWED * (spread + noise * (1 + abs(x))) for spread, x in pairs]
+            differences = map(
+                partial(_difference, usable), decisions, expected, allowed, found.values()
             )
             if not (difference := next(filter(None, differences), None)):
                 break
@@ -198,7 +206,7 @@ def _decision(node: Node, given: Mapping[Node, Floats]) -> Node | None:
 
 
 def _difference(
-    decision: Node | None, scores: Floats, allowed: Floats, found: Floats, usable: Mask
+    usable: Mask, decision: Node | None, scores: Floats, allowed: Floats, found: Floats
 ) -> str | None:
     layer = decision.operator if decision else None
     wanted = layer.apply(scores) if layer else scores
@@ -226,7 +234,8 @@ def _noisy(
     )
     if not isinstance(layer, ops.Quantise):
         return x
-    axes = tuple(range(1, x.ndim))
-    span = x.max(axes, keepdims=True, initial=0) - x.min(axes, keepdims=True, initial=0)
-    step = span / _DYNAMIC_STEPS if layer.step is None else layer.step
-    return x + step * random.choice([-0.5, 0.5], x.shape)
+    largest = np.abs(x).max(tuple(range(1, x.ndim)), keepdims=True, initial=_UNDERFLOW)
+    step = layer.step or largest / _DYNAMIC_STEPS
+    # The sign depends on the value before any noise, since equal entries round alike.
+    phase = layer.apply(*inputs) / step * random.uniform(1, 9) + random.uniform(0, 2 * math.pi)
+    return x + np.copysign(step / 2, np.sin(phase))

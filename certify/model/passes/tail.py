@@ -13,6 +13,7 @@ from certify.kernel.floats import Floats, widen
 from certify.model import operators as ops
 from certify.model.graph import HeadedGraph, Node
 from certify.model.operators import Operator
+from certify.model.origin import HeadOnly
 from certify.model.passes.class_axis import ClassAxis
 
 # What the values are at some point of the tail. "shares" are the softmax of the logits, up to a
@@ -203,10 +204,11 @@ class FoundHead:
         if self._clipping or not self._plain:
             return self._clipping is not None and isinstance(layer, ops.Quantise)
         self._clipping, self._stage = layer, "ranks"
-        self.warnings.append(
+        warning = (
             f"{layer} follows the logits and clips them, so a class that wins at the head may "
             "only tie in the model; only a proof from the inputs takes that into account"
         )
+        self.warnings.append(HeadOnly(warning))
         return True
 
     def _activation(self, layer: ops.Activation) -> bool:
