@@ -172,7 +172,10 @@ def padded(
     name: str = "",
 ) -> Node:
     """(before, after) for each axis of a sample, in one of np.pad's modes. Less than 0 crops."""
-    if mode == "constant" and not value and len(pads) > 1 and np.min(pads) >= 0 == max(pads[0]):
+    crops, around_space = np.min(pads) < 0, len(pads) > 1 and not any(pads[0])
+    # Formats differ in whether they crop before they mirror.
+    require(mode == "constant" or not crops, "that crops")
+    if mode == "constant" and not value and around_space and not crops:
         # The mean of one entry is that entry, and a pool needs no table of positions.
         around = tuple((before, after) for before, after in pads[1:])
         window = replace(Window.plain((1,) * len(around)), pads=around)

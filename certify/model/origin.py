@@ -44,6 +44,8 @@ class Origin:
     unknown_probability: str | None = None
     # Why the model rounds otherwise than one linear layer does, if it does.
     unknown_rounding: str | None = None
+    # Why only the gaps between the logits are the model's, if so. No threshold can then be asked.
+    unknown_offset: str | None = None
     # The logit at which a multi-label model turns a label on: one for all, or one for each.
     logit_threshold: tuple[float, ...] = (0.0,)
     # Tokens that the model's decoder never emits, and those it only bars from coming first.

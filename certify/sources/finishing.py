@@ -67,6 +67,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             temperature=reading.temperature,
             unknown_probability=reading.unknown_probability,
             unknown_rounding=reading.unknown_rounding,
+            unknown_offset=reading.unknown_offset,
             logit_threshold=reading.logit_threshold,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,

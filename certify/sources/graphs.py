@@ -99,6 +99,7 @@ def _reading(model: Translation, outputs: Outputs, chosen: Output, source: str) 
         why=f"the last linear layer behind the output {chosen.name}",
         dtype=found.layer.dtype,
         unknown_rounding=f"{found.rounds_apart} follows the head" if found.rounds_apart else None,
+        unknown_offset=f"{found.shift} adds one number to every class" if found.shift else None,
         warnings=_warnings(model, chosen),
     )
     # Beside a label, outputs that are made from the same scores do not matter.

@@ -39,6 +39,7 @@ class Reading:
     temperature: float = 1.0
     unknown_probability: str | None = None
     unknown_rounding: str | None = None
+    unknown_offset: str | None = None
     logit_threshold: tuple[float, ...] = (0.0,)
     vocabulary: bool = False
     first_padding_row: int | None = None

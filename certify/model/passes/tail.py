@@ -63,12 +63,13 @@ class FoundHead:
         self.distortion: Operator | None = None
         # A layer whose roundings are not those of the head that it was folded into.
         self.rounds_apart: Operator | None = None
+        # A sum that adds one number, which depends on the input, to every class.
+        self.shift: Operator | None = None
 
         self._source, self._axis = source, ClassAxis(len(weights))
         self._stage: _Stage = "logits"
         self._clipping: Operator | None = None
         self._threshold: tuple[float, ...] = (0.0,)
-        self._shifted = False
         self._logits = self._previous = nodes[0]
         for node in nodes[1:]:
             self._follow(node)
@@ -120,7 +121,7 @@ class FoundHead:
     @property
     def _plain(self) -> bool:
         """Whether the values are the logits themselves, with no unknown number added."""
-        return self._stage == "logits" and not self._shifted
+        return self._stage == "logits" and not self.shift
 
     def _understands(self, node: Node) -> bool:
         shape = self._previous.shape
@@ -140,7 +141,7 @@ class FoundHead:
                 return False
             case ops.Sum() if classes_last and self._stage in ("logits", "log shares"):
                 # The line to an output only passes a sum that adds one number to every class.
-                self._shifted, self.rounds_apart = True, layer
+                self.shift = self.rounds_apart = layer
                 return True
             case ops.Scale():
                 return self._scale(node, layer)

@@ -8,7 +8,7 @@ import numpy as np
 
 from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange, RMSNormRange
 from certify.kernel.errors import InputError
-from certify.kernel.floats import finite_number
+from certify.kernel.floats import finite_number, positive_number
 from certify.machine.files import atomic_write
 from certify.model.head import Head
 from certify.sources.choices import Choices
@@ -28,8 +28,10 @@ _RANGE_ARRAYS = {
     "rmsnorm": ("gain", "shift"),
     "layernorm": ("gain", "shift"),
 }
+_REASONS = ("unknown_scale", "unknown_probability", "unknown_rounding", "unknown_offset")
 _NOTES = (
-    *("scale", "unknown_scale", "soft_cap", "range", "former_gain", "quantised"),
+    *_REASONS,
+    *("scale", "softmax_temperature", "soft_cap", "range", "former_gain", "quantised"),
     *("logit_threshold", "clipped"),
     *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
 )
@@ -51,8 +53,9 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays["clipped"] = np.array(1)
     if head.scale != 1:
         arrays["scale"] = np.array(head.scale)
-    if head.origin.unknown_scale is not None:
-        arrays["unknown_scale"] = np.array(head.origin.unknown_scale)
+    if head.origin.temperature != 1:
+        arrays["softmax_temperature"] = np.array(head.origin.temperature)
+    arrays |= {name: np.array(text) for name in _REASONS if (text := getattr(head.origin, name))}
     if any(head.origin.logit_threshold):
         arrays["logit_threshold"] = np.array(head.origin.logit_threshold)
     if head.soft_cap is not None:
@@ -91,8 +94,11 @@ def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
         reading.warnings.append(QUANTISED)
     if "scale" in tensors:
         reading.scale = finite_number(tensors["scale"].floats(), f"scale in {source}")
-    if "unknown_scale" in tensors:
-        reading.unknown_scale = str(tensors["unknown_scale"].read())
+    if "softmax_temperature" in tensors:
+        temperature = tensors["softmax_temperature"].floats()
+        reading.temperature = positive_number(temperature, f"softmax_temperature in {source}")
+    for name in tensors.keys() & _REASONS:
+        setattr(reading, name, str(tensors[name].read()))
     if "logit_threshold" in tensors:
         reading.logit_threshold = tuple(tensors["logit_threshold"].vector().tolist())
     if "soft_cap" in tensors:
