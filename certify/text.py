@@ -1,9 +1,9 @@
 """Shows text that came from a file or a model without letting it act."""
 
 import re
+from typing import Any
 
 from certify.kernel.errors import printable
-from certify.model.head import Head
 
 
 def shown_label(label: str, width: int | None = 40) -> str:
@@ -15,7 +15,8 @@ def shown_label(label: str, width: int | None = 40) -> str:
     return f'"{text}"' if width is None or len(text) <= width else f'"{text[:width]}"…'
 
 
-def shown_class(head: Head, k: int, width: int = 40) -> str:
+def shown_class(head: Any, k: int, width: int = 40) -> str:
+    """`head` is anything that has `labels`."""
     return str(k) if head.labels is None else f"{k} {shown_label(head.labels[k], width)}"
 
 

@@ -26,8 +26,7 @@ CERTAIN, IMPOSSIBLE = -12.0, 690.0
 
 
 def temperature_of(statement: Statement) -> float:
-    question = statement.question
-    return question.temperature if isinstance(question, Probability) else 1.0
+    return float(statement.question.t or 1)
 
 
 def best_probability(head: Head, statement: Statement, claim: int, settings: Settings) -> Interval:

@@ -3,20 +3,19 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
-from certify.audit.findings import Findings
+from certify.audit.findings import Findings, unstated, verified
 from certify.audit.scan_reading import read_scan
-from certify.audit.verifying import Expectation, opened, unstated, verified
 from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
 from certify.pipeline.by_claim import fractions
-from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.checking import CertificateLike, opened
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import Tabular
@@ -88,13 +87,13 @@ class Comparison(Tabular):
 
 
 def compare(
-    certificate: CertificateLike | CertificateFile,
+    certificate: CertificateLike,
     source: object,
     claims: object,
     *,
     witnesses: Mapping[Any, Any] | None = None,
     progress: Progress | None = None,
-    **expected: Unpack[Expectation],
+    **expected: Any,
 ) -> Comparison:
     """Verify a certificate, and grade a scanner against it.
 

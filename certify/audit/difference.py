@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any
 
-from certify.audit.findings import Findings
-from certify.audit.verifying import Expectation, opened, unstated, verified
+from certify.audit.findings import Findings, unstated, verified
 from certify.kernel.errors import Rejected
 from certify.model.duplicates import duplicate_groups
-from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.asking import SomeClasses
+from certify.pipeline.checking import CertificateLike, opened
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import Tabular
-from certify.sources.class_lists import Names
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -62,14 +61,14 @@ class Difference(Tabular):
 
 
 def diff(
-    old_certificate: CertificateLike | CertificateFile,
+    old_certificate: CertificateLike,
     old_source: object,
-    new_certificate: CertificateLike | CertificateFile,
+    new_certificate: CertificateLike,
     new_source: object,
     *,
-    classes: Names | None = None,
+    classes: SomeClasses = None,
     progress: Progress | None = None,
-    **expected: Unpack[Expectation],
+    **expected: Any,
 ) -> Difference:
     """Verify two certificates, and say which of `classes` died or came back: by default, of all.
 
@@ -93,7 +92,7 @@ def _same_claim(before: Findings, after: Findings, claim: int) -> bool:
         return True
     if old.kind != new.kind or old.n != new.n:
         return False
-    return before.words.details(claim, None) == after.words.details(claim, None)
+    return before.inquiry.details(claim, None) == after.inquiry.details(claim, None)
 
 
 def difference(
@@ -116,9 +115,9 @@ def difference(
     if uncompared:
         notes.append("it covers other classes")
     if before.head.labels and after.head.labels:
-        renamed = [k for k in shared if before.words.label(k) != after.words.label(k)]
+        renamed = [k for k in shared if before.inquiry.label(k) != after.inquiry.label(k)]
         notes += [
-            f"{after.words.noun} {k} has another label, and classes are matched by index"
+            f"{after.inquiry.noun} {k} has another label, and classes are matched by index"
             for k in renamed[:1]
         ]
     compared, died = set(shared), went("argmaxable", "within_rounding", to="unargmaxable")

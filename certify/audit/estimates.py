@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from certify.audit.deployment import as_stored
-from certify.audit.findings import Findings
+from certify.audit.findings import Findings, as_stored
 from certify.audit.network_margins import margin_at
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices

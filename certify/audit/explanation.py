@@ -5,24 +5,23 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from certify.audit import bounds
 from certify.audit.bounds import Interval
-from certify.audit.findings import Findings
+from certify.audit.findings import Findings, verified
 from certify.audit.network_causes import ConstantFeatures, buried_by, constant_features
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
-from certify.audit.verifying import Expectation, verified
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats
-from certify.pipeline.checking import CertificateFile, CertificateLike
+from certify.pipeline.asking import SomeClasses
+from certify.pipeline.checking import CertificateLike
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import FrozenMapping, Tabular
-from certify.sources.class_lists import Names
 from certify.text import counted
 
 
@@ -58,15 +57,15 @@ class Explanation(Tabular):
 
 
 def explain(
-    certificate: CertificateLike | CertificateFile,
+    certificate: CertificateLike,
     source: object,
     *,
-    classes: Names | None = None,
+    classes: SomeClasses = None,
     refine: bool = False,
     save_bounds: str | os.PathLike[str] | None = None,
     data: object = None,
     progress: Progress | None = None,
-    **expected: Unpack[Expectation],
+    **expected: Any,
 ) -> Explanation:
     """Verify a certificate, and explain `classes`: by default, all that are not argmaxable.
 

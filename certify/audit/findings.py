@@ -1,26 +1,32 @@
 """A checked result's evidence, claim by claim: in words, and as exact numbers."""
 
+from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from certify.audit.deployment import deployment_json, precision_lines
-from certify.audit.trees import tree_json
-from certify.audit.wording import WORDINGS
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
+from certify.kernel.precision import FEATURE_ROUNDINGS
+from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
+from certify.kernel.statement import Statement
+from certify.kernel.tree import LEAF, Tree
 from certify.model.head import Head
 from certify.model.whole import model_for
+from certify.pipeline.asking import Request
+from certify.pipeline.checking import CertificateLike, check, opened
 from certify.pipeline.result import Result
-from certify.text import counted, shown_ranges
+from certify.questions import FLAGS
+from certify.rounding import shown_above
+from certify.text import counted, plural, shown_ranges
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
 _DESCRIBED = ("radius", "lower", "upper")
@@ -31,24 +37,28 @@ class Findings:
         self.head, self.result = head, result
         # What the statement is about: the head itself, or the whole network.
         self.model = model_for(head, result.domain)
-        self.statement = result.certificate.statement
-        self.question = self.statement.question
-        self.words = WORDINGS[self.question.kind](head, self.statement)
+        self.inquiry = result._inquiry
+        self.statement, self.question = self.inquiry.statement, self.inquiry.question
+        self.goal = self.inquiry.goal(head).at_margin(self.statement.margin)
         evidence = result._evidence
         self.refutations, self.witness = evidence.refutations, evidence.witness
         self.branchings, self.trees = evidence.branchings, evidence.trees
         self.always_loses = frozenset(result.always_loses)
         self.verdicts = result._verdicts
 
-    @property
-    def found(self) -> tuple[int, ...]:
-        """The findings: every claim that has a refutation."""
-        return self.result.unargmaxable + self.result.within_rounding
+        # The findings, which are the claims that have a refutation; and all not shown to hold.
+        self.found = result.unargmaxable + result.within_rounding
+        self.flagged = self.found + result.undecided
 
     @property
-    def flagged(self) -> tuple[int, ...]:
-        """Every claim that was not shown to hold."""
-        return self.found + self.result.undecided
+    def rounding_error(self) -> float:
+        """E in logits, which is 0 without a precision."""
+        return float(Problem(self.model, self.statement).error)
+
+    @property
+    def unit(self) -> str:
+        """That of margins."""
+        return "logits" if self.model.soft_cap is None else "logits, before the soft cap"
 
     def evidence(self, claim: int) -> Witness | Refutation:
         return self.refutations.get(claim) or self.witness(claim)
@@ -59,30 +69,24 @@ class Findings:
             return self.result.certificate.undecided[claim][:200]
         refutation, always_loses = self.refutations[claim], claim in self.always_loses
         if self.verdicts[claim] == "within_rounding":
-            return self.words.within_rounding(refutation)
-        if claim in self.trees:
-            return self.words.tree_reason(refutation, always_loses=always_loses)
-        return self.words.reason(refutation, always_loses=always_loses)
+            return self.inquiry.within_rounding(refutation)
+        wording = self.inquiry.tree_reason if claim in self.trees else self.inquiry.reason
+        return wording(self.head, refutation, always_loses=always_loses)
 
     def row(self, claim: int) -> dict[str, Any]:
         verdict = self.verdicts[claim]
         reason = None if verdict == "argmaxable" else self.reason(claim)
-        label = self.words.label(claim)
+        label = self.inquiry.label(claim)
         return {"class": claim, "label": label, "verdict": verdict, "reason": reason}
 
     def entry(self, claim: int) -> dict[str, Any]:
         """The verdict and its exact evidence, for JSON."""
         verdict, refutation = self.verdicts[claim], self.refutations.get(claim)
-        entry: dict[str, Any] = {
-            "class": claim,
-            "label": self.words.label(claim),
-            "verdict": verdict,
-        }
-        entry |= self.words.details(claim, refutation)
+        entry = self.row(claim) | self.inquiry.details(claim, refutation)
         if self.result.data:
             entry["seen"] = claim in self.result.data.seen
-        if verdict != "argmaxable":
-            entry["reason"] = self.reason(claim)
+        if verdict == "argmaxable":
+            del entry["reason"]
         if verdict == "unargmaxable":
             entry["always_loses"] = claim in self.always_loses
         if verdict == "within_rounding":
@@ -90,7 +94,7 @@ class Findings:
         if tree := self.branchings.get(claim):
             return entry | {"refutations": list(map(evidence_json, tree.pool)), "nodes": tree.nodes}
         if claim in self.trees:
-            return entry | {"tree": tree_json(self.trees[claim], self.statement.point_size)}
+            return entry | {"tree": _tree_json(self.trees[claim], self.statement.point_size)}
         return entry if verdict == "undecided" else entry | evidence_json(self.evidence(claim))
 
     def statement_lines(self) -> dict[str, str]:
@@ -118,24 +122,33 @@ class Findings:
                 counted(network.variables - network.inputs, "ReLU unit"),
             )
             lines["Network"] = "{} and {}; the hash covers every layer".format(*sizes)
-        plain = self.question.kind == Argmax.kind and not statement.first_duplicate_wins
+        plain = self.inquiry.plain and not statement.first_duplicate_wins
         if statement.argmin or not plain:
-            lines["Question"] = self.words.asks
+            lines["Question"] = self.inquiry.asks()
         everything = "all" if self.question.about_classes else f"all {count:,}"
         some = f"only {len(asked):,} of {count:,}: {shown_ranges(asked)}"
-        lines[self.words.nouns.capitalize()] = everything if len(asked) == count else some
+        lines[plural(self.question.noun).capitalize()] = everything if len(asked) == count else some
         if statement.margin > 0:
-            lines["Margin"] = f"a win must be by more than {statement.margin!r} {logits(head)}"
+            lines["Margin"] = f"a win must be by more than {statement.margin!r} {self.unit}"
         elif statement.margin < 0:
-            lines["Margin"] = f"losing by less than {-statement.margin!r} {logits(head)} is a win"
-        lines |= precision_lines(head, statement)
+            lines["Margin"] = f"losing by less than {-statement.margin!r} {self.unit} is a win"
+        if precision := statement.precision:
+            error = shown_above(self.rounding_error)
+            times = "once" if head.scale == 1 else "before and after scaling"
+            lines["Precision"] = (
+                f"{precision.name}: rounding moves any gap between logits by less than E = {error}"
+            )
+            lines["Inference"] = (
+                f"weights in {precision.name}, features within {FEATURE_ROUNDINGS} roundings of "
+                f"the domain, sums in float32, logits rounded {times}"
+            )
         if len(excluded := statement.excluded.tolist()):
             lines["Excluded"] = f"{counted(len(excluded), 'rival')}: {shown_ranges(excluded)}"
         return lines
 
     def statement_json(self) -> dict[str, Any]:
         statement, origin = self.statement, self.head.origin
-        thresholds = self.question.thresholds
+        thresholds, keywords = self.question.thresholds, self.inquiry.keywords()
         return {
             "source": origin.name,
             "revision": origin.revision,
@@ -150,21 +163,56 @@ class Findings:
             "duplicates": "first" if statement.first_duplicate_wins else "tie",
             "logit_threshold": None if thresholds is None else _once_if_shared(thresholds),
             "margin": statement.margin,
-            **deployment_json(self.head, statement),
+            **{name: keywords.get(name) for name, x in FLAGS.items() if x.kind in (int, float)},
+            "precision": statement.precision and statement.precision.name,
+            "rounding_error": statement.precision and self.rounding_error,
             "excluded": statement.excluded.tolist(),
             "covered": len(statement.claims),
             "checked": len(self.verdicts),
         }
 
 
-def logits(head: Head) -> str:
-    """The unit of margins."""
-    return "logits" if head.soft_cap is None else "logits, before the soft cap"
+def verified(certificate: CertificateLike, source: object, **keywords: Any) -> Findings:
+    """How every function that takes a certificate begins. The keywords are those of `check`."""
+    file, head = opened(certificate, source)
+    return Findings(head, check(file, head, **keywords))
+
+
+def unstated(findings: Findings, expected: dict[str, Any]) -> list[str]:
+    """A warning if the certificate chose a statement that nobody would assume."""
+    head, found = findings.head, findings.statement
+    if any(value is not None for value in expected.values()):
+        return []
+    notes = found.differences(Request(findings.model.own_range or found.domain).draft(head))
+    warning = (
+        f"this is about the certificate's own statement, which is not the usual one: "
+        f"{'; '.join(notes)}. Give the statement that you mean, such as --margin 0, "
+        "and any other is rejected"
+    )
+    return [warning] if notes else []
+
+
+def as_stored(statement: Statement) -> Statement:
+    """The statement about margins in exact arithmetic that lies behind one about a deployment."""
+    question = statement.question
+    if question.every_row and not statement.precision:
+        return statement
+    plain = question if question.every_row else Argmax(question.n)
+    return replace(statement, question=plain, precision=None)
+
+
+def leaves(tree: Tree) -> int:
+    return int(np.sum(tree.splits == LEAF))
+
+
+def _tree_json(tree: Tree, inputs: int) -> dict[str, Any]:
+    count, on_units = leaves(tree), int(np.sum(tree.splits >= inputs))
+    return {"leaves": count, "input_splits": count - 1 - on_units, "unit_splits": on_units}
 
 
 def evidence_json(item: Item) -> dict[str, Any]:
     if isinstance(item, TreeRefutation):
-        return {"tree": {"leaves": (len(item.tree.splits) + 1) // 2}}
+        return {"tree": {"leaves": leaves(item.tree)}}
     if isinstance(item, Witness):
         return {"point": [exact_text(Fraction(p, item.denominator)) for p in item.numerators]}
     assert isinstance(item, Refutation)

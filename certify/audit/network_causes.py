@@ -19,8 +19,7 @@ from certify.kernel.tree import Tree, Walk
 from certify.machine.budget import Budget, OutOfTime
 from certify.model.lowering import lowered, run_layers
 from certify.model.whole import point_ends
-from certify.pipeline.proving import decide
-from certify.pipeline.worker import Settings
+from certify.pipeline.proving import Run, decide
 from certify.search.children import SolveFailed
 
 # What each of the two questions may take, and the size of a tree about one feature.
@@ -47,7 +46,7 @@ def buried_by(findings: Findings, claims: Sequence[int]) -> dict[int, str]:
         domain=head.own_range or Box().sized(head.shape[1]),
         claims=np.array(sorted(claims)),
     )
-    alone = decide(head, statement, Settings(budget=Budget(time.time() + SECONDS)))
+    alone = decide(head, statement, Run(time_limit=SECONDS))
     causes = dict.fromkeys(alone.unargmaxable, "head") | dict.fromkeys(alone.argmaxable, "layers")
     return {claim: causes.get(claim, "unknown") for claim in claims}
 

@@ -15,8 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from certify.audit.best_probability import best_probability, temperature_of
 from certify.audit.bounds import Bound, Interval
-from certify.audit.deployment import as_stored
-from certify.audit.findings import Findings
+from certify.audit.findings import Findings, as_stored
 from certify.audit.network_margins import best_margin
 from certify.kernel.domains import Box
 from certify.kernel.integers import Ceiling

@@ -5,7 +5,7 @@ from typing import Any
 
 from certify.audit.best_probability import temperature_of
 from certify.audit.bounds import Bound, Interval
-from certify.audit.findings import Findings, evidence_json, logits
+from certify.audit.findings import Findings, evidence_json
 from certify.audit.refinement import Refinement
 from certify.rounding import float_below, root_above, shown_above, shown_below
 
@@ -19,7 +19,7 @@ def refinement_lines(findings: Findings, refinement: Refinement) -> dict[str, st
     head, statement, domain = findings.head, findings.statement, findings.statement.domain
     if refinement.ray:
         return {"Best margin": "unbounded: it gains on every rival along a ray in the domain"}
-    lines = {"Best margin": f"{_between(*ends(refinement.margin))} {logits(head)}"}
+    lines = {"Best margin": f"{_between(*ends(refinement.margin))} {findings.unit}"}
     if refinement.radius and domain.radius_squared is not None:
         lower, upper = ends(refinement.radius)
         name = "radius" if domain.point_name == "z" else f"bound on {domain.point_name}"

@@ -18,7 +18,6 @@ from certify.kernel.floats import Floats, Indices
 from certify.kernel.model import Model
 from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.problem import Problem
-from certify.kernel.questions import Argmax
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget, OutOfTime
 from certify.search.geometry import Geometry
@@ -35,9 +34,7 @@ SHARE, LEAST_SECONDS = 0.03, 1.0
 def rounding_notice(findings: Findings, seconds: float) -> list[str]:
     """One line or none, after a run that took `seconds`."""
     head, statement, stored = findings.head, findings.statement, findings.head.origin.dtype
-    plain = findings.question.kind == Argmax.kind and not (
-        statement.precision or findings.model.network
-    )
+    plain = findings.inquiry.plain and not (statement.precision or findings.model.network)
     if not plain or stored not in STORED_TYPES or head.soft_cap or head.origin.unknown_scale:
         return []
     precision = PRECISIONS[STORED_TYPES[stored]]

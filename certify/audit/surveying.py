@@ -5,27 +5,26 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
 from certify.audit.survey_table import Survey, SurveyRow, is_survey, row_of, write_csv
-from certify.kernel.domains import Domain
 from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.statement import Statement
 from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
-from certify.pipeline.asking import QuestionOptions, asks_about_labels, given_options, state
+from certify.pipeline.asking import Request, SomeClasses, SomeDomain
 from certify.pipeline.checking import check, open_certificate
+from certify.pipeline.proving import Run
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
-from certify.pipeline.spreading import Method, Spreader, open_spreader
+from certify.pipeline.spreading import Spreader
 from certify.sources.choices import Choices
-from certify.sources.class_lists import Names
 from certify.sources.many import Member, members
 
 # Heads that wait for each worker, so that none is idle and few are in memory.
@@ -35,11 +34,11 @@ _LONGEST_STEM = 120
 
 def survey(
     sources: object,
-    domain: Domain | Callable[[Head], Domain | None] | None = None,
+    domain: SomeDomain = None,
     *,
-    classes: Names | Callable[[Head], Names | None] | None = None,
-    margin: float = 0.0,
-    exclude: Names | Callable[[Head], Names] = (),
+    classes: SomeClasses = None,
+    margin: float | None = 0.0,
+    exclude: SomeClasses = (),
     csv: str | os.PathLike[str] | None = None,
     certificates: str | os.PathLike[str] | None = None,
     load: Mapping[str, Any] | None = None,
@@ -50,7 +49,7 @@ def survey(
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
-    **question: Unpack[QuestionOptions],
+    **question: Any,
 ) -> Survey:
     """Prove many heads, and give a row for each, in order. One that fails is a row with an error.
 
@@ -60,9 +59,13 @@ def survey(
     that folder, and one that is already there is checked and not proved again. The rest is as for
     `prove`; the time limit is for each head.
     """
-    method, choices = Method(solver, screen, device, time_limit), Choices(**(load or {}))
-    choices = replace(choices, multi_label=choices.multi_label or asks_about_labels(question))
-    options = [*given_options(question).values(), *choices.given().values()]
+    run = Run(solver, screen, device, time_limit, jobs, client)
+    request = Request(
+        domain, _kept(classes), margin, _kept(exclude), {x: _kept(question[x]) for x in question}
+    )
+    choices = Choices(**(load or {}))
+    choices = replace(choices, multi_label=choices.multi_label or request.about_labels)
+    options = [*request.given.values(), *choices.given().values()]
     # An earlier survey's table may lie among the heads. Any other file there could be one.
     earlier = csv if csv is not None and is_survey(csv) else None
     paths = [x for x in (earlier, certificates, *options) if isinstance(x, str | os.PathLike)]
@@ -71,19 +74,21 @@ def survey(
     if csv is not None:
         require_writable(csv)
         require_distinct(csv, *options, *(head.path for head in heads))
-    asked = {"domain": domain, "classes": classes, "margin": margin, "exclude": exclude, **question}
-    # An iterator would be empty for every head but the first.
-    asked = {name: list(x) if isinstance(x, Iterator) else x for name, x in asked.items()}
     rows, tell = [], progress or (lambda *_: None)
     tell("survey", 0, len(heads))
-    with open_spreader(method, jobs, client) as spreader:
-        for row in _rows(heads, _outputs(heads, certificates), asked, spreader):
+    with ExitStack() as cleanup:
+        for row in _rows(heads, _outputs(heads, certificates), request, Spreader(run, cleanup)):
             rows.append(row)
             tell("survey", len(rows), len(heads))
     found = Survey(tuple(rows))
     if csv is not None:
         write_csv(found, csv)
     return found
+
+
+def _kept(value: Any) -> Any:
+    """An iterator would be empty for every head but the first."""
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def _outputs(heads: list[Member], folder: str | os.PathLike[str] | None) -> list[Path | None]:
@@ -105,12 +110,12 @@ def _outputs(heads: list[Member], folder: str | os.PathLike[str] | None) -> list
 
 
 def _rows(
-    heads: list[Member], outputs: list[Path | None], asked: dict[str, Any], spreader: Spreader
+    heads: list[Member], outputs: list[Path | None], request: Request, spreader: Spreader
 ) -> Iterator[SurveyRow]:
     waiting: deque[tuple[str, Callable[[], SurveyRow]]] = deque()
     for done, (head, output) in enumerate(zip(heads, outputs, strict=True)):
         try:
-            waiting.append((head.name, _start(head, output, asked, spreader, len(heads) - done)))
+            waiting.append((head.name, _start(head, output, request, spreader, len(heads) - done)))
         except Exception as error:
             waiting.append((head.name, partial(SurveyRow, head.name, error=_reason(error))))
         while len(waiting) > _QUEUED * spreader.width:
@@ -119,27 +124,26 @@ def _rows(
 
 
 def _start(
-    member: Member, output: Path | None, asked: dict[str, Any], spreader: Spreader, left: int
+    member: Member, output: Path | None, request: Request, spreader: Spreader, left: int
 ) -> Callable[[], SurveyRow]:
     head = member.load()
-    own = {name: value(head) if callable(value) else value for name, value in asked.items()}
-    statement, started = state(head, **own), time.monotonic()
+    statement, started = request.statement(head), time.monotonic()
     # Without the head, which may be large, so that only one is in memory at a time.
     row = partial(row_of, member.name, head.origin, output)
-    if output and (checked := _already_proved(output, head, statement, own, spreader.jobs)):
+    if output and (checked := _already_proved(output, head, statement, request, spreader.jobs)):
         return partial(row, checked, time.monotonic() - started, reused=True)
     pending = spreader.start(head, statement, output, left)
     return lambda: row(*pending(), reused=False)
 
 
 def _already_proved(
-    path: Path, head: Head, statement: Statement, asked: dict[str, Any], jobs: int
+    path: Path, head: Head, statement: Statement, request: Request, jobs: int
 ) -> Result | None:
     """A certificate in the folder is as untrusted as any other."""
     with suppress(CertifyError):
         found = (file := open_certificate(path)).statement
         if not found.differences(statement) and np.array_equal(found.claims, statement.claims):
-            result = check(file, head, jobs=jobs, **asked)
+            result = check(file, head, jobs=jobs, **request.keywords)
             return None if result.undecided else result
     return None
 

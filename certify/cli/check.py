@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal
 
+from certify.audit.findings import Findings
 from certify.cli.command import (
     AsJson,
     CertificatePath,
@@ -11,15 +12,19 @@ from certify.cli.command import (
     Jobs,
     Panel,
     Scheduler,
-    Source,
+    SourceName,
     command,
     option,
 )
-from certify.cli.opening import open_pair
-from certify.cli.question_options import QuestionFlags
-from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import GateOptions, StatementOptions, asked_claims
+from certify.cli.options import GateOptions, SourceOptions
+from certify.cli.output import (
+    progress_bar,
+    warn,
+)
+from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
+from certify.pipeline import checking
+from certify.text import plural
 
 Device = Annotated[
     Literal["cpu", "cuda"],
@@ -30,9 +35,8 @@ Device = Annotated[
 @command
 def check(
     path: CertificatePath,
-    source: Source,
+    name: SourceName,
     statement: StatementOptions,
-    question: QuestionFlags,
     gating: GateOptions,
     reading: SourceOptions,
     classes: Classes = None,
@@ -50,24 +54,26 @@ def check(
 
     With any statement or gate flag, its statement must be the one that `prove` makes from them.
     """
-    pair = open_pair(path, source, reading)
-    asked = asked_claims(classes, pair.head, pair.question)
-    gate = gating.gate(pair.head, pair.question, asked)
-    findings = pair.checked(
-        statement,
-        question,
-        gated=gate is not None,
-        classes=asked,
+    source = reading.source(name)
+    result = checking.check(
+        path,
+        source,
+        classes=classes,
         exact=exact,
         all_classes=all_classes,
         data=data,
         device=device,
         jobs=jobs,
         client=scheduler,
+        progress=progress_bar(),
+        gate=gating.gate(),
+        **statement.keywords(),
     )
-    scope = "" if asked is None else f" for these {findings.words.nouns}"
+    warn(result.warnings)
+    findings = Findings(source.head, result)
+    scope = "" if classes is None else f" for these {plural(findings.question.noun)}"
     method = ", checked in integers only" if exact else ""
     method += ", trusting torch's float64 on CUDA" if device == "cuda" else ""
     fields = {"Certificate": f"{path} is valid{scope}{method}"}
     extra = {"valid": True, "exact": exact, "device": device}
-    return summarise(findings, gate, as_json=as_json, fields=fields, extra=extra)
+    return summarise(findings, as_json=as_json, fields=fields, extra=extra)

@@ -11,9 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from certify.cli.exits import Exit
-from certify.kernel.errors import InputError
-from certify.kernel.floats import Floats
-from certify.sources import read_numbers
+from certify.machine.files import require_distinct, require_writable
+from certify.pipeline.asking import Written
 
 
 class Panel(StrEnum):
@@ -28,9 +27,11 @@ class Panel(StrEnum):
     RUNNING = "Running"
 
 
-def option(flag: str, text: str, metavar: str | None = None, panel: Panel | None = None) -> Any:
+def option(
+    flag: str, text: str, metavar: str | None = None, panel: Panel | None = None, **more: Any
+) -> Any:
     return typer.Option(
-        *flag.split(), help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+        *flag.split(), help=text, metavar=metavar, rich_help_panel=panel, show_default=False, **more
     )
 
 
@@ -38,10 +39,12 @@ def argument(metavar: str, text: str) -> Any:
     return typer.Argument(metavar=metavar, help=text, show_default=False)
 
 
-Source = Annotated[str, argument("SOURCE", "A file, a model folder or a Hugging Face name.")]
+SourceName = Annotated[str, argument("SOURCE", "A file, a model folder or a Hugging Face name.")]
 CertificatePath = Annotated[Path, argument("CERT", "A certificate made by `certify prove`.")]
 AsJson = Annotated[bool, option("--json", "Print one JSON document.")]
-Classes = Annotated[str | None, option("--classes", "Only these, such as 0-99,512.", "LIST")]
+Classes = Annotated[
+    Written | None, option("--classes", "Only these, such as 0-99,512.", "LIST", parser=Written)
+]
 Data = Annotated[
     Path | None, option("--data", "Real inputs, or features: which classes occur?", "FILE")
 ]
@@ -52,13 +55,10 @@ Scheduler = Annotated[
 ]
 
 
-def number_or_file(text: str, flag: str) -> float | Floats:
-    try:
-        return float(text)
-    except ValueError:
-        if not Path(text).exists():
-            raise InputError(f"{flag}: {text!r} is neither a number nor a file") from None
-    return read_numbers(text)
+# Marks a parameter that names a file to write. It must be writable, and none of the inputs.
+OUTPUT = "output"
+# Parameters whose values are words, even if some file has that name.
+_NEVER_FILES = ("solver", "device", "norm", "precision", "duplicates", "scheduler")
 
 
 def command(function: Callable[..., Exit]) -> Callable[..., None]:
@@ -71,9 +71,14 @@ def command(function: Callable[..., Exit]) -> Callable[..., None]:
     }
     flat = [p for name, p in parameters.items() if name not in groups]
     flat += [p for group in groups.values() for p in inspect.signature(group).parameters.values()]
+    outputs = [p.name for p in flat if OUTPUT in p.annotation.__metadata__]
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
+        inputs = [x for name, x in values.items() if name not in (*outputs, *_NEVER_FILES)]
+        for output in filter(None, map(values.get, outputs)):
+            require_writable(output)
+            require_distinct(output, *inputs)
         for name, group in groups.items():
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
         raise typer.Exit(int(function(**values)))

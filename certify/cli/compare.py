@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 from certify.audit import comparison
 from certify.audit.findings import Findings, exact_text
-from certify.cli.command import AsJson, CertificatePath, Exit, Source, argument, command
-from certify.cli.opening import open_pair
+from certify.cli.command import AsJson, CertificatePath, Exit, SourceName, argument, command
+from certify.cli.options import SourceOptions
 from certify.cli.output import progress_bar, say, say_fields, say_json, warn
-from certify.cli.question_options import QuestionFlags
-from certify.cli.source_options import SourceOptions
 from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import say_classes
 from certify.text import counted
@@ -20,21 +18,18 @@ _LISTS = ("found", "misses", "false_alarms", "undecided", "uncovered", "warnings
 @command
 def compare(
     path: CertificatePath,
-    source: Source,
+    name: SourceName,
     claims_path: Annotated[Path, argument("CLAIMS", "Flagged indices: lines, CSV or JSON.")],
     statement: StatementOptions,
-    question: QuestionFlags,
     reading: SourceOptions,
     as_json: AsJson = False,
 ) -> Exit:
     """Grade an approximate scanner's output against a certificate."""
-    pair = open_pair(path, source, reading)
-    with progress_bar() as progress:
-        expected = pair.expected(statement, question)
-        graded = comparison.compare(
-            pair.file, pair.head, claims_path, progress=progress, **expected
-        )
-    findings = Findings(pair.head, graded.result)
+    source = reading.source(name)
+    graded = comparison.compare(
+        path, source, claims_path, progress=progress_bar(), **statement.keywords()
+    )
+    findings = Findings(source.head, graded.result)
     if as_json:
         say_json(_document(findings, graded))
     else:

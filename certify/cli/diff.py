@@ -6,14 +6,12 @@ from typing import Annotated
 from certify.audit import difference
 from certify.audit.difference import Difference
 from certify.audit.findings import Findings
-from certify.audit.gate import require_unclipped
 from certify.cli.command import AsJson, Classes, Exit, argument, command, option
-from certify.cli.opening import open_pair
+from certify.cli.options import SourceOptions
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
-from certify.cli.question_options import QuestionFlags
-from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import StatementOptions, asked_claims
+from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import LISTED, say_classes
+from certify.pipeline.gate import require_unclipped
 from certify.text import counted, shown_class, shown_ranges
 
 _LISTS = "died revived still_unargmaxable undecided uncompared uncovered groups notes warnings"
@@ -28,7 +26,6 @@ def diff(
     new_path: Annotated[Path, argument("NEW_CERT", "The certificate from after.")],
     new_source: Annotated[str, argument("NEW_SOURCE", "The head from after.")],
     statement: StatementOptions,
-    question: QuestionFlags,
     reading: SourceOptions,
     gated: Annotated[bool, option("--fail-on-died", "Exit 1 if any class died.")] = False,
     classes: Classes = None,
@@ -38,17 +35,16 @@ def diff(
 
     Source and statement flags apply to both.
     """
-    old, new = open_pair(old_path, old_source, reading), open_pair(new_path, new_source, reading)
-    expected = old.expected(statement, question)
-    if statement.own_range:
-        # Each head has its own, which is the default once any keyword is given.
-        statement.domain(new.head)
-        expected |= {"domain": None, "margin": statement.margin or 0.0}
-    with progress_bar() as progress:
-        asked = asked_claims(classes, old.head, old.question)
-        changes = difference.diff(
-            old.file, old.head, new.file, new.head, classes=asked, progress=progress, **expected
-        )
+    old, new = reading.source(old_source), reading.source(new_source)
+    changes = difference.diff(
+        old_path,
+        old,
+        new_path,
+        new,
+        classes=classes,
+        progress=progress_bar(),
+        **statement.keywords(),
+    )
     before, after = Findings(old.head, changes.before), Findings(new.head, changes.after)
     failures = _failures(changes, after) if gated else []
     unknown = bool(changes.undecided or changes.uncovered)
@@ -73,10 +69,10 @@ def diff(
 
 
 def _failures(changes: Difference, after: Findings) -> list[str]:
-    require_unclipped(after.head, after.statement.domain)
+    require_unclipped(after.head, after.statement)
     failures = []
     if died := list(changes.died):
-        failures.append(f"{counted(len(died), after.words.noun)} died ({shown_ranges(died)})")
+        failures.append(f"{counted(len(died), after.inquiry.noun)} died ({shown_ranges(died)})")
     if close := list(changes.endangered):
         failures.append(f"{len(close):,} fell to within rounding ({shown_ranges(close)})")
     if not difference.ask_the_same(changes.before, changes.after):

@@ -5,32 +5,28 @@ from pathlib import Path
 from typing import Annotated
 
 from certify.audit import explanation
-from certify.audit.findings import Findings, shares
+from certify.audit.findings import Findings, leaves, shares
 from certify.audit.network_causes import CAUSES
 from certify.audit.refinement import Refinement
 from certify.audit.refinement_output import refinement_json, refinement_lines
-from certify.audit.trees import tree_sentence
 from certify.cli.command import (
+    OUTPUT,
     AsJson,
     CertificatePath,
     Classes,
     Data,
     Exit,
-    Source,
+    SourceName,
     command,
     option,
 )
 from certify.cli.network_lines import constants_json, save_inputs, say_constants
-from certify.cli.opening import open_pair
+from certify.cli.options import SourceOptions
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
-from certify.cli.question_options import QuestionFlags
-from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import StatementOptions, asked_claims
+from certify.cli.statement_options import StatementOptions
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
-from certify.machine.files import require_distinct, require_writable
-from certify.pipeline.asking import named_claims
-from certify.sources.class_lists import ClassNames
+from certify.pipeline.asking import Written
 from certify.text import counted
 
 SHOWN = 8
@@ -39,9 +35,8 @@ SHOWN = 8
 @command
 def explain(
     path: CertificatePath,
-    source: Source,
+    name: SourceName,
     statement: StatementOptions,
-    question: QuestionFlags,
     reading: SourceOptions,
     classes: Classes = None,
     named: Annotated[
@@ -56,32 +51,26 @@ def explain(
     ] = None,
     data: Data = None,
     save_input: Annotated[
-        Path | None, option("--save-input", "Write their winning inputs, as a batch.", "NPY")
+        Path | None,
+        option("--save-input", "Write their winning inputs, as a batch.", "NPY"),
+        OUTPUT,
     ] = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Show why classes can or cannot win: those named, or else the findings."""
-    if save_input:
-        require_writable(save_input)
-        others = [*statement.files, *vars(question).values(), *vars(reading).values()]
-        require_distinct(save_input, path, source, data, *others)
-    pair = open_pair(path, source, reading)
-    asked = set(asked_claims(classes, pair.head, pair.question) or ())
-    labelled = [k for x in named or () for k in ClassNames(pair.head, pair.question).labelled(x)]
-    asked.update(named_claims(labelled, pair.question).tolist())
-    with progress_bar() as progress:
-        explained = explanation.explain(
-            pair.file,
-            pair.head,
-            classes=sorted(asked) or None,
-            refine=refining,
-            save_bounds=save_bounds,
-            data=data,
-            progress=progress,
-            **pair.expected(statement, question),
-        )
+    source = reading.source(name)
+    explained = explanation.explain(
+        path,
+        source,
+        classes=Written(classes.ranges if classes else None, named) if named else classes,
+        refine=refining,
+        save_bounds=save_bounds,
+        data=data,
+        progress=progress_bar(),
+        **statement.keywords(),
+    )
     warn(explained.result.warnings)
-    findings = Findings(pair.head, explained.result)
+    findings = Findings(source.head, explained.result)
     chosen, refined = explained.classes, explained._refinements
     causes = {row["class"]: row["buried_by"] for row in explained.rows() if row.get("buried_by")}
     written = save_input and save_inputs(explained, save_input)
@@ -110,18 +99,23 @@ def explain(
             say(f"{save_bounds} has a certificate for each bound, which `certify check` verifies.")
         if not chosen:
             say()
-            say(f"There are no findings. Name a {findings.words.noun} with --classes or --label.")
+            say(f"There are no findings. Name a {findings.inquiry.noun} with --classes or --label.")
     return Exit.UNDECIDED if findings.result.undecided else Exit.DONE
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
-    words, verdict = findings.words, findings.verdicts[k].replace("_", " ")
+    words, verdict = findings.inquiry, findings.verdicts[k].replace("_", " ")
     say()
-    say((f"{words.noun.capitalize()} {words.shown(k)} is {verdict}", "bold"), _why(findings, k))
+    claim = f"{words.noun.capitalize()} {k} {words.shown_label(k)}".rstrip()
+    say((f"{claim} is {verdict}", "bold"), _why(findings, k))
     if verdict == "unargmaxable":
         rows = shares(findings.refutations[k])
-        tree = findings.trees.get(k)
-        say(f"  {tree_sentence(tree) if tree else words.mixture}")
+        if tree := findings.trees.get(k):
+            parts = leaves(tree)
+            where = "All over the box" if parts == 1 else f"In each of {parts:,} parts of the box"
+            say(f"  {where}, a mix of these defeats it. Their mean shares:")
+        else:
+            say(f"  {words.mixture}")
         say_table([(_percent(share), words.shown_row(k, i)) for i, share in rows[:SHOWN]], "    ")
         if rest := rows[SHOWN:]:
             more = counted(
@@ -147,7 +141,7 @@ def _why(findings: Findings, k: int) -> str:
     point = f"{name} ≈ ({', '.join(values)}{more})"
     never_seen = findings.result.data and k in findings.result.data.never_seen
     start = ", but never seen in the data: it" if never_seen else ": it"
-    return f"{start} {findings.words.verb} at {point}; --json has the exact point"
+    return f"{start} {findings.inquiry.verb} at {point}; --json has the exact point"
 
 
 def _percent(share: float) -> str:

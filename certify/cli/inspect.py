@@ -7,18 +7,19 @@ from typing import Annotated, Any
 from certify.audit.findings import domain_json
 from certify.audit.inspection import Inspection, inspect_head
 from certify.audit.probe import Probe, probe, read_probe
-from certify.cli.command import AsJson, Exit, Source, command, option
+from certify.cli.command import OUTPUT, AsJson, Exit, SourceName, command, option
 from certify.cli.graph_lines import graph_json, say_graph
+from certify.cli.options import SourceOptions
 from certify.cli.output import say_fields, say_json, warn
-from certify.cli.source_options import SourceOptions
 from certify.kernel.domains import Box
-from certify.kernel.errors import InputError
-from certify.machine.files import require_distinct, require_writable
+from certify.kernel.errors import require
 from certify.model.head import Head
-from certify.sources import export
+from certify.sources import export, load
 from certify.text import counted, shown_class, shown_label, shown_ranges
 
-Export = Annotated[Path | None, option("--export", "Write the head and its range here.", "NPZ")]
+Export = Annotated[
+    Path | None, option("--export", "Write the head and its range here.", "NPZ"), OUTPUT
+]
 ProbeFile = Annotated[
     Path | None, option("--probe", "Test the head on the model's own features and logits.", "FILE")
 ]
@@ -28,19 +29,16 @@ _LISTED = 3
 
 @command
 def inspect(
-    source: Source,
+    name: SourceName,
     reading: SourceOptions,
     export_to: Export = None,
     probe_file: ProbeFile = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Show which head and range a source gives, and why."""
-    if export_to:
-        if export_to.suffix.lower() != ".npz":
-            raise InputError(f"--export writes an npz file, so {export_to} must end in .npz")
-        require_writable(export_to)
-        require_distinct(export_to, source, probe_file, *vars(reading).values())
-    head = reading.load(source)
+    is_npz = export_to is None or export_to.suffix.lower() == ".npz"
+    require(is_npz, f"--export writes an npz file, so {export_to} must end in .npz")
+    head = load(name, **reading.given())
     warn(head.origin.warnings)
     probed = probe(head, *read_probe(probe_file, head)) if probe_file else None
     failed = probed is not None and not probed.passed

@@ -5,8 +5,8 @@ Everything printed is escaped and never read as markup, because labels and hints
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
@@ -28,6 +28,7 @@ STAGE_NAMES = {
 
 def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
     """One line. A part is text, or text and a Rich style."""
+    _bar.clear()
     styled = [(part, "") if isinstance(part, str) else part for part in parts]
     line = Text.assemble(*((printable(text), style) for text, style in styled))
     Console(stderr=stderr, soft_wrap=True).print(line)
@@ -49,6 +50,7 @@ def say_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> None:
 
 
 def say_json(document: object) -> None:
+    _bar.clear()
     print(json.dumps(document, allow_nan=False))
 
 
@@ -61,22 +63,36 @@ def file_size(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e5 else f"{size / 1e3:.1f} kB"
 
 
-@contextmanager
-def progress_bar() -> Iterator[Progress | None]:
-    """A bar for the current stage, on a terminal only."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress as bars
+class _Bar:
+    """Shows the current stage from its first report until something is printed."""
 
-    columns = (bars.SpinnerColumn(), "{task.description}", bars.BarColumn())
-    counts = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
-    with bars.Progress(*columns, *counts, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("preparing", total=None)
+    shown: Any = None
 
-        def update(stage: str, done: int, total: int) -> None:
-            if not done:
-                bar.reset(task, total=total)
-            bar.update(task, description=STAGE_NAMES.get(stage, stage), completed=done, total=total)
+    def update(self, stage: str, done: int, total: int) -> None:
+        if self.shown is None:
+            from rich import progress as bars
 
-        yield update
+            columns = (bars.SpinnerColumn(), "{task.description}", bars.BarColumn())
+            counts = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn())
+            self.shown = bars.Progress(
+                *columns, *counts, console=Console(stderr=True), transient=True
+            )
+            self.task = self.shown.add_task(stage, total=None)
+            self.shown.start()
+        if not done:
+            self.shown.reset(self.task)
+        name = STAGE_NAMES.get(stage, stage)
+        self.shown.update(self.task, description=name, completed=done, total=total or None)
+
+    def clear(self) -> None:
+        if self.shown:
+            self.shown.stop()
+            self.shown = None
+
+
+_bar = _Bar()
+
+
+def progress_bar() -> Progress | None:
+    """On a terminal only."""
+    return _bar.update if sys.stderr.isatty() else None

@@ -1,25 +1,35 @@
-"""The flags that state a domain, a margin and exclusions, and those of the gate."""
+"""The flags that make a statement: a domain, a margin, exclusions and a question."""
 
-import math
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from functools import partial
+from dataclasses import dataclass, make_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
-import numpy as np
-
-from certify.audit.gate import Gate
-from certify.cli.command import Panel, number_or_file, option
+from certify.cli.command import Panel, option
 from certify.kernel.domains import Ball, Box, Domain, InputBox
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, positive_number
-from certify.kernel.questions import Question
 from certify.model.head import Head
 from certify.model.whole import whole_model
-from certify.pipeline.asking import named_claims
+from certify.pipeline.asking import KEYWORDS, Flag
+from certify.sources import read_numbers
+from certify.sources.choices import flag
 from certify.sources.class_lists import listed_classes, parse_classes
 
 
+def _field(one: Flag) -> tuple[str, Any, Any]:
+    panel = Panel.WINNING if one.winning else Panel.QUESTION
+    kind = (str if one.kind is Floats else one.kind) | None
+    return one.name, Annotated[kind, option(flag(one.name), one.help, one.metavar, panel)], None
+
+
+_QuestionFlags = make_dataclass(
+    "QuestionFlags", map(_field, KEYWORDS.values()), frozen=True, kw_only=True
+)
+
+
 @dataclass(frozen=True)
-class StatementOptions:
+class StatementOptions(_QuestionFlags):  # type: ignore[misc, valid-type]
     radius: Annotated[
         float | None, option("--radius", "The ball ‖z‖ ≤ R.", "R", Panel.FEATURES)
     ] = None
@@ -71,7 +81,8 @@ class StatementOptions:
         ),
     ] = None
 
-    def __post_init__(self) -> None:
+    @property
+    def _domain_flags(self) -> list[str]:
         given = {
             "--radius": self.radius is not None,
             "--lower or --upper": self.lower is not None or self.upper is not None,
@@ -79,100 +90,75 @@ class StatementOptions:
             "--unbounded": self.unbounded,
             "--own-range": self.own_range,
         }
-        if len(named := [flag for flag in given if given[flag]]) > 1:
-            raise InputError(f"{named[0]} and {named[1]} state different domains: give one")
-        if (self.input_lower is None) != (self.input_upper is None):
-            raise InputError("--input-lower and --input-upper need each other: give both")
+        return [name for name in given if given[name]]
+
+    def __post_init__(self) -> None:
+        named = self._domain_flags
+        require(len(named) < 2, f"{' and '.join(named[:2])} state different domains: give one")
+        both_or_neither = (self.input_lower is None) == (self.input_upper is None)
+        require(both_or_neither, "--input-lower and --input-upper need each other: give both")
+        require(self.norm is None or self.radius is not None, "--norm needs --radius")
         if self.radius is not None:
             positive_number(self.radius, "the radius")
-        elif self.norm is not None:
-            raise InputError("--norm needs --radius")
 
-    def domain(self, head: Head) -> Domain | None:
+    def keywords(self) -> dict[str, Any]:
+        """As the exported functions take them."""
+        question = {
+            name: _number_or_file(value, flag(name)) if KEYWORDS[name].kind is Floats else value
+            for name in KEYWORDS
+            if (value := getattr(self, name)) is not None
+        }
+        return {
+            "domain": self._domain if self._domain_flags else None,
+            "margin": self.margin,
+            "exclude": None if self.exclude is None else partial(_excluded, self.exclude),
+            **question,
+        }
+
+    def warnings(self, head: Head) -> list[str]:
+        """What to know of a head before this is proved about it."""
+        warnings = list(head.origin.warnings_for(from_inputs=self.input_lower is not None))
+        if not (self._domain_flags or head.own_range) and (note := head.origin.range_note):
+            warnings.append(f"range unknown, so unbounded unless a domain is given: {note}")
+        return warnings
+
+    def _domain(self, head: Head) -> Domain | None:
         if self.input_lower is not None and self.input_upper is not None:
-            lower = _input_ends(self.input_lower, "--input-lower", head)
-            return InputBox(lower, _input_ends(self.input_upper, "--input-upper", head))
+            lower = _ends(self.input_lower, "--input-lower", head, "inputs")
+            return InputBox(lower, _ends(self.input_upper, "--input-upper", head, "inputs"))
         if self.radius is not None:
             return Box(-self.radius, self.radius) if self.norm == "inf" else Ball(self.radius)
         if self.lower is not None or self.upper is not None:
-            lower = _ends(self.lower, "--lower", -math.inf, head)
-            return Box(lower, _ends(self.upper, "--upper", math.inf, head))
-        if self.own_range and head.own_range is None:
-            raise InputError(f"--own-range: the range of {head.origin.name} is not known")
-        return head.own_range if self.own_range else Box() if self.unbounded else None
-
-    def excluded(self, head: Head) -> list[int] | None:
-        if self.exclude is None:
-            return None
-        if self.exclude == "suppressed":
-            if not head.origin.suppressed:
-                raise InputError(f"--exclude: {head.origin.name} lists no suppressed tokens")
-            return list(head.origin.suppressed)
-        if set(self.exclude) <= set("0123456789,- "):
-            return parse_classes(self.exclude, head, "--exclude")
-        return listed_classes(self.exclude, head, "--exclude")
-
-    @property
-    def files(self) -> list[str | None]:
-        """The values that may name a file."""
-        return [self.lower, self.upper, self.input_lower, self.input_upper, self.exclude]
+            lower = _ends("-inf" if self.lower is None else self.lower, "--lower", head, "features")
+            upper = _ends("inf" if self.upper is None else self.upper, "--upper", head, "features")
+            return Box(lower, upper)
+        unknown = self.own_range and head.own_range is None
+        require(not unknown, f"--own-range: the range of {head.origin.name} is not known")
+        return head.own_range if self.own_range else Box()
 
 
-def _ends(text: str | None, flag: str, default: float, head: Head) -> float | Floats:
-    if text is None:
-        return default
-    ends = number_or_file(text, flag)
-    if not isinstance(ends, float) and len(ends) != head.shape[1]:
-        raise InputError(f"{flag}: {text} holds {len(ends)} numbers for {head.shape[1]} features")
+def _excluded(text: str, head: Head) -> list[int]:
+    origin = head.origin
+    if text == "suppressed":
+        require(origin.suppressed, f"--exclude: {origin.name} lists no suppressed tokens")
+        return list(origin.suppressed)
+    is_ranges = set(text) <= set("0123456789,- ")
+    return (parse_classes if is_ranges else listed_classes)(text, head, "--exclude")
+
+
+def _number_or_file(text: str, flag: str) -> float | Floats:
+    try:
+        return float(text)
+    except ValueError:
+        require(Path(text).exists(), f"{flag}: {text!r} is neither a number nor a file")
+    return read_numbers(text)
+
+
+def _ends(text: str, flag: str, head: Head, noun: str) -> float | Floats:
+    """A bound on all the `noun`, which are features or inputs, or one for each."""
+    if isinstance(ends := _number_or_file(text, flag), float):
+        return ends
+    network = whole_model(head).network if noun == "inputs" else None
+    count = network.inputs if network else head.shape[1]
+    require(len(ends) == count, f"{flag}: {text} holds {len(ends)} numbers for {count} {noun}")
     return ends
-
-
-def _input_ends(text: str, flag: str, head: Head) -> float | Floats:
-    ends = number_or_file(text, flag)
-    network = None if isinstance(ends, float) else whole_model(head).network
-    if network and (count := np.size(ends)) != network.inputs:
-        raise InputError(f"{flag}: {text} holds {count} numbers for {network.inputs} inputs")
-    return ends
-
-
-@dataclass(frozen=True)
-class GateOptions:
-    fail_on_unargmaxable: Annotated[
-        bool, option("--fail-on-unargmaxable", "Exit 1 on any finding.", panel=Panel.GATE)
-    ] = False
-    require: Annotated[
-        str | None,
-        option(
-            "--require", "Exit 1 unless these can win: 4,7-9, labels or a file.", "LIST", Panel.GATE
-        ),
-    ] = None
-    allow: Annotated[
-        str | None, option("--allow", "Exit 1 on any finding but these.", "LIST", Panel.GATE)
-    ] = None
-
-    def gate(self, head: Head, question: Question, claims: list[int] | None) -> Gate | None:
-        """Watches the claims that this command names, never those that a certificate chose."""
-        if self == GateOptions():
-            return None
-
-        def listed(value: str | None, flag: str) -> frozenset[int]:
-            named = [] if value is None else listed_classes(value, head, flag, question)
-            return frozenset(named_claims(named, question).tolist())
-
-        required = listed(self.require, "--require")
-        if self.require is not None and not required:
-            raise InputError(f"--require: {self.require} names no {question.noun}")
-        watching = self.fail_on_unargmaxable or self.allow is not None
-        return Gate(
-            required=required,
-            watched=frozenset((claims or range(question.count)) if watching else ()),
-            allowed=listed(self.allow, "--allow"),
-            suppressed=frozenset(head.origin.suppressed),
-        )
-
-
-def asked_claims(classes: str | None, head: Head, question: Question) -> list[int] | None:
-    """What `--classes` names."""
-    if classes is None:
-        return None
-    return named_claims(parse_classes(classes, head, "--classes", question), question).tolist()

@@ -6,7 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from certify.audit.findings import Findings
-from certify.audit.gate import Gate, require_unclipped
 from certify.cli.command import Exit
 from certify.cli.output import say, say_fields, say_json, say_table
 from certify.text import counted, shown_ranges
@@ -18,17 +17,13 @@ MOST_REPEATS = 10_000
 
 def summarise(
     findings: Findings,
-    gate: Gate | None,
     *,
     as_json: bool,
     fields: Mapping[str, str],
     extra: Mapping[str, Any],
 ) -> Exit:
     """Print the result with `fields` below it, or as JSON with `extra`."""
-    result = findings.result
-    if gate:
-        require_unclipped(findings.head, findings.statement.domain)
-    failures = gate.failures(result) if gate else {}
+    result, failures = findings.result, findings.result._failures
     if as_json:
         document = {
             "argmaxable": len(result.argmaxable),
@@ -38,7 +33,7 @@ def summarise(
             "always_loses": result.always_loses,
             **_reasons(findings),
             "statement": findings.statement_json(),
-            "gate": {"passed": not failures, **failures} if gate else None,
+            "gate": None if failures is None else {"passed": not failures, **failures},
         }
         if result.data:
             document["data"] = {**asdict(result.data), "impossible": result.unargmaxable}
@@ -46,8 +41,8 @@ def summarise(
     else:
         _say_verdicts(findings)
         say_fields(fields)
-        if gate:
-            _say_gate(failures, findings.words.noun)
+        if failures is not None:
+            _say_gate(failures, findings.inquiry.noun)
     return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
 
 
@@ -72,7 +67,7 @@ def say_classes(
         return
     say()
     say((title, "bold"))
-    say_table([(str(k), findings.words.shown_label(k, 24), note(k)) for k in classes[:LISTED]])
+    say_table([(str(k), findings.inquiry.shown_label(k, 24), note(k)) for k in classes[:LISTED]])
     if len(classes) > LISTED:
         say(f"  … and {len(classes) - LISTED:,} more; --json lists them all")
 

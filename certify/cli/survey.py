@@ -7,15 +7,10 @@ from typing import Annotated
 
 from certify.audit import surveying
 from certify.audit.survey_table import Survey, SurveyRow
-from certify.cli.command import AsJson, Classes, Exit, Jobs, Scheduler, argument, command, option
-from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
-from certify.cli.prove import Device, NoScreen, Solver, TimeLimit
-from certify.cli.question_options import QuestionFlags
-from certify.cli.source_options import SourceOptions
-from certify.cli.statement_options import StatementOptions, asked_claims
-from certify.machine.files import require_distinct
-from certify.model.head import Head
-from certify.pipeline.asking import state
+from certify.cli.command import OUTPUT, AsJson, Classes, Exit, argument, command, option
+from certify.cli.options import RunOptions, SourceOptions
+from certify.cli.output import say, say_fields, say_json, say_table, warn
+from certify.cli.statement_options import StatementOptions
 from certify.text import shown_ranges
 
 _MOST_LINES = 50
@@ -25,50 +20,28 @@ _MOST_LINES = 50
 def survey(
     sources: Annotated[list[str], argument("SOURCE...", "Names, files, folders or 3-D arrays.")],
     statement: StatementOptions,
-    question: QuestionFlags,
     reading: SourceOptions,
-    table: Annotated[Path | None, option("--csv", "Write a row for each head.", "FILE")] = None,
+    running: RunOptions,
+    table: Annotated[
+        Path | None, option("--csv", "Write a row for each head.", "FILE"), OUTPUT
+    ] = None,
     folder: Annotated[
         Path | None,
         option("-o --certificates", "Keep them here, and skip what is proved.", "FOLDER"),
     ] = None,
     classes: Classes = None,
     as_json: AsJson = False,
-    solver: Solver = "auto",
-    no_screen: NoScreen = False,
-    device: Device = "auto",
-    time_limit: TimeLimit = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
 ) -> Exit:
     """Ask one question of many heads, and write a row for each."""
-    options = question.options()
-    if table:
-        require_distinct(table, *statement.files, *vars(question).values())
-
-    def claims(head: Head) -> list[int] | None:
-        whole = state(head, statement.domain(head), **options)
-        return asked_claims(classes, head, whole.question)
-
-    with progress_bar() as progress:
-        found = surveying.survey(
-            sources,
-            statement.domain,
-            classes=None if classes is None else claims,
-            margin=statement.margin or 0.0,
-            exclude=lambda head: statement.excluded(head) or (),
-            csv=table,
-            certificates=folder,
-            load=reading.given(),
-            solver=solver,
-            screen=not no_screen,
-            device=device,
-            time_limit=time_limit,
-            jobs=jobs,
-            client=scheduler,
-            progress=progress,
-            **options,
-        )
+    found = surveying.survey(
+        sources,
+        classes=classes,
+        csv=table,
+        certificates=folder,
+        load=reading.given(),
+        **statement.keywords(),
+        **running.keywords(),
+    )
     rows = found._rows
     if as_json:
         say_json({"rows": found.rows()})

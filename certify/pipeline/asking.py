@@ -1,172 +1,163 @@
 """Turns what a user asks into a statement."""
 
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, Literal, TypedDict, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from typing import Any, Literal
 
 import numpy as np
 
 from certify.kernel.domains import Box, Domain
 from certify.kernel.errors import InputError, require
-from certify.kernel.floats import Floats, Indices, finite_number, frozen_vector
+from certify.kernel.floats import Indices, finite_number
 from certify.kernel.integers import fraction
-from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
+from certify.kernel.precision import PRECISIONS
 from certify.kernel.statement import Statement
 from certify.model.flatness import rank_but_for_rounding
 from certify.model.head import Head
 from certify.model.whole import model_for
-from certify.pipeline.deployment import (
-    decoder_question,
-    depends_on_size,
-    precision_named,
-    why_a_tie_will_do,
-)
-from certify.sources.claim_lists import read_lists
-from certify.sources.class_lists import ClassNames, Names, class_indices
+from certify.questions import FLAGS, QUESTIONS, inquiry_of
+from certify.questions.inquiry import Flag
+from certify.sources.choices import flag
+from certify.sources.class_lists import ClassNames, Names, parse_classes
 
-
-class QuestionOptions(TypedDict, total=False):
-    """The keywords that choose a question. Each is also a flag, and None means not given."""
-
-    # The highest or the lowest logit wins, whatever the model is known to do.
-    argmax: bool | None
-    argmin: bool | None
-    duplicates: Literal["tie", "first"] | None
-    # A file, or lists of indices and labels. Label sets may also be a 0/1 matrix.
-    label_sets: Any
-    top_sets: Any
-    rankings: Any
-    # A number, or one for each label.
-    logit_threshold: Any
-    # Ask for a place among the K largest logits, or for a softmax probability above P.
-    top_k: int | None
-    min_probability: float | None
-    temperature: float | None
-    # Allow for the rounding of inference in this type.
-    precision: Literal["fp32", "fp16", "bf16"] | None
-
-
-# Of each group, at most one may be given.
-_EXCLUSIVE = (
-    ("label_sets", "top_sets", "rankings", "duplicates", "top_k", "min_probability"),
-    ("logit_threshold", "top_sets", "rankings", "duplicates", "top_k", "min_probability"),
-    ("duplicates", "precision"),
-    ("argmax", "argmin", "label_sets"),
-    ("argmax", "argmin", "logit_threshold"),
-)
-
-
-def state(
-    head: Head,
-    domain: Domain | None = None,
-    *,
-    classes: Names | None = None,
-    margin: float = 0.0,
-    exclude: Names = (),
-    **options: Unpack[QuestionOptions],
-) -> Statement:
-    """The statement about `head`. By default: every claim, in its own range or else unbounded."""
-    whole = draft(head, domain, margin=margin, exclude=exclude, **options)
-    named = None if classes is None else ClassNames(head, whole.question).numbered(classes)
-    return covering(whole, named)
-
-
-def draft(
-    head: Head,
-    domain: Domain | None,
-    *,
-    margin: float,
-    exclude: Names,
-    **options: Unpack[QuestionOptions],
-) -> Statement:
-    """The statement about every claim, which `covering` narrows and validates."""
-    if not isinstance(domain, Domain | None):
-        raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
-    model, given = model_for(head, domain), given_options(options)
-    question = _question(head, given)
-    lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
-    statement = Statement(
-        sha256=model.sha256,
-        shape=model.shape,
-        scale=model.scale,
-        domain=(domain or head.own_range or Box()).sized(
-            model.network.inputs if model.network else model.shape[1]
-        ),
-        question=question,
-        margin=finite_number(margin, "the margin"),
-        claims=np.arange(question.count),
-        excluded=ClassNames(head).numbered(exclude),
-        argmin=lowest_wins and question.thresholds is None,
-        first_duplicate_wins="duplicates" in given,
-        precision=precision_named(given.get("precision")),
+# The keywords that choose a question, and one that goes with any of them. None means not given.
+KEYWORDS = FLAGS | {
+    "precision": Flag(
+        "precision",
+        Literal["fp32", "fp16", "bf16"],
+        "Allow for rounding in this type.",
+        "fp32|fp16|bf16",
+        winning=True,
+        exclusive=False,
     )
-    if statement.first_duplicate_wins and statement.margin < 0:
-        raise InputError(
-            "--duplicates first breaks ties, and a negative margin counts them as wins"
+}
+# Pairs that clash although one question takes both.
+_CLASHES = (("argmax", "argmin"), ("duplicates", "precision"))
+
+
+@dataclass(frozen=True)
+class Written:
+    """Classes as a command line names them: in ranges such as `0-99,512`, and by label."""
+
+    ranges: str | None = None
+    labels: Sequence[str] = ()
+
+
+# Each of these may also be a function of the head, since it may be stated before that is loaded.
+SomeDomain = Domain | Callable[[Head], Domain | None] | None
+SomeClasses = Names | Written | Callable[[Head], Names | None] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that state what is to be proved, before there is a head to state it about."""
+
+    domain: SomeDomain = None
+    classes: SomeClasses = None
+    margin: float | None = None
+    exclude: SomeClasses = None
+    question: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.question.keys() - KEYWORDS.keys():
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
+        given = self.given
+        habit, precision = given.get("duplicates", "first"), given.get("precision")
+        require(habit == "first", f"duplicates must be tie or first, not {habit!r}")
+        known = f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}"
+        require(precision in (None, *PRECISIONS), known)
+        for first, second in combinations([name for name in KEYWORDS if name in given], 2):
+            clash = f"{flag(first)} and {flag(second)} cannot be combined: ask one at a time"
+            require(_go_together(first, second), clash)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keywords of a question that differ from their defaults."""
+        given = {name: x for name, x in self.question.items() if x is not None and x is not False}
+        if given.get("duplicates") == "tie":
+            del given["duplicates"]
+        return given
+
+    @property
+    def about_labels(self) -> bool:
+        """Whether it says that the head is multi-label, and so may have a single output."""
+        return any(KEYWORDS[name].about_labels for name in self.given)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As the exported functions take it."""
+        return {name: x for name, x in vars(self).items() if name != "question"} | dict(
+            self.question
         )
-    require_known_logits(head, statement)
-    return statement
 
+    def about(self, head: Head) -> Any:
+        """The same, with each function of the head replaced by its value."""
+        return replace(self, **{name: x(head) for name, x in vars(self).items() if callable(x)})
 
-def covering(statement: Statement, classes: Iterable[int] | None) -> Statement:
-    claims = statement.claims if classes is None else named_claims(classes, statement.question)
-    return replace(statement, claims=claims).validated()
+    @property
+    def pins_statement(self) -> bool:
+        """Whether a certificate is held to it. If not, it may be about whatever it says."""
+        values = (self.domain, self.margin, self.exclude, *self.question.values())
+        return any(value is not None for value in values)
 
+    def statement(self, head: Head) -> Statement:
+        """By default about every claim, in the head's own range or else unbounded."""
+        whole = self.draft(head)
+        claims = self.claims(head, whole)
+        return (whole if claims is None else replace(whole, claims=claims)).validated()
 
-def named_claims(numbers: Iterable[int], question: Question) -> Indices:
-    """The claims with these numbers. Naming a label asks both if it can be on and if off."""
-    claims = class_indices(numbers, question.count, question.noun)
-    if question.kind == EachLabel.kind:
-        return np.union1d(claims, claims[claims < question.n] + question.n)
-    return claims
-
-
-def given_options(options: QuestionOptions) -> dict[str, Any]:
-    """Those that differ from the defaults."""
-    for name in options.keys() - QuestionOptions.__annotations__.keys():
-        raise TypeError(f"got an unexpected keyword argument {name!r}")
-    given: dict[str, Any] = {
-        name: value for name, value in options.items() if value is not None and value is not False
-    }
-    habit = given.get("duplicates", "tie")
-    require(habit in ("tie", "first"), f"duplicates must be tie or first, not {habit!r}")
-    if habit == "tie":
-        given.pop("duplicates", None)
-    for group in _EXCLUSIVE:
-        if len(flags := ["--" + name.replace("_", "-") for name in group if name in given]) > 1:
-            raise InputError(f"{flags[0]} and {flags[1]} cannot be combined: ask one at a time")
-    return given
-
-
-def asks_about_labels(options: QuestionOptions) -> bool:
-    """Whether the options say that the head is multi-label, and so may have a single output."""
-    return bool(given_options(options).keys() & {"label_sets", "logit_threshold"})
-
-
-def _question(head: Head, given: dict[str, Any]) -> Question:
-    n = head.shape[0]
-    if "label_sets" in given:
-        lists = read_lists(given["label_sets"], head, LabelSets)
-        return LabelSets(n, *lists, _thresholds(given, head))
-    for name, kind in (("top_sets", TopSets), ("rankings", Rankings)):
-        if name in given:
-            return kind(n, *read_lists(given[name], head, kind))
-    if question := decoder_question(n, given):
-        return question
-    about_winners = given.keys() & {"argmax", "argmin", "top_k"}
-    if "logit_threshold" in given or (head.multi_label and not about_winners):
+    def draft(self, head: Head) -> Statement:
+        """The statement about every claim, not yet validated."""
+        own, given = self.about(head), self.given
+        if not isinstance(domain := own.domain, Domain | None):
+            raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
+        model = model_for(head, domain)
+        question = next(filter(None, (inquiry.posed(head, given) for inquiry in QUESTIONS)))
+        lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
+        point_size = model.network.inputs if model.network else model.shape[1]
+        statement = Statement(
+            sha256=model.sha256,
+            shape=model.shape,
+            scale=model.scale,
+            domain=(domain or head.own_range or Box()).sized(point_size),
+            question=question,
+            margin=finite_number(0.0 if own.margin is None else own.margin, "the margin"),
+            claims=np.arange(question.count),
+            excluded=ClassNames(head).numbered(() if own.exclude is None else own.exclude),
+            argmin=lowest_wins and question.thresholds is None,
+            first_duplicate_wins="duplicates" in given,
+            precision=PRECISIONS.get(given.get("precision", "")),
+        )
         require(
-            "duplicates" not in given, "the head is multi-label, so --duplicates needs --argmax"
+            not (statement.first_duplicate_wins and statement.margin < 0),
+            "--duplicates first breaks ties, and a negative margin counts them as wins",
         )
-        return EachLabel(n, _thresholds(given, head))
-    return Argmax(n)
+        require_known_logits(head, statement)
+        return statement
+
+    def claims(self, head: Head, statement: Statement) -> Indices | None:
+        """The claims of the statement's question that `classes` names; None if it names none."""
+        classes: Any = self.classes(head) if callable(self.classes) else self.classes
+        if classes is None:
+            return None
+        if isinstance(classes, Written):
+            text, classes = classes.ranges, list(classes.labels)
+            if text is not None:
+                classes += parse_classes(text, head, "--classes", statement.question)
+        return inquiry_of(statement).implied(ClassNames(head, statement.question).numbered(classes))
 
 
-def _thresholds(given: dict[str, Any], head: Head) -> Floats:
-    n, asked = head.shape[0], given.get("logit_threshold", head.origin.logit_threshold)
-    thresholds = frozen_vector(asked, "the logit threshold")
-    require(len(thresholds) in (1, n), f"there are {len(thresholds)} thresholds for {n} labels")
-    return np.broadcast_to(thresholds, n)
+def state(head: Head, domain: Domain | None = None, **keywords: Any) -> Statement:
+    """The statement that `prove` makes from these arguments."""
+    classes, margin, exclude = (keywords.pop(x, None) for x in ("classes", "margin", "exclude"))
+    return Request(domain, classes, margin, exclude, keywords).statement(head)
+
+
+def _go_together(*pair: str) -> bool:
+    exclusive = {name for name in pair if KEYWORDS[name].exclusive}
+    taken = ({*(own.name for own in x.flags), *x.also_takes} for x in QUESTIONS)
+    return pair not in _CLASHES and any(exclusive <= names for names in taken)
 
 
 def rescaled(statement: Statement, scale: float) -> Statement:
@@ -177,19 +168,26 @@ def rescaled(statement: Statement, scale: float) -> Statement:
 
 def require_known_logits(head: Head, statement: Statement) -> None:
     """Refuse a statement that depends on more of the logits than the reader could tell."""
-    thresholds = statement.question.thresholds
-    has_thresholds = thresholds is not None and thresholds.any()
-    if statement.margin or has_thresholds:
-        require_known_scale(head, "a margin" if statement.margin else "a threshold")
-    if has_thresholds and head.soft_cap is not None:
-        raise InputError("the model soft-caps its logits, so only a threshold of 0 can be asked")
-    if asked := depends_on_size(head, statement):
+    thresholds, capped = statement.question.thresholds, head.soft_cap is not None
+    if statement.margin:
+        require_known_scale(head, "a margin")
+    if thresholds is not None and thresholds.any():
+        require_known_scale(head, "a threshold")
+        require(not capped, "the model soft-caps its logits, so only a threshold of 0 can be asked")
+    if asked := inquiry_of(statement).flag_needing_scale(head):
         require_known_scale(head, asked)
+    if statement.precision:
+        require(
+            not capped,
+            "--precision does not apply: the model soft-caps its logits, so rounding after the cap "
+            "can turn a wide win into a tie",
+        )
+        require_known_scale(head, "--precision")
 
 
 def require_known_scale(head: Head, asked: str) -> None:
-    if reason := head.origin.unknown_scale:
-        raise InputError(f"{asked} needs --logit-scale, as the logits' size is unknown: {reason}")
+    reason = head.origin.unknown_scale
+    require(not reason, f"{asked} needs --logit-scale, as the logits' size is unknown: {reason}")
 
 
 def cautions(head: Head, statement: Statement) -> list[str]:
@@ -202,7 +200,7 @@ def cautions(head: Head, statement: Statement) -> list[str]:
         )
     if head.argmin and compares_classes and not statement.argmin:
         notes.append("the model predicts its lowest logit, and this statement is about the highest")
-    lenience = compares_classes and why_a_tie_will_do(statement)
+    lenience = compares_classes and inquiry_of(statement).why_a_tie_will_do()
     if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
     if not statement.domain.inputs and (rank := rank_but_for_rounding(head.weights)) is not None:

@@ -1,16 +1,16 @@
 """Hands a certificate's bytes to the kernel. Nothing of the search is imported."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Checker, Judgement
-from certify.kernel.domains import Box, Domain
+from certify.kernel.domains import Box
 from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
@@ -21,14 +21,14 @@ from certify.model.head import Head
 from certify.model.lowering import NotANetwork
 from certify.model.whole import model_for
 from certify.pipeline.asking import (
-    QuestionOptions,
+    Request,
+    SomeClasses,
+    SomeDomain,
     cautions,
-    draft,
-    given_options,
-    named_claims,
     require_known_logits,
     rescaled,
 )
+from certify.pipeline.gate import Gate, Watch
 from certify.pipeline.observing import observe
 from certify.pipeline.portions import judge_on_threads, portions
 from certify.pipeline.result import Result, result_of
@@ -36,9 +36,8 @@ from certify.pipeline.runners import Progress, job_count, open_runner
 from certify.pipeline.storing import naming, read_bytes, serialise
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
-from certify.sources.class_lists import ClassNames, Names
+from certify.sources.choices import Choices
 
-CertificateLike = str | os.PathLike[str] | Result | Certificate
 # The name of a certificate that has no path.
 IN_MEMORY = "in memory"
 
@@ -50,13 +49,39 @@ class CertificateFile:
     # A first look, to make sense of the names that a user gives. The kernel reads `data` itself.
     statement: Statement
 
-    @property
-    def one_output(self) -> bool:
-        """Such a head must be multi-label. No other is taken to be on a certificate's word."""
-        return self.statement.shape[0] == 1
+
+CertificateLike = str | os.PathLike[str] | Result | Certificate | CertificateFile
 
 
-def open_certificate(certificate: CertificateLike | CertificateFile) -> CertificateFile:
+@dataclass
+class Source:
+    """A source with the options that say how to read it. It is loaded when the work needs it."""
+
+    name: str
+    choices: Choices
+    # Is given the head once it is loaded, and whether a certificate is about its inputs.
+    announce: Callable[[Head, bool], None]
+    head: Head = field(init=False)
+
+
+def load_for(source: object, *, multi_label: bool = False, from_inputs: bool = False) -> Head:
+    """With `multi_label`, a source may have a single output."""
+    if not isinstance(source, Source):
+        return source if isinstance(source, Head) else load(source, multi_label=multi_label)
+    source.head = load(source.name, **{"multi_label": multi_label, **source.choices.given()})
+    source.announce(source.head, from_inputs)
+    return source.head
+
+
+def opened(certificate: CertificateLike, source: object) -> tuple[CertificateFile, Head]:
+    """The certificate first, so that a bad path is found before any download."""
+    file = open_certificate(certificate)
+    # A head with one output must be multi-label. No other is taken to be on a certificate's word.
+    one_output, inputs = file.statement.shape[0] == 1, file.statement.domain.inputs
+    return file, load_for(source, multi_label=one_output, from_inputs=bool(inputs))
+
+
+def open_certificate(certificate: CertificateLike) -> CertificateFile:
     if isinstance(certificate, CertificateFile):
         return certificate
     if isinstance(certificate, Result):
@@ -72,45 +97,40 @@ def open_certificate(certificate: CertificateLike | CertificateFile) -> Certific
 
 
 def check(
-    certificate: CertificateLike | CertificateFile,
+    certificate: CertificateLike,
     source: object,
     *,
-    classes: Names | None = None,
+    classes: SomeClasses = None,
     exact: bool = False,
-    domain: Domain | None = None,
+    domain: SomeDomain = None,
     margin: float | None = None,
-    exclude: Names | None = None,
+    exclude: SomeClasses = None,
     all_classes: bool = False,
     data: object = None,
     device: str = "cpu",
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
-    **question: Unpack[QuestionOptions],
+    gate: Gate | None = None,
+    **question: Any,
 ) -> Result:
     """Recompute the verdicts from a certificate's evidence, or raise `Rejected`.
 
     If any of `domain`, `margin`, `exclude` and the keywords of a question is given, the statement
     must be the one that `prove` would make from them. `classes` checks and reports on those alone.
     `exact` uses no floats. `device="cuda"` sweeps on the GPU, and so trusts it and torch.
-    `data` is as for `prove`, and changes no verdict.
+    `data` and `gate` are as for `prove`, and change no verdict; a gate pins the statement too.
     """
     require(device in ("cpu", "cuda"), f"the device of a check must be cpu or cuda, not {device!r}")
     require(device == "cpu" or not exact, "an exact check uses no floats, and so no GPU")
     settings = Settings(device=device, use_floats=not exact)
-    file = open_certificate(certificate)
-    head = load_for(source, multi_label=file.one_output)
-    found, wanted, claims = file.statement, None, None
-    if any(x is not None for x in (domain, margin, exclude, *question.values())):
-        if head.multi_label and found.version == 1 and not given_options(question):
-            # Format 1 could ask a multi-label head nothing else.
-            question = {"argmax": True}
-        excluded = () if exclude is None else exclude
-        domain = _meant_domain(head, found, domain)
-        wanted = draft(head, domain, margin=margin or 0, exclude=excluded, **question)
-    if classes is not None:
-        claims = named_claims(ClassNames(head, found.question).numbered(classes), found.question)
-        require(len(claims), f"no {found.question.noun} is asked about")
+    request = Request(domain, classes, margin, exclude, question)
+    file, head = opened(certificate, source)
+    found, request = file.statement, request.about(head)
+    claims = request.claims(head, found)
+    require(claims is None or len(claims), f"no {found.question.noun} is asked about")
+    watch = gate and Watch(gate, head, found, claims)
+    wanted = _meant(request, head, found) if gate or request.pins_statement else None
     require_known_logits(head, found)
     try:
         model = model_for(head, found.domain)
@@ -144,21 +164,26 @@ def check(
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     result = result_of(head, verdicts, warnings=cautions(head, statement))
-    return result if data is None else observe(head, statement, data).added_to(result)
+    result = result if data is None else observe(head, statement, data).added_to(result)
+    return watch.judged(result) if watch else result
 
 
-def _meant_domain(head: Head, found: Statement, named: Domain | None) -> Domain | None:
-    """Version 0.1.0 rounded some own ranges otherwise, and did not know others."""
-    if named in (None, head.own_range) and found.domain in head.origin.former_ranges:
-        return found.domain
+def _meant(request: Request, head: Head, found: Statement) -> Statement:
+    """The statement that `prove` would make, or would have made in version 0.1.0."""
+    if head.multi_label and found.version == 1 and not request.given:
+        # It could ask a multi-label head nothing else.
+        request = replace(request, question={"argmax": True})
+    # It rounded some own ranges otherwise, and did not know others.
+    if request.domain in (None, head.own_range) and found.domain in head.origin.former_ranges:
+        request = replace(request, domain=found.domain)
     unbounded = Box().sized(head.shape[1])
     is_wider = found.sha256 == head.sha256 and found.domain == unbounded != head.own_range
-    if named is None and head.own_range is not None and is_wider:
+    if request.domain is None and head.own_range is not None and is_wider:
         raise Rejected(
             f"the certificate proves another statement: its domain is unbounded, not the model's "
             f"own range ({head.own_range}); prove it again, or pass --unbounded to accept it"
         )
-    return named
+    return request.draft(head)
 
 
 def _with_scale(model: Model, scale: float) -> Model:
@@ -166,11 +191,6 @@ def _with_scale(model: Model, scale: float) -> Model:
         model = copy(model)
         vars(model).update(scale=scale)
     return model
-
-
-def load_for(source: object, *, multi_label: bool) -> Head:
-    """With `multi_label`, a source may have a single output."""
-    return source if isinstance(source, Head) else load(source, multi_label=multi_label)
 
 
 def _on_cluster(

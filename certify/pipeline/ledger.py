@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from certify.kernel.certificate import Certificate, Verdicts, tally
+from certify.kernel.certificate import Certificate, Verdicts, despite_rounding, tally
 from certify.kernel.checker import Judgement
 from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
@@ -79,3 +80,16 @@ class Ledger:
         undecided |= {k: reason[:200] for k, reason in self.reasons.items() if k in undecided}
         certificate = Certificate(self.statement, evidence, undecided, hints)
         return tally(certificate, self.statement.claims, self.judgements)
+
+
+def in_two_parts(first: Verdicts, second: Verdicts) -> Verdicts:
+    """One certificate from the search at M + E, and that at M - E on the claims refuted there."""
+    whole, lenient = first.certificate, second.certificate
+    decided = np.setdiff1d(whole.evidence.claims, second.undecided)
+    certificate = replace(
+        whole,
+        evidence=whole.evidence.about(decided),
+        second=lenient.evidence,
+        undecided={**whole.undecided, **lenient.undecided},
+    )
+    return replace(despite_rounding(first, second), certificate=certificate)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from certify.kernel.checker import Checker
-from certify.kernel.decoders import Probability
 from certify.kernel.evidence import Evidence
 from certify.kernel.filters import rounded
 from certify.kernel.floats import Floats, Indices, Mask, row_slices, widen
@@ -18,6 +17,7 @@ from certify.model.head import Head
 from certify.model.lowering import run_layers
 from certify.model.whole import model_for, point_ends
 from certify.pipeline.result import Result, Sightings
+from certify.questions import inquiry_of
 from certify.sources.data import read_data
 
 # A norm layer's real outputs are rounded, and leave its range by up to 0.2% in bfloat16.
@@ -106,8 +106,7 @@ def _logits(problem: Problem, points: Floats) -> Floats:
 def _leads(problem: Problem, logits: Floats) -> Iterator[tuple[int, float, int]]:
     """For the claims that hold at some point: the claim, its best lead, and that point."""
     statement, question, need = problem.statement, problem.question, rounded(problem.need)
-    if question.about_classes:
-        leads = _class_leads(problem, logits)
+    if (leads := inquiry_of(statement).leads(problem, logits)) is not None:
         for k in statement.claims[leads.max(axis=0)[statement.claims] > need].tolist():
             yield k, leads[:, k].max(), int(leads[:, k].argmax())
         return
@@ -126,22 +125,6 @@ def _leads(problem: Problem, logits: Floats) -> Iterator[tuple[int, float, int]]
                 break
         else:
             yield claim, leads.max(), left[leads.argmax()]
-
-
-def _class_leads(problem: Problem, logits: Floats) -> Floats:
-    """By point and class: a number that exceeds `problem.need` where the class's claim holds."""
-    question, rivals = problem.question, np.where(problem.contenders, logits, -np.inf)
-    if isinstance(question, Probability):
-        rate = problem.statement.scale / question.temperature
-        total = np.logaddexp.reduce(rate * rivals, axis=1, keepdims=True)
-        others = total + np.log1p(-np.exp(rate * rivals - total))
-        log_odds = rate * logits - others + np.log(rounded(question.odds_against))
-        return log_odds / rate + rounded(problem.need)
-    # A class must beat the K-th best of the others, which is one place lower if it is among them.
-    places = min(question.spare + 1, rivals.shape[1])
-    padded = np.pad(-rivals, ((0, 0), (0, 1)), constant_values=np.inf)
-    ranked = -np.partition(padded, (places - 1, places), axis=1)[:, places - 1 : places + 1]
-    return logits - np.where(rivals >= ranked[:, :1], ranked[:, 1:], ranked[:, :1])
 
 
 def _fit_to_replay(

@@ -4,13 +4,13 @@ import math
 import os
 import time
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from certify.kernel.certificate import Verdicts
 from certify.kernel.domains import Domain
-from certify.kernel.errors import InputError
+from certify.kernel.errors import require
 from certify.kernel.floats import positive_number
 from certify.kernel.problem import Problem
 from certify.kernel.statement import Statement
@@ -18,11 +18,11 @@ from certify.machine.budget import Budget
 from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
 from certify.model.whole import model_for
-from certify.pipeline.asking import QuestionOptions, asks_about_labels, cautions, state
+from certify.pipeline.asking import Request, SomeClasses, SomeDomain, cautions
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.checking import load_for
-from certify.pipeline.deployment import in_two_parts
-from certify.pipeline.ledger import Ledger
+from certify.pipeline.gate import Gate, Watch
+from certify.pipeline.ledger import Ledger, in_two_parts
 from certify.pipeline.observing import observe
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
@@ -40,13 +40,42 @@ if TYPE_CHECKING:
 DEVICES = ("auto", "cpu", "cuda", "mps")
 
 
+@dataclass(frozen=True)
+class Run:
+    """The options that say how to search. None of them changes what is proved."""
+
+    solver: str = "auto"
+    screen: bool = True
+    device: str = "auto"
+    time_limit: float | None = None
+    jobs: int | None = None
+    client: Any = None
+    progress: Progress | None = None
+    # The time limit counts from here.
+    started: float = field(default_factory=time.time)
+
+    def __post_init__(self) -> None:
+        for name, choices in (("solver", ("auto", *SOLVERS)), ("device", DEVICES)):
+            value, known = getattr(self, name), ", ".join(choices)
+            require(value in choices, f"the {name} must be one of {known}, not {value!r}")
+        self.settings()
+
+    def settings(self) -> Settings:
+        """What each worker needs. A runner cancels the budget when it closes."""
+        limit = self.time_limit
+        seconds = math.inf if limit is None else positive_number(limit, "the time limit")
+        return Settings(
+            device=self.device, solver=self.solver, budget=Budget(self.started + seconds)
+        )
+
+
 def prove(
     source: object,
-    domain: Domain | None = None,
+    domain: SomeDomain = None,
     *,
-    classes: Names | None = None,
-    margin: float = 0.0,
-    exclude: Names = (),
+    classes: SomeClasses = None,
+    margin: float | None = 0.0,
+    exclude: SomeClasses = (),
     data: object = None,
     output: str | os.PathLike[str] | None = None,
     solver: str = "auto",
@@ -56,60 +85,44 @@ def prove(
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
-    **question: Unpack[QuestionOptions],
+    gate: Gate | None = None,
+    **question: Any,
 ) -> Result:
     """Decide which classes can win in `domain`: by default the own range, or else unbounded.
 
     `source` is anything that `load` takes. With `output`, the certificate is written there and an
     interrupted run is resumed. `client` is a Dask client or a scheduler's address. `data` is a
     file or an array of real points, which are tried first. Further keywords, such as `argmin` or
-    `label_sets`, ask another question.
+    `label_sets`, ask another question. `gate` holds the command line's gate flags.
     """
-    settings = settings_for(solver, device, time_limit)
+    run = Run(solver, screen, device, time_limit, jobs, client, progress)
+    request = Request(domain, classes, margin, exclude, question)
     if output is not None:
         require_writable(output)
-    head = load_for(source, multi_label=asks_about_labels(question))
-    statement = state(head, domain, classes=classes, margin=margin, exclude=exclude, **question)
-    return decide(
-        head,
-        statement,
-        settings,
-        data=data,
-        output=output,
-        screen=screen,
-        jobs=jobs,
-        client=client,
-        progress=progress,
-    )
-
-
-def settings_for(solver: str, device: str, time_limit: float | None) -> Settings:
-    """The time limit counts from now."""
-    seconds = math.inf if time_limit is None else positive_number(time_limit, "the time limit")
-    _require_choice("solver", solver, ("auto", *SOLVERS))
-    _require_choice("device", device, DEVICES)
-    return Settings(device=device, solver=solver, budget=Budget(time.time() + seconds))
+    head = load_for(source, multi_label=request.about_labels)
+    statement = request.statement(head)
+    watch = gate and Watch(gate, head, statement, statement.claims)
+    result = decide(head, statement, run, data=data, output=output)
+    return watch.judged(result) if watch else result
 
 
 def decide(
     head: Head,
     statement: Statement,
-    settings: Settings,
+    run: Run,
     *,
     data: object = None,
     output: str | os.PathLike[str] | None = None,
-    screen: bool = True,
-    jobs: int | None = None,
-    client: Any = None,
-    progress: Progress | None = None,
 ) -> Result:
     """Try each strategy in turn on the claims that are still open."""
-    if settings.solver == "highs" and statement.domain.radius_squared is not None:
-        raise InputError(
-            f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos, clarabel or scs"
-        )
-    if statement.domain.inputs and settings.solver not in ("auto", "highs"):
-        raise InputError(f"a network's leaves are LPs, which go to HiGHS and not {settings.solver}")
+    require(
+        run.solver != "highs" or statement.domain.radius_squared is None,
+        f"HiGHS solves LPs and cannot pose the {statement.domain}: use ecos, clarabel or scs",
+    )
+    require(
+        not statement.domain.inputs or run.solver in ("auto", "highs"),
+        f"a network's leaves are LPs, which go to HiGHS and not {run.solver}",
+    )
     if output is not None:
         require_distinct(output, head.origin.source, data)
     model = model_for(head, statement.domain)
@@ -117,20 +130,20 @@ def decide(
     warnings = cautions(head, statement)
 
     def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
-        # A runner cancels its budget when it closes.
-        problem, budget = Problem(model, statement), settings.budget.extended(0)
+        problem, settings = Problem(model, statement), run.settings()
+        budget = settings.budget
         ledger = Ledger(statement, saved, ["data", *(s for x in STRATEGIES for s in x.stages)])
-        with open_runner(head, statement, replace(settings, budget=budget), jobs, client) as runner:
+        with open_runner(head, statement, settings, run.jobs, run.client) as runner:
             if settings.device in ("cuda", "mps"):
                 list(runner.run([Task(require_device, (), 0)]))
-            campaign = Campaign(problem, ledger, runner, budget, progress)
+            campaign = Campaign(problem, ledger, runner, budget, run.progress)
             if saved:
                 campaign.judge(RESUMED, saved.second if statement.lenient else saved.evidence)
                 saved.rechecked &= not budget.extended(RESUME_GRACE_SECONDS).spent
             if observation:
                 campaign.judge("data", observation.evidence)
             for strategy in STRATEGIES:
-                wanted = strategy.accepts(problem) and (screen or not strategy.screens)
+                wanted = strategy.accepts(problem) and (run.screen or not strategy.screens)
                 wanted &= strategy.through_layers or not model.network
                 if wanted and ledger.open.any() and not budget.spent:
                     strategy.run(campaign)
@@ -156,24 +169,19 @@ def as_cvxpy(
     domain: Domain | None = None,
     *,
     exclude: Names = (),
-    **question: Unpack[QuestionOptions],
+    **question: Any,
 ) -> "cvxpy.Problem":
     """Maximise one claim's margin over all its rows. The variables are "point" and "margin".
 
     A solver's answer to it is a float estimate and proves nothing.
     """
-    head = load_for(source, multi_label=asks_about_labels(question))
-    statement = state(head, domain, classes=[index], exclude=exclude, **question)
-    if not statement.question.every_row:
-        raise InputError(f"the question {statement.question.kind} is not one of a margin")
-    if statement.domain.inputs:
-        raise InputError("a box of a network's inputs is not a convex problem")
+    request = Request(domain, [index], None, exclude, question)
+    head = load_for(source, multi_label=request.about_labels)
+    statement = request.statement(head)
+    kind = statement.question.kind
+    require(statement.question.every_row, f"the question {kind} is not one of a margin")
+    require(not statement.domain.inputs, "a box of a network's inputs is not a convex problem")
     return margin_problem(Problem(head, statement), ClassNames(head, statement.question).one(index))
-
-
-def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise InputError(f"the {name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def _hints(head: Head) -> dict[str, str]:

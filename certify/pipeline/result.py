@@ -10,11 +10,11 @@ from typing import Any
 from certify.kernel.certificate import Certificate, Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
-from certify.kernel.questions import Listed
 from certify.model.head import Head
 from certify.pipeline.by_claim import EvidenceByClaim, Weights, fractions
 from certify.pipeline.storing import write_certificate
 from certify.pipeline.tabular import FrozenMapping, Tabular
+from certify.questions import Inquiry, inquiry_of
 from certify.sources.class_lists import ClassNames, Labelled
 
 VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")
@@ -53,6 +53,8 @@ class Result(Tabular):
     # The head's, by class.
     labels: tuple[str, ...] | None = None
     data: Sightings | None = None
+    # With a gate: the claims that fail it, by cause.
+    _failures: Mapping[str, list[int]] | None = None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate."""
@@ -83,6 +85,10 @@ class Result(Tabular):
         return EvidenceByClaim(self.certificate)
 
     @cached_property
+    def _inquiry(self) -> Inquiry:
+        return inquiry_of(self.certificate.statement, self.labels)
+
+    @cached_property
     def _names(self) -> ClassNames:
         statement = self.certificate.statement
         return ClassNames(Labelled(self.labels, statement.shape), statement.question)
@@ -98,14 +104,11 @@ class Result(Tabular):
         return {claim: verdict for verdict in VERDICTS for claim in getattr(self, verdict)}
 
     def _label(self, claim: int) -> str | None:
-        question, labels = self.certificate.statement.question, self.labels
-        if question.about_classes:
-            return labels[claim] if labels else None
-        members = question.listed(claim) if isinstance(question, Listed) else [claim % question.n]
-        names = ", ".join(labels[k] if labels else str(k) for k in members)
-        if isinstance(question, Listed):
-            return names
-        return f"{names} {'on' if claim < question.n else 'off'}"
+        inquiry, labels = self._inquiry, self.labels
+        if inquiry.question.about_classes:
+            return inquiry.label(claim)
+        names = (labels[k] if labels else str(k) for k in inquiry.members(claim))
+        return ", ".join(names) + inquiry.state(claim)
 
     def _setting(self) -> str:
         asked = self.certificate.statement

@@ -2,19 +2,18 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.pipeline.cluster import connected
-from certify.pipeline.proving import decide, settings_for
+from certify.pipeline.proving import Run, decide
 from certify.pipeline.result import Result
 from certify.pipeline.runners import job_count
 
@@ -27,31 +26,25 @@ HEADS_PER_PROCESS = 100
 Pending = Callable[[], tuple[Result, float]]
 
 
-@dataclass(frozen=True)
-class Method:
-    solver: str
-    screen: bool
-    device: str
-    # For each head, from its own start.
-    time_limit: float | None
-
-    def __post_init__(self) -> None:
-        settings_for(self.solver, self.device, self.time_limit)
-
-    def prove(self, head: Head, statement: Statement, **where: Any) -> tuple[Result, float]:
-        started = time.monotonic()
-        settings = settings_for(self.solver, self.device, self.time_limit)
-        result = decide(head, statement, settings, screen=self.screen, **where)
-        return result, time.monotonic() - started
+def _timed(
+    head: Head, statement: Statement, run: Run, output: Path | None = None
+) -> tuple[Result, float]:
+    """Each head has the whole time limit, from its own start."""
+    run = replace(run, started=time.time())
+    return decide(head, statement, run, output=output), time.time() - run.started
 
 
 class Spreader:
-    def __init__(self, method: Method, jobs: int, client: Any, cleanup: ExitStack) -> None:
-        self.method, self.jobs, self.client, self.cleanup = method, jobs, client, cleanup
+    """`cleanup` ends the processes and the connection that it opens."""
+
+    def __init__(self, run: Run, cleanup: ExitStack) -> None:
+        self.jobs, self.cleanup = job_count(run.jobs), cleanup
+        self.run = replace(run, client=None, progress=None)
         self.pool: Executor | None = None
         # How many heads are being proved side by side.
-        self.width = 0
-        if client is not None:
+        self.width, self.client = 0, None
+        if run.client is not None:
+            client = self.client = cleanup.enter_context(connected(run.client, Budget()))
             self.pool, self.width = client.get_executor(pure=False), sum(client.nthreads().values())
             cleanup.callback(self.pool.shutdown, wait=False)
 
@@ -60,14 +53,16 @@ class Spreader:
         small = head.weights.size < SMALL_HEAD and head.chain is None
         resumes = output is not None and os.path.lexists(output)
         if not small or resumes or not (pool := self._pool_for(left)):
-            client = None if small else self.client
+            run = self.run if small else replace(self.run, client=self.client)
             # Saving each block of a small head would cost more than proving it again.
             saved = output if resumes or not small else None
-            done = self.method.prove(head, statement, output=saved, jobs=self.jobs, client=client)
+            done = _timed(head, statement, run, saved)
             if output and not saved:
                 done[0].save(output)
             return lambda: done
-        return partial(_collect, pool.submit(self.method.prove, head, statement, jobs=1), output)
+        return partial(
+            _collect, pool.submit(_timed, head, statement, replace(self.run, jobs=1)), output
+        )
 
     def _pool_for(self, left: int) -> Executor | None:
         processes = min(self.jobs, left // HEADS_PER_PROCESS)
@@ -86,12 +81,3 @@ def _collect(future: Future[tuple[Result, float]], output: Path | None) -> tuple
     if output:
         result.save(output)
     return result, seconds
-
-
-@contextmanager
-def open_spreader(method: Method, jobs: int | None, client: Any) -> Iterator[Spreader]:
-    jobs = job_count(jobs)
-    with ExitStack() as cleanup:
-        if client is not None:
-            client = cleanup.enter_context(connected(client, Budget()))
-        yield Spreader(method, jobs, client, cleanup)

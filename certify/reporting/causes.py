@@ -8,8 +8,7 @@ import numpy as np
 
 from certify.audit.findings import Findings
 from certify.kernel.floats import widen
-from certify.kernel.questions import EachLabel
-from certify.reporting.goals import Goal
+from certify.questions.inquiry import Goal
 from certify.reporting.names import Names, Parts
 from certify.text import counted
 
@@ -78,14 +77,11 @@ def traits_of(findings: Findings, duplicates: list[list[int]]) -> Traits:
     )
 
 
-def in_common(findings: Findings, goal: Goal, traits: Traits, names: Names) -> tuple[str, Parts]:
+def in_common(findings: Findings, traits: Traits, names: Names) -> tuple[str, Parts]:
     """A sentence of ours, and the name of a class to end it with, if it has one."""
-    dead, question = findings.found, findings.question
-    if question.kind == EachLabel.kind:
-        never_on = sum(k < question.n for k in dead)
-        stuck = {"on": never_on, "off": len(dead) - never_on}
-        counts = [f"{counted(k, 'label')} can never be {state}" for state, k in stuck.items() if k]
-        return f"{' and '.join(counts)}.", []
+    dead, question, goal = findings.found, findings.question, findings.goal
+    if sentence := findings.inquiry.in_common(dead):
+        return sentence, []
     if not question.about_classes:
         return _shared_conflict(findings, names)
     worse = "higher" if findings.statement.argmin else "lower"
@@ -109,9 +105,9 @@ def in_common(findings: Findings, goal: Goal, traits: Traits, names: Names) -> t
     return _in_sentences(facts, len(dead), goal), []
 
 
-def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
+def usual_causes(findings: Findings, traits: Traits) -> list[Cause]:
     """Those that show in this model come first."""
-    head = findings.head
+    head, goal = findings.head, findings.goal
     n, d = head.shape
     untrained = len(
         traits.copies | traits.near_copies | traits.average | traits.zero_rows | traits.spare
@@ -120,7 +116,7 @@ def usual_causes(findings: Findings, goal: Goal, traits: Traits) -> list[Cause]:
     # With more outputs than features, some combinations of them are always impossible.
     by_class = findings.question.about_classes
     narrow = d <= NARROW and n >= CROWDED * d if by_class else n > d
-    narrow = narrow and findings.question.kind != EachLabel.kind
+    narrow = narrow and not findings.inquiry.one_row
     causes = [
         Cause(
             "Untrained rows",

@@ -1,25 +1,22 @@
 """What a verdict does not say."""
 
-from certify.audit.deployment import rounding_error
 from certify.audit.findings import Findings
-from certify.kernel.questions import Argmax
-from certify.reporting.goals import Goal
 from certify.reporting.scope import has_set_limits
 from certify.rounding import shown_above
 from certify.text import counted
 
 
-def caveats(findings: Findings, goal: Goal) -> list[str]:
+def caveats(findings: Findings) -> list[str]:
     """The first is the one that matters most for this statement."""
-    result, statement = findings.result, findings.statement
-    of_findings = _of_findings(findings, goal) if result.unargmaxable else []
-    notes = [*of_findings, _of_passes(findings, goal)]
-    if not result.unargmaxable and statement.question.kind != Argmax.kind:
+    result, statement, goal = findings.result, findings.statement, findings.goal
+    of_findings = _of_findings(findings) if result.unargmaxable else []
+    notes = [*of_findings, _of_passes(findings)]
+    if not result.unargmaxable and not findings.inquiry.plain:
         notes.append(goal.caveat)
     if result.argmaxable and not statement.precision and statement.margin <= 0:
         notes.append(f"A {goal.noun} that passes by very little may still fail after rounding.")
     if statement.precision:
-        notes.insert(0 if result.within_rounding else len(notes), _of_precision(findings, goal))
+        notes.insert(0 if result.within_rounding else len(notes), _of_precision(findings))
     if statement.margin < 0:
         note = f"A {goal.noun} that passes may only come close, and never get there."
         notes.insert(len(of_findings), note)
@@ -42,13 +39,13 @@ def caveats(findings: Findings, goal: Goal) -> list[str]:
     return notes
 
 
-def _of_findings(findings: Findings, goal: Goal) -> list[str]:
-    result, statement = findings.result, findings.statement
+def _of_findings(findings: Findings) -> list[str]:
+    result, statement, goal = findings.result, findings.statement, findings.goal
     rounding = (
         "“Never” is proved for exact arithmetic. A computer rounds as it runs the model, so a "
         f"{goal.noun} that misses by very little may still {goal.verb} now and then."
     )
-    is_plain = statement.question.kind == Argmax.kind and statement.margin <= 0
+    is_plain = findings.inquiry.plain and statement.margin <= 0
     notes = [rounding, goal.caveat] if is_plain else [goal.caveat, rounding]
     if statement.precision:
         notes.remove(rounding)
@@ -62,16 +59,16 @@ def _of_findings(findings: Findings, goal: Goal) -> list[str]:
     if has_set_limits(findings):
         bounded = "inputs" if findings.model.network else "features"
         notes.insert(
-            0 if statement.question.kind == Argmax.kind and statement.margin <= 0 else 1,
+            0 if is_plain else 1,
             f"“Never” holds only while the {bounded} stay within the limits that were set. The "
             "proof does not show that they do, so ask whoever chose the limits.",
         )
     return notes
 
 
-def _of_precision(findings: Findings, goal: Goal) -> str:
+def _of_precision(findings: Findings) -> str:
     assert findings.statement.precision
-    error = shown_above(rounding_error(findings.head, findings.statement))
+    error, goal = shown_above(findings.rounding_error), findings.goal
     return (
         f"Rounding in {findings.statement.precision.name} can move a lead by up to {error} logits, "
         f"if sums are kept in 32 bits as is usual. That is a worst case. A {goal.noun} that is "
@@ -79,13 +76,14 @@ def _of_precision(findings: Findings, goal: Goal) -> str:
     )
 
 
-def _of_passes(findings: Findings, goal: Goal) -> str:
+def _of_passes(findings: Findings) -> str:
+    verb = findings.goal.verb
     if findings.model.network:
         return (
-            f"“Can {goal.verb}” means that some input within the limits would do it. That input "
+            f"“Can {verb}” means that some input within the limits would do it. That input "
             "may look like nothing in real life, and the answer need not be right."
         )
     return (
-        f"“Can {goal.verb}” is about the last layer alone. It means that some features would do "
+        f"“Can {verb}” is about the last layer alone. It means that some features would do "
         "it, not that any real input leads to them, nor that the answer would be right."
     )

@@ -6,12 +6,13 @@ import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from certify.audit.findings import Findings
-from certify.kernel.decoders import Probability, TopK
 from certify.kernel.domains import Ball, Box, InputBox, NormRange
-from certify.kernel.floats import Floats
-from certify.kernel.questions import Listed
+from certify.sources.choices import flag as as_flag
 from certify.text import shown_ranges
 
 # What the reader is told to save a certificate or a head as, if it was only in memory.
@@ -112,30 +113,19 @@ class _Flags:
         ]
 
     def question(self) -> list[str]:
-        statement, question, head = (
-            self.findings.statement,
-            self.findings.question,
-            self.findings.head,
-        )
+        statement, head = self.findings.statement, self.findings.head
         flags = ["--margin", repr(statement.margin)] if statement.margin else []
-        if question.thresholds is not None:
-            flags += self._numbers("--logit-threshold", question.thresholds)
-        elif statement.argmin:
+        if statement.argmin:
             flags.append("--argmin")
-        elif head.argmin or head.multi_label:
+        elif statement.question.thresholds is None and (head.argmin or head.multi_label):
             flags.append("--argmax")
-        if isinstance(question, TopK):
-            flags += ["--top-k", str(question.k)]
-        if isinstance(question, Probability):
-            flags += ["--min-probability", repr(question.probability)]
-            flags += ["--temperature", repr(question.temperature)]
+        for name, value in self.findings.inquiry.keywords().items():
+            spelled = self._file if isinstance(value, list) else self._numbers
+            flags += spelled(as_flag(name), value)
         if statement.precision:
             flags += ["--precision", statement.precision.name]
         if statement.first_duplicate_wins:
             flags += ["--duplicates", "first"]
-        if isinstance(question, Listed):
-            lists = [question.listed(claim).tolist() for claim in range(question.count)]
-            flags += self._file(f"--{question.kind}", lists)
         if excluded := statement.excluded.tolist():
             ranges = _ranges(excluded)
             flags += ["--exclude", ranges] if ranges else self._file("--exclude", excluded)
@@ -148,14 +138,15 @@ class _Flags:
         ranges = _ranges(covered)
         # Naming a label names both of its states, and only one may be covered.
         by_label = self.findings.question.count != self.findings.question.n
-        fits = ranges and (isinstance(self.findings.question, Listed) or not by_label)
+        fits = ranges and (self.findings.inquiry.listed or not by_label)
         return ["--classes", ranges] if ranges and fits else []
 
-    def _numbers(self, flag: str, values: Floats) -> list[str]:
-        texts = list(map(repr, values.tolist()))
-        return [flag, texts[0]] if len(set(texts)) == 1 else self._file(flag, values.tolist())
+    def _numbers(self, flag: str, values: Any) -> list[str]:
+        numbers = np.ravel(values).tolist()
+        texts = set(map(repr, numbers))
+        return [flag, *texts] if len(texts) == 1 else self._file(flag, numbers)
 
-    def _file(self, flag: str, values: object) -> list[str]:
+    def _file(self, flag: str, values: Any) -> list[str]:
         """It is named by its contents, so it never takes the place of a different file."""
         text = json.dumps(values).replace("Infinity", "inf") + "\n"
         digest = hashlib.sha256(text.encode()).hexdigest()[:8]

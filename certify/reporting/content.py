@@ -3,15 +3,13 @@
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from certify.audit.findings import Findings, logits
+from certify.audit.findings import Findings
 from certify.audit.refinement_output import refinement_lines
-from certify.kernel.questions import Argmax
 from certify.reporting import verdict
 from certify.reporting.causes import in_common, traits_of, usual_causes
 from certify.reporting.caveats import caveats
 from certify.reporting.commands import Commands
 from certify.reporting.figures import Figures
-from certify.reporting.goals import goal_of
 from certify.reporting.margin_plot import margin_plot
 from certify.reporting.names import Names
 from certify.reporting.region_plot import region_plot
@@ -28,19 +26,18 @@ def card_content(figures: Figures, commands: Commands) -> dict[str, Any]:
 
 def page_content(figures: Figures, commands: Commands) -> dict[str, Any]:
     content, findings = _content(figures, commands, MOST_ROWS), figures.findings
-    goal, names = content["goal"], content["names"]
-    is_argmax = findings.question.kind == Argmax.kind
+    names, is_argmax = content["names"], findings.inquiry.plain
     # Without a bound on the features, the lead at one point says nothing of a class.
     has_leads = is_argmax and is_bounded(findings) and not findings.head.origin.unknown_scale
     limited = {k: refinement for k, refinement in figures.weakest.items() if not refinement.ray}
     return content | {
-        "counts": verdict.counts(findings, goal),
+        "counts": verdict.counts(findings),
         "weakest": [(names.of_claim(k), refinement_lines(findings, r)) for k, r in limited.items()],
         "unlimited": len(figures.weakest) - len(limited),
         "duplicates": [names.of_classes(group) for group in figures.duplicates[:MOST_GROUPS]],
         "groups": len(figures.duplicates),
-        "unit": logits(findings.head),
-        "plot": margin_plot(findings, goal, figures.norms, figures.margins) if has_leads else None,
+        "unit": findings.unit,
+        "plot": margin_plot(findings, figures.norms, figures.margins) if has_leads else None,
         "regions": region_plot(findings, names) if is_argmax and _is_flat(findings) else None,
         "bounded": is_bounded(findings),
     }
@@ -49,10 +46,9 @@ def page_content(figures: Figures, commands: Commands) -> dict[str, Any]:
 def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
     """What the page and the card share. A table has at most `most` rows."""
     findings, result = figures.findings, figures.findings.result
-    goal = goal_of(findings)
-    names, traits = Names(findings, goal.noun), traits_of(findings, figures.duplicates)
+    names, traits = Names(findings), traits_of(findings, figures.duplicates)
     revival = Revival(findings, figures.revived)
-    rows = finding_rows(findings, goal, names, traits, revival, figures.duplicates, most)
+    rows = finding_rows(findings, names, traits, revival, figures.duplicates, most)
     undecided = [(names.of_claim(k), findings.reason(k)) for k in result.undecided[:most]]
     close = [
         (names.of_claim(k), against(findings, names, k)) for k in result.within_rounding[:most]
@@ -64,11 +60,11 @@ def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
         "head": findings.head,
         "result": result,
         "statement": findings.statement,
-        "goal": goal,
+        "goal": findings.goal,
         "names": names,
-        "headline": verdict.headline(findings, goal),
-        "in_common": in_common(findings, goal, traits, names) if findings.found else None,
-        "caveats": caveats(findings, goal),
+        "headline": verdict.headline(findings),
+        "in_common": in_common(findings, traits, names) if findings.found else None,
+        "caveats": caveats(findings),
         "scope": scope(findings),
         "warnings": findings.head.origin.warnings_for(from_inputs=bool(findings.model.network))
         + result.warnings,
@@ -80,7 +76,7 @@ def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
         ],
         "undecided": undecided,
         "others_pass": named + len(result.argmaxable) == findings.question.count,
-        "causes": usual_causes(findings, goal, traits),
+        "causes": usual_causes(findings, traits),
         "hashed": hashed(findings),
         "commands": commands,
         "version": _version(),

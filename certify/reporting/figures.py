@@ -13,7 +13,6 @@ from certify.audit.inspection import row_norms
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
 from certify.kernel.floats import Floats
-from certify.kernel.questions import Argmax
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.runners import Progress
 from certify.text import printable
@@ -60,9 +59,7 @@ def gather_figures(findings: Findings, weakest: int, progress: Progress | None =
 
 def _revived(findings: Findings, count: int, progress: Progress | None) -> dict[int, Refinement]:
     head, statement = findings.head, findings.statement
-    is_plain = statement.question.kind == Argmax.kind and not (
-        statement.precision or findings.model.network
-    )
+    is_plain = findings.inquiry.plain and not (statement.precision or findings.model.network)
     if not is_plain or head.weights.size > SMALL_HEAD:
         return {}
     dead = list(findings.result.unargmaxable[:count])
@@ -80,7 +77,7 @@ def figures_csv(figures: Figures) -> str:
         writer.writerow(
             [
                 k,
-                findings.words.shown_label(k, None),
+                findings.inquiry.shown_label(k, None),
                 verdict,
                 # This reason is the certificate's own text.
                 f"no evidence: {reason}" if verdict == "undecided" else reason,

@@ -7,7 +7,6 @@ import numpy as np
 
 from certify.audit.findings import Findings
 from certify.kernel.floats import Floats
-from certify.reporting.goals import Goal
 from certify.text import counted
 
 # Classes are counted in cells, so the page does not grow with their number.
@@ -39,7 +38,7 @@ class MarginPlot:
     y_ticks: list[Tick]
 
 
-def margin_plot(findings: Findings, goal: Goal, norms: Floats, margins: Floats) -> MarginPlot:
+def margin_plot(findings: Findings, norms: Floats, margins: Floats) -> MarginPlot:
     # At the very ends of the float range, an axis cannot be padded or divided.
     norms = np.where(norms < 1e-300, 0, norms.clip(max=1e300))
     spare = (margins - findings.statement.margin).clip(max=1e300)
@@ -62,7 +61,7 @@ def margin_plot(findings: Findings, goal: Goal, norms: Floats, margins: Floats) 
     opacity = (
         1 - 0.5 * np.log(counts.max(initial=1) / counts) / np.log(counts.max(initial=2))
     ).round(2)
-    result = findings.result
+    result, goal = findings.result, findings.goal
     unmeasured = np.flatnonzero(spare <= 0).tolist()
     strips = (
         (unmeasured, f"can {goal.verb}, but no clear lead was found", ""),

@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import groupby
 
 from certify.audit.findings import Findings
-from certify.kernel.questions import Listed
 from certify.text import shown_label
 
 # A longer label keeps pieces of this length: its ends, and wherever it differs from a look-alike.
@@ -40,11 +39,10 @@ Parts = list[str]
 
 
 class Names:
-    def __init__(self, findings: Findings, noun: str) -> None:
-        """`noun` is the word for a claim."""
-        self.question, self.labels, self.noun = findings.question, findings.head.labels, noun
-        self.argmin = findings.statement.argmin
-        self.output = noun if self.question.about_classes else "class"
+    def __init__(self, findings: Findings) -> None:
+        self.inquiry, self.question = findings.inquiry, findings.question
+        self.labels, self.noun = findings.head.labels, findings.goal.noun
+        self.output = self.noun if self.question.about_classes else "class"
         if self.question.thresholds is not None:
             self.output = "label"
         self._shown: set[str] = set()
@@ -56,14 +54,11 @@ class Names:
         return _some([self.of_class(k) for k in classes[:MOST_MEMBERS]], len(classes), ", ")
 
     def of_claim(self, claim: int) -> Parts:
-        question, n = self.question, self.question.n
-        if question.about_classes:
-            return self.of_class(claim)
-        if not isinstance(question, Listed):
-            return [*self.of_class(claim % n), " on" if claim < n else " off"]
-        members = question.listed(claim).tolist()
+        members = self.inquiry.members(claim)
+        if not self.inquiry.listed:
+            return [*self.of_classes(members), self.inquiry.state(claim)]
         listed = [self.of_class(k) for k in members[:MOST_MEMBERS]] or [["no label"]]
-        separator = ", then " if question.ordered else ", "
+        separator = self.inquiry.separator
         return [f"{self.noun} {claim}: ", *_some(listed, len(members), separator)]
 
     def of_condition(self, above: int, below: int) -> Parts:
@@ -75,7 +70,7 @@ class Names:
             return [*self.of_class(min(above, below)), " on" if above < n else " off"]
         return [
             *self.of_class(above),
-            " under " if self.argmin else " over ",
+            " under " if self.inquiry.statement.argmin else " over ",
             *self.of_class(below),
         ]
 

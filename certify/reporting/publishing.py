@@ -4,13 +4,13 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from certify.audit.explanation import Explanation, bounds_row
-from certify.audit.verifying import Expectation, opened, verified
+from certify.audit.findings import verified
 from certify.kernel.errors import require
 from certify.machine.files import atomic_write, require_distinct, require_writable
-from certify.pipeline.checking import IN_MEMORY, CertificateFile, CertificateLike
+from certify.pipeline.checking import IN_MEMORY, CertificateLike, opened
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import FrozenMapping
@@ -28,7 +28,7 @@ class Report:
 
 
 def report(
-    certificate: CertificateLike | CertificateFile,
+    certificate: CertificateLike,
     source: object,
     output: str | os.PathLike[str] | None = None,
     *,
@@ -36,7 +36,7 @@ def report(
     weakest: int = 10,
     data: object = None,
     progress: Progress | None = None,
-    **expected: Unpack[Expectation],
+    **expected: Any,
 ) -> Report:
     """Verify a certificate, then write a page to `output` and a row for each class to `csv`.
 

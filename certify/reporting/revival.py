@@ -4,9 +4,7 @@ from fractions import Fraction
 
 from certify.audit.findings import Findings
 from certify.audit.refinement import Refinement
-from certify.kernel.decoders import Probability
 from certify.kernel.problem import Problem
-from certify.kernel.questions import EachLabel, Listed
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.pipeline.asking import all_tie_at_zero
@@ -28,17 +26,18 @@ class Revival:
         self._any_will_do = (
             self._has_ceilings
             and question.about_classes
-            and not (statement.margin or isinstance(question, Probability))
+            # With a temperature, a tie is not enough.
+            and not (statement.margin or question.t)
             and all_tie_at_zero(head, statement.domain)
         )
         self._cells_left = MOST_CELLS
 
     def advice(self, claim: int) -> str | None:
-        question = self.findings.question
-        if isinstance(question, Listed):
+        inquiry = self.findings.inquiry
+        if inquiry.listed:
             # No one bias moves all of a list's rows alike.
             return None
-        lowers = self.findings.statement.argmin or claim >= question.n
+        lowers = self.findings.statement.argmin or claim >= inquiry.n
         change = f"{'Lower' if lowers else 'Raise'} its bias"
         if self._any_will_do:
             return f"{change} by any amount. A small one helps only where the features are near 0."
@@ -50,7 +49,7 @@ class Revival:
         least = self._too_little(claim) if self._has_ceilings else None
         if not least:
             return f"{change}. The amount was not measured."
-        if question.kind == EachLabel.kind:
+        if inquiry.one_row:
             # With one row, the ceiling is reached.
             return f"{change} by just over {shown_above(least)}."
         return f"{change} by more than {shown_below(least)} (a minimum)."

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from certify.audit.findings import Findings
-from certify.kernel.questions import Listed
-from certify.reporting.goals import Goal
 from certify.reporting.scope import has_set_limits
 from certify.text import counted
 
@@ -17,16 +15,16 @@ class Count:
     tone: str
 
 
-def headline(findings: Findings, goal: Goal) -> str:
+def headline(findings: Findings) -> str:
     result, total, examined = findings.result, findings.question.count, len(findings.verdicts)
+    goal, statement = findings.goal, findings.statement
     if examined < total:
         whole = f"the {counted(examined, goal.noun)} examined"
-    elif isinstance(findings.question, Listed):
+    elif findings.inquiry.listed:
         whole = f"the {counted(total, goal.noun)} asked about"
     else:
         whole = f"this model's {counted(total, goal.noun)}"
     in_full = goal.in_full.replace("its ", "this model's ") if examined < total else goal.in_full
-    statement = findings.statement
     dead, live = len(result.unargmaxable), len(result.argmaxable)
     if examined == 1 and (dead or live):
         first = f"{whole[0].upper()}{whole[1:]} can {'never ' * dead}{in_full}"
@@ -58,8 +56,8 @@ def headline(findings: Findings, goal: Goal) -> str:
     return f"{', '.join(others)}, and {last}." if others else f"{last}."
 
 
-def counts(findings: Findings, goal: Goal) -> list[Count]:
-    result = findings.result
+def counts(findings: Findings) -> list[Count]:
+    result, goal = findings.result, findings.goal
     tiles = [
         Count(len(result.argmaxable), f"can {goal.verb}", "good"),
         Count(len(result.unargmaxable), f"can never {goal.verb}", "bad"),

@@ -5,10 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from certify.kernel.decoders import Probability, TopK
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
-from certify.kernel.questions import Argmax, EachLabel, LabelSets, Rankings, TopSets
 from certify.search.device import DeviceGeometry
 
 # Rivals are ranked in groups of this many first: a maximum is far cheaper than a top-k.
@@ -172,14 +170,3 @@ class RankingPricing(_ListPricing):
 
 def _against_thresholds(labels: Tensor, on: Tensor, threshold: int) -> Priced:
     return labels, torch.where(on, labels, threshold), torch.where(on, threshold, labels)
-
-
-PRICINGS: dict[str, type[Pricing]] = {
-    Argmax.kind: ArgmaxPricing,
-    TopK.kind: TopKPricing,
-    Probability.kind: ArgmaxPricing,
-    EachLabel.kind: EachLabelPricing,
-    LabelSets.kind: LabelSetPricing,
-    TopSets.kind: TopSetPricing,
-    Rankings.kind: RankingPricing,
-}

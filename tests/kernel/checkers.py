@@ -14,7 +14,7 @@ from certify import second_checker
 from certify.kernel.certificate import Certificate
 from certify.kernel.domains import NormRange
 from certify.kernel.evidence import Evidence
-from certify.pipeline.asking import draft
+from certify.pipeline.asking import Request
 from certify.pipeline.storing import serialise
 from certify.sources import export
 
@@ -88,7 +88,7 @@ def agreed(certificate_path, head_path):
 def judged(head, domain, *items, margin=0.0, exclude=(), **question):
     """The agreed answer on a certificate that holds just this evidence."""
     evidence = Evidence.of(items)
-    asked = draft(head, domain, margin=margin, exclude=exclude, **question)
+    asked = Request(domain, None, margin, exclude, question).draft(head)
     statement = replace(asked, claims=np.unique(evidence.claims))
     return agreed_on(Certificate(statement, evidence), head)
 

@@ -21,6 +21,7 @@ from certify.pipeline.strategies.crowds import is_crowded, rival_tiers, sure_los
 from certify.pipeline.strategies.spanning import NARROW, is_wide
 from certify.pipeline.strategies.strategy import Strategy, attempt, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
+from certify.questions import inquiry_of
 from certify.search.host_screen import screen_on_host
 from certify.search.narrow_screen import Rivals, screen_narrow
 from certify.search.refutations import propose_refutations, rounded_refutations
@@ -202,11 +203,11 @@ def _try_last_points(worker: Worker, screened: list[Screened], outcome: Outcome)
 
 
 def _pricing(worker: Worker) -> "Pricing":
+    from certify.search import pricing
     from certify.search.device import DeviceGeometry
-    from certify.search.pricing import PRICINGS
 
     space = DeviceGeometry(geometry_of(worker), worker.shared(_device))
-    return PRICINGS[worker.problem.question.kind](space, worker.problem)
+    return getattr(pricing, inquiry_of(worker.problem.statement).pricing)(space, worker.problem)
 
 
 def _device(worker: Worker) -> "torch.device":
