@@ -1,13 +1,13 @@
 """The flags that make a statement: a domain, a margin, exclusions and a question."""
 
-from functools import partial
 from dataclasses import dataclass, make_dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from certify.cli.command import Panel, option
 from certify.kernel.domains import Ball, Box, Domain, InputBox
-from certify.kernel.errors import InputError, require
+from certify.kernel.errors import require
 from certify.kernel.floats import Floats, positive_number
 from certify.model.head import Head
 from certify.model.whole import whole_model

@@ -79,7 +79,9 @@ def test_check_loads_nothing_of_the_search_and_all_that_it_loads_is_listed(data,
     section = PAGE[PAGE.index("### What must be trusted") : PAGE.index("## The file")]
     listed = set()
     for pattern in ["kernel/", *re.findall(r"`(\w+/[\w*./]*)`", section)]:
-        found = set(PACKAGE.glob(pattern + "**/*.py" * pattern.endswith("/")))
+        found = set(
+            PACKAGE.glob(pattern.removeprefix("certify/") + "**/*.py" * pattern.endswith("/"))
+        )
         assert found or pattern.startswith("certify/"), pattern
         listed |= found
     files = {PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in loaded}
