@@ -3,19 +3,22 @@
 import math
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, as_floats
 from certify.model.operators import Shape
-from certify.sources.files import format_of, open_tensors
+from certify.sources.files import TABLE, format_of, open_tensors
 from certify.sources.formats.table_layout import INDEX_NAME, Layout, lay_out
 from certify.sources.guards import listed
 from certify.sources.numerals import counts_up, is_word, parse_numbers
-from certify.sources.text import Row, Warn, read_text, split_rows
+from certify.sources.text import Warn, delimiter_of, read_text, split_rows
 
+# How many lines of a long table show its layout.
+_SAMPLE_LINES = 1000
 _TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)?")
 
 
@@ -24,8 +27,8 @@ def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Floats:
     if not isinstance(data, str | os.PathLike):
         return _samples(as_floats(data, "the data"), shape, noun, "the data")
     path = Path(data)
-    if format_of(path) == "table":
-        return _read_table(path, math.prod(shape), noun, warn)
+    if format_of(path) is TABLE:
+        return read_table(path, math.prod(shape), noun, warn)[1]
     tensors = list(open_tensors(path).values())
     if len(tensors) > 1:
         fitting = [
@@ -65,13 +68,42 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
     return array.reshape(len(array), width)
 
 
-def _read_table(path: Path, width: int, noun: str, warn: Warn) -> Floats:
-    name = str(path)
-    layout = lay_out(split_rows(read_text(path, warn), name), name, None, warn)
-    columns = list(range(len(layout.body[0].cells)))
+def read_table(path: Path, width: int, noun: str, warn: Warn) -> tuple[list[str] | None, Floats]:
+    """The names of the `width` columns that hold inputs, if they have names, and their numbers."""
+    name, text = str(path), read_text(path, warn)
+    if text.count("\n") > _SAMPLE_LINES:
+        # Whatever is not plain is read cell by cell, which can say where a fault is.
+        with suppress(ValueError):
+            return _read_plain(text.split("\n"), name, width, noun, warn)
+    layout, columns = _find_inputs(text, name, width, noun, warn)
+    inputs = layout.only(columns)
+    return inputs.names, parse_numbers(inputs.body, name)
+
+
+def _read_plain(
+    lines: list[str], name: str, width: int, noun: str, warn: Warn
+) -> tuple[list[str] | None, Floats]:
+    """A long table that goes on as it begins, at NumPy's speed. Raises ValueError for any other."""
+    sample, remarks = "\n".join(lines[:_SAMPLE_LINES]), list[str]()
+    layout, columns = _find_inputs(sample, name, width, noun, remarks.append)
+    record = [(str(j), float if j in columns else "U1") for j in range(layout.width)]
+    body = lines[layout.body[0].line - 1 :]
+    table = np.loadtxt(body, record, comments=None, delimiter=delimiter_of(sample), quotechar='"')
+    values = np.column_stack([table[str(j)] for j in columns])
+    if not (np.abs(values) < 2**53).all():
+        raise ValueError("a number is not finite, or may have been rounded")
+    for remark in remarks:
+        warn(remark)
+    return layout.only(columns).names, values
+
+
+def _find_inputs(
+    text: str, name: str, width: int, noun: str, warn: Warn
+) -> tuple[Layout, list[int]]:
+    layout = lay_out(split_rows(text, name), name, None, warn)
     # Even at the right width: a label in place of a missing column must not pass for an input.
-    spare = [j for j in columns if _is_no_input(layout, j, has_spare=len(columns) > width)]
-    columns = [j for j in columns if j not in spare]
+    spare = [j for j in range(layout.width) if _is_no_input(layout, j, layout.width > width)]
+    columns = [j for j in range(layout.width) if j not in spare]
     titles = listed([(layout.names and layout.names[j]) or f"column {j + 1}" for j in spare])
     if len(columns) != width:
         raise InputError(
@@ -80,18 +112,17 @@ def _read_table(path: Path, width: int, noun: str, warn: Warn) -> Floats:
         )
     if spare:
         warn(f"{name}: {titles} is not taken for one of the {noun}")
-    body = layout.body
-    if layout.names is None and width > 2 and counts_up([body[0].cells[j] for j in columns], (0,)):
-        warn(f"{name}, line {body[0].line}: skipped, as it only numbers the columns")
-        body = body[1:]
-    if not body:
-        raise InputError(f"{name} holds no rows of numbers")
-    return parse_numbers([Row(row.line, [row.cells[j] for j in columns]) for row in body], name)
+    first, *others = layout.body
+    if layout.names is None and width > 2 and counts_up([first.cells[j] for j in columns], (0,)):
+        require(others, f"{name} holds no rows of numbers")
+        warn(f"{name}, line {first.line}: skipped, as it only numbers the columns")
+        return Layout(None, others), columns
+    return layout, columns
 
 
-def _is_no_input(layout: Layout, j: int, *, has_spare: bool) -> bool:
+def _is_no_input(layout: Layout, j: int, has_spare: bool) -> bool:
     """A column of labels or row numbers."""
-    cells, title = [row.cells[j] for row in layout.body], layout.names and layout.names[j]
+    cells, title = layout.column(j), layout.names and layout.names[j]
     if all(map(is_word, cells)) or (title and re.fullmatch("(?i)label|target", title)):
         return True
     if isinstance(title, str):

@@ -1,84 +1,89 @@
 """Tells a file's format and hands it to that format's reader."""
 
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
 from certify.sources.foreign import refuse_by_content, refuse_by_suffix
 from certify.sources.formats import exported, marian
-from certify.sources.formats.numpy import NPY_MAGIC, ONLY_ARRAY
+from certify.sources.formats.numpy import ONLY_ARRAY
 from certify.sources.guards import first_bytes
 from certify.sources.reading import Reading
 from certify.sources.state.reading import as_applied, read_state
 from certify.sources.tensors import Tensors
 
-# Each value is a module in `formats`, imported only when such a file is met.
-FORMATS = {
-    ".safetensors": "safetensors",
-    ".npz": "numpy",
-    ".npy": "numpy",
-    ".pt": "pytorch",
-    ".pth": "pytorch",
-    ".bin": "pytorch",
-    ".ckpt": "pytorch",
-    ".tar": "pytorch",
-    ".onnx": "onnx",
-    ".gguf": "gguf",
-    ".keras": "keras",
-    ".h5": "keras",
-    ".hdf5": "keras",
-    ".tflite": "tflite",
-    ".csv": "table",
-    ".tsv": "table",
-    ".txt": "table",
-}
+
+@dataclass(frozen=True)
+class Format:
+    """A module in `formats`, which is imported only when such a file is met.
+
+    The module has `open_tensors(path)` if its files are only named arrays, and else
+    `read_head(path, choices)`.
+    """
+
+    module: str
+    suffixes: str
+    # A pattern for the start of a file, which counts for more than its suffix.
+    magic: bytes | None = None
+    # Whether a model may be spread over files. Then `read_head` also takes a way to fetch those.
+    has_parts: bool = False
+
+    @property
+    def reader(self) -> Any:
+        return import_module(f"certify.sources.formats.{self.module}")
+
+    @property
+    def holds_arrays(self) -> bool:
+        return hasattr(self.reader, "open_tensors")
 
 
-def format_of(path: Path) -> str:
-    start, suffix = first_bytes(path), path.suffix.lower()
-    if start.startswith(NPY_MAGIC):
-        return "numpy"
-    if start.startswith(b"GGUF"):
-        return "gguf"
-    if start.startswith(b"\x89HDF"):
-        return "keras"
-    if start[4:8] == b"TFL3":
-        return "tflite"
+# A zip archive, up to the end of its first member's stem.
+_ZIP = rb"PK\x03\x04.{26}[^\0]*"
+
+TABLE = Format("table", ".csv .tsv .txt")
+FORMATS = (
+    Format("safetensors", ".safetensors", rb'.{4}\0{4}\{"'),
+    Format("numpy", ".npz .npy", rb"\x93NUMPY|" + _ZIP + rb"\.npy"),
+    Format("pytorch", ".pt .pth .bin .ckpt .tar", _ZIP + rb"\.pkl"),
+    Format("onnx", ".onnx", has_parts=True),
+    Format("gguf", ".gguf", rb"GGUF", has_parts=True),
+    Format("keras", ".keras .h5 .hdf5", rb"\x89HDF"),
+    Format("tflite", ".tflite", rb".{4}TFL3"),
+    TABLE,
+)
+BY_SUFFIX = {suffix: kind for kind in FORMATS for suffix in kind.suffixes.split()}
+
+
+def format_of(path: Path) -> Format:
+    start = first_bytes(path)
     refuse_by_content(path, start)
-    if suffix in FORMATS:
-        return FORMATS[suffix]
-    # torch.save writes an archive, whatever the file is called.
-    if start.startswith(b"PK\3\4") and b".pkl" in start and suffix != ".pt2":
-        return "pytorch"
+    for kind in FORMATS:
+        if kind.magic and re.match(kind.magic, start, re.DOTALL):
+            return kind
     refuse_by_suffix(path)
-    if start[8:10] == b'{"' and b"\0" in start[:8]:
-        return "safetensors"
-    if start.startswith(b"PK\3\4"):
-        return "numpy"
-    return "table"
+    return BY_SUFFIX.get(path.suffix.lower(), TABLE)
 
 
 def open_tensors(path: Path) -> Tensors:
     """The arrays in a safetensors, NumPy or PyTorch file."""
-    kind = format_of(path)
-    if kind not in ("safetensors", "numpy", "pytorch"):
+    if not (kind := format_of(path)).holds_arrays:
         raise InputError(f"{path} is not a safetensors, NumPy or PyTorch file")
-    return import_module(f"certify.sources.formats.{kind}").open_tensors(path)
+    return kind.reader.open_tensors(path)
 
 
 def read_file(path: Path, choices: Choices, fetch: Callable[[str], Path] | None = None) -> Reading:
     """The head in one file. `fetch` gets a file that lies beside it."""
-    kind = format_of(path)
-    if kind != "table":
+    if (kind := format_of(path)) is not TABLE:
         choices.forbid("header", "label_column", source=f"{path}, which is not a table")
-    if kind in ("safetensors", "numpy", "pytorch"):
-        return read_tensors(open_tensors(path), choices, str(path))
-    reader = import_module(f"certify.sources.formats.{kind}")
-    if kind in ("onnx", "gguf"):
-        return reader.read_head(path, choices, fetch or path.parent.joinpath)
-    return reader.read_head(path, choices)
+    if kind.holds_arrays:
+        return read_tensors(kind.reader.open_tensors(path), choices, str(path))
+    beside = [fetch or path.parent.joinpath] if kind.has_parts else []
+    return kind.reader.read_head(path, choices, *beside)
 
 
 def read_tensors(tensors: Tensors, choices: Choices, source: str) -> Reading:

@@ -1,20 +1,17 @@
 """Names the formats that are not read, and says how to get a head out of each."""
 
 import mmap
+import re
 import struct
+from collections.abc import Callable
 from pathlib import Path
 
 from certify.kernel.errors import InputError
+from certify.sources.guards import first_bytes
 
-_FASTTEXT_MAGIC = struct.pack("<i", 793712314)
-# After the magic number come the version and six settings, then the loss and the kind of model.
+# After fastText's magic number come its version and six settings, then these two.
 _FASTTEXT_LOSS_AND_MODEL = struct.Struct("<32x2i")
 _HIERARCHICAL_SOFTMAX, _SOFTMAX, _SUPERVISED = 1, 3, 3
-_XGBOOST_STARTS = (b'{"learner"', b"{L" + struct.pack(">q", 7) + b"learner")
-_PICKLE_STARTS = (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")
-# PyTorch's older files are pickles too, and this number is the first thing in them.
-_TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_MARIAN_START = struct.pack("<Q", 1)
 
 _TREES = "of trees, which has no linear head to certify"
 _BY_HAND = "save its last layer as an npz file with W (classes by features) and b"
@@ -92,21 +89,14 @@ _BY_SUFFIX = {
 
 
 def refuse_by_content(path: Path, start: bytes) -> None:
-    """For formats that share a suffix such as .bin or .txt with one that is read."""
-    if start.startswith(_FASTTEXT_MAGIC) and len(start) >= _FASTTEXT_LOSS_AND_MODEL.size:
-        raise _refusal(path, _fasttext(start))
-    if start.startswith(_XGBOOST_STARTS):
-        raise _refusal(path, _xgboost(path))
-    if start.split()[:1] == [b"tree"] and b"\nversion=v" in start:
-        raise _refusal(path, f"a LightGBM model {_TREES}")
-    if start.startswith((b"MATLAB 5.0 MAT-file", b"MATLAB 7.3 MAT-file")):
-        raise _refusal(path, f"a MATLAB file, which is not read: {_BY_HAND}")
-    if start.startswith(_MARIAN_START) and path.suffix == ".bin":
+    """For formats that share a suffix such as .bin or .txt, or a start, with one that is read."""
+    for pattern, advice in _BY_START.items():
+        if re.match(pattern, start, re.DOTALL):
+            raise _refusal(path, advice(path) if callable(advice) else advice)
+    if path.suffix == ".bin" and start.startswith(struct.pack("<Q", 1)):
         raise _refusal(path, "in Marian's binary format, it seems: name the model's npz file")
-    # A safetensors file starts with a length, which can look like the start of a pickle.
-    is_safetensors = start[4:8] == bytes(4) and start[8:9] == b"{"
-    if start.startswith(_PICKLE_STARTS) and _TORCH_MAGIC not in start and not is_safetensors:
-        raise _refusal(path, _PICKLE)
+    if path.suffix.lower() in (".pt2", ".skops"):  # archives that may start as one that is read
+        refuse_by_suffix(path)
 
 
 def refuse_by_suffix(path: Path) -> None:
@@ -118,8 +108,8 @@ def _refusal(path: Path, advice: str) -> InputError:
     return InputError(f"{path} is {advice.replace('{file}', repr(str(path)))}")
 
 
-def _fasttext(start: bytes) -> str:
-    loss, model = _FASTTEXT_LOSS_AND_MODEL.unpack_from(start)
+def _fasttext(path: Path) -> str:
+    loss, model = _FASTTEXT_LOSS_AND_MODEL.unpack_from(first_bytes(path))
     if model != _SUPERVISED:
         return "a fastText model of word vectors, not a classifier"
     if loss == _HIERARCHICAL_SOFTMAX:
@@ -138,3 +128,14 @@ def _xgboost(path: Path) -> str:
         if data.find(b"multi:soft") < 0:
             return f"a linear XGBoost model, which is not read: {_BY_HAND}"
     return _XGBOOST_LINEAR
+
+
+_BY_START: dict[bytes, str | Callable[[Path], str]] = {
+    rb"\xba\x16O/.{36}": _fasttext,
+    rb'\{("learner"|L\0{7}\x07learner)': _xgboost,
+    rb"tree\s+version=v": f"a LightGBM model {_TREES}",
+    rb"MATLAB (5\.0|7\.3) MAT-file": f"a MATLAB file, which is not read: {_BY_HAND}",
+    # Two kinds of file that are read can start as a pickle does: a safetensors file, whose length
+    # comes first, and PyTorch's older files, which begin by pickling a magic number.
+    rb"\x80[\x02-\x05](?!..\0{4}\{|.{,16}l\xfc\x9cF\xf9 j\xa8P\x19)": _PICKLE,
+}

@@ -9,24 +9,34 @@ from typing import Any
 
 from certify.kernel.errors import InputError
 
+# Enough to hold the name of an archive's first member.
+START_BYTES = 512
+
 
 class Unavailable(InputError):
     """A model cannot be downloaded."""
 
 
-def first_bytes(path: Path) -> bytes:
-    """The start of a file, after ruling out the usual stand-ins for a download."""
+@contextmanager
+def accessing(path: Path) -> Iterator[None]:
+    """Around the system's own calls on a file or a folder."""
     try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, not a file")
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is a pipe or a device: save its contents to a file first")
-        with path.open("rb") as file:
-            start = file.read(64)
+        yield
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file") from error
+    except IsADirectoryError as error:
+        raise InputError(f"{path} is a folder, not a file") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    """The start of a file, after ruling out the usual stand-ins for a download."""
+    with accessing(path):
+        if path.exists() and not path.is_file() and not path.is_dir():
+            raise InputError(f"{path} is a pipe or a device: save its contents to a file first")
+        with path.open("rb") as file:
+            start = file.read(START_BYTES)
     if not start:
         raise InputError(f"{path} is empty")
     if start.startswith(b"version https://git-lfs"):

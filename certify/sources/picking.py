@@ -70,7 +70,7 @@ def refuse_packed(weight: Tensor) -> None:
 def named(tensors: Tensors, name: str, source: str, suggest: Suggest = candidates) -> Tensor:
     if name in tensors:
         return tensors[name]
-    if isinstance(tensors, LazyTensors) and (whole := tensors.whole(name)) != name:
+    if isinstance(tensors, LazyTensors) and (whole := tensors.wholes.get(name)):
         tensors[whole].require_real()
         raise InputError(
             f"{name} in {source} is only a part of what its layer applies: name {whole}"

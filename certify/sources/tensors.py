@@ -1,9 +1,9 @@
 """Named tensors, whatever their format, read only when they are needed."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -107,48 +107,43 @@ class Tensor:
 Tensors = Mapping[str, Tensor]
 
 
+@dataclass(frozen=True, eq=False)
 class LazyTensors(Mapping[str, Tensor]):
     """Tensors whose names are known before they are fetched or computed."""
 
-    @abstractmethod
-    def is_here(self, name: str) -> bool: ...
-
-    def whole(self, part: str) -> str:
-        """The name of the tensor that a stored one has gone into."""
-        return part
-
-
-class Shards(LazyTensors):
-    """Tensors spread over files, of which only those asked for are fetched."""
-
-    def __init__(
-        self,
-        files: Mapping[str, str],
-        open_file: Callable[[str], Tensors],
-        is_here: Callable[[str], bool],
-    ) -> None:
-        self._files, self._open_file, self._is_here = files, open_file, is_here
-        self._opened: dict[str, Tensors] = {}
+    names: Collection[str]
+    fetch: Callable[[str], Tensor]
+    is_here: Callable[[str], bool]
+    # For each stored tensor that has gone into another, the name of that one.
+    wholes: Mapping[str, str] = field(default_factory=dict)
 
     def __getitem__(self, name: str) -> Tensor:
-        file = self._files[name]
-        if file not in self._opened:
-            self._opened[file] = self._open_file(file)
-        if name not in self._opened[file]:
-            raise InputError(f"the index puts {name} in {file}, which does not hold it")
-        return self._opened[file][name]
+        if name not in self.names:
+            raise KeyError(name)
+        return self.fetch(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._files
+        return name in self.names
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._files)
+        return iter(self.names)
 
     def __len__(self) -> int:
-        return len(self._files)
+        return len(self.names)
 
-    def is_here(self, name: str) -> bool:
-        return self._is_here(self._files[name])
+
+def sharded(
+    files: Mapping[str, str], open_file: Callable[[str], Tensors], is_here: Callable[[str], bool]
+) -> Tensors:
+    """Tensors spread over files, of which only those asked for are fetched."""
+    opened = cache(open_file)
+
+    def fetch(name: str) -> Tensor:
+        if name not in opened(file := files[name]):
+            raise InputError(f"the index puts {name} in {file}, which does not hold it")
+        return opened(file)[name]
+
+    return LazyTensors(files, fetch, lambda name: is_here(files[name]))
 
 
 def is_at_hand(tensors: Tensors, name: str) -> bool:

@@ -1,6 +1,5 @@
 """Text files as editors and spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import json
@@ -12,18 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from certify.kernel.errors import InputError
-from certify.sources.guards import first_bytes
+from certify.sources.guards import accessing, first_bytes
 
 Warn = Callable[[str], None]
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # A comma comes last, because it may be the decimal mark beside any of the others.
 _DELIMITERS = "\t;|,"
+# Excel's way to name the delimiter.
+_DECLARED = re.compile(r'\A"?sep=(.)"?(?=\n)')
 _SAMPLE_CHARACTERS = 2**20
 
 
@@ -44,13 +39,11 @@ def read_text(path: str | os.PathLike[str], warn: Warn | None = None) -> str:
 
     Windows-1252 cannot be told from other code pages, so it is read only if there is a `warn`.
     """
-    try:
+    with accessing(Path(path)):
         data = Path(path).read_bytes()
-    except OSError as error:
-        first_bytes(Path(path))
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     try:
-        text = data.decode(_encoding(data))
+        # Detectors that go by statistics take short UTF-8 files, such as "5,∞", for other text.
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         if b"\0" in data:
@@ -61,18 +54,6 @@ def read_text(path: str | os.PathLike[str], warn: Warn | None = None) -> str:
         text = data.decode("cp1252", errors="replace")
     # DOS tools may end a file with Ctrl-Z.
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero halves of its ASCII characters.
-    start = data[:400]
-    for encoding, halves in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if 2 * halves.count(0) > len(halves):
-            return encoding
-    return "utf-8"
 
 
 def read_json(path: Path) -> Any:
@@ -90,10 +71,7 @@ def split_rows(text: str, name: str, *, spaces: bool = True, ragged: bool = Fals
     With `spaces`, a table that has no other delimiter is split at runs of spaces. With
     `ragged`, most rows may have a single cell.
     """
-    declared = re.match(r'"?sep=(.)"?\n', text)  # Excel's way to name the delimiter
-    if declared:
-        text = text[declared.end() - 1 :]
-    delimiter = declared[1] if declared else _delimiter(text, ragged)
+    delimiter, text = delimiter_of(text, ragged), _DECLARED.sub("", text, count=1)
     if delimiter is None and spaces:
         lines = text.replace("\t", " ").split("\n")
         text, delimiter = "\n".join(line.strip(" ") for line in lines), " "
@@ -113,8 +91,10 @@ def split_rows(text: str, name: str, *, spaces: bool = True, ragged: bool = Fals
     return rows
 
 
-def _delimiter(text: str, ragged: bool) -> str | None:
+def delimiter_of(text: str, ragged: bool = False) -> str | None:
     """The first that splits most lines, or the last two: titles may outnumber the rows."""
+    if declared := _DECLARED.match(text):
+        return declared[1]
     unquoted = re.sub(r'"[^"\n]*"', "x", text[-_SAMPLE_CHARACTERS:])
     lines = [line.strip() for line in unquoted.split("\n") if line.strip()]
     for delimiter in _DELIMITERS:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, widen
-from certify.sources.files import format_of, open_tensors
+from certify.sources.files import TABLE, format_of, open_tensors
 from certify.sources.guards import first_bytes, quoted
 from certify.sources.numerals import counts_up, is_number, is_word, parse_numbers
 from certify.sources.text import Row, read_text, split_rows
@@ -15,7 +15,7 @@ def read_numbers(path: str | os.PathLike[str]) -> Floats:
     """One row or one column of numbers, from text or an array file. They may be infinite."""
     path = Path(path)
     first_bytes(path)
-    if path.suffix.lower() != ".json" and format_of(path) != "table":
+    if path.suffix.lower() != ".json" and format_of(path) is not TABLE:
         tensors = list(open_tensors(path).values())
         if len(tensors) != 1:
             raise InputError(f"{path} holds {len(tensors)} arrays, where one vector is needed")

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
-from huggingface_hub import constants, hf_hub_url
+from huggingface_hub import constants, hf_hub_download, hf_hub_url
 from safetensors.numpy import save
 
 from certify.sources import load
@@ -41,12 +41,15 @@ class Hub(BaseHTTPRequestHandler):
         for start, statuses in self.server.busy.items():
             if statuses and path.startswith(start):
                 return self.reply(statuses.pop())
-        _, name, _, revision, *file = path.removeprefix("/api/models").strip("/").split("/")
+        _, name, route, revision, *file = path.removeprefix("/api/models").strip("/").split("/")
         commit = COMMITS.get(revision, revision)
         if name == "typo":
             self.reply(401, error="RepoNotFound")
         elif commit not in COMMITS.values():
             self.reply(404, error="RevisionNotFound")
+        elif route == "tree":
+            tree = [{"type": "file", "path": x, "size": 1, "oid": commit} for x in files(commit)]
+            self.reply(200, json.dumps(tree).encode())
         elif not file:
             siblings = [{"rfilename": file} for file in files(commit)]
             self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
@@ -138,7 +141,22 @@ def test_cached_model_works_without_a_network(hub, monkeypatch):
 def test_half_cached_model_without_a_network(hub):
     load("hf://owner/model/extra/head.csv")
     stop(hub)
-    assert "cannot be reached" in refusal("owner/model")
+    assert "cannot download config.json" in refusal("owner/model")
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_partial_cache_is_not_taken_for_the_repository(listed, hub, monkeypatch):
+    """The one file of weights that is cached would pass for the model, if it were all there is."""
+    for file in ("3.safetensors", "config.json"):
+        hf_hub_download("owner/model", file)
+    if listed:
+        load("hf://owner/model/3.safetensors")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    wanted = "model.safetensors.index.json" if listed else "model.safetensors"
+    assert f"cannot download {wanted} of" in refusal("owner/model")
+    head = load("hf://owner/model/3.safetensors")
+    assert np.array_equal(head.weights, HEAD)
+    assert any("does not list" in warning for warning in head.origin.warnings) != listed
 
 
 @pytest.mark.parametrize("status", [429, 503])
@@ -186,6 +204,11 @@ def test_each_failure_has_its_own_line(hub):
             "https://huggingface.co/a/b/resolve/v1/c/d.gguf?download=true",
             Address("a/b", "v1", "c/d.gguf"),
         ),
+        ("hf://gpt2", Address("gpt2")),
+        ("hf://models/gpt2", Address("gpt2")),
+        ("https://huggingface.co/gpt2", Address("gpt2")),
+        ("https://www.huggingface.co/a/b", Address("a/b")),
+        ("hf://a/b/tree/c.npz", Address("a/b", None, "tree/c.npz")),
         ("hf://models/a/b", Address("a/b")),
         ("hf://gpt2@v1/c.npz", Address("gpt2", "v1", "c.npz")),
         ("hf://a/b@v1/c/d.gguf", Address("a/b", "v1", "c/d.gguf")),

@@ -32,19 +32,18 @@ def read_head(path: Path, choices: Choices) -> Reading:
     _refuse_lone_long_row(lines, choices, name)
     layout = lay_out(lines, name, choices.header, warn)
     label, others = _label_columns(layout, choices, name, warn)
-    columns = [j for j in range(len(layout.body[0].cells)) if j != label and j not in others]
+    columns = [j for j in range(layout.width) if j != label and j not in others]
     if not columns:
         raise InputError(f"{name}, line {layout.body[0].line}: there is no column of numbers")
-    rows = [Row(row.line, [row.cells[j] for j in columns]) for row in layout.body]
-    values = parse_numbers(rows, name)
+    numbers = layout.only(columns)
+    rows, column_names, values = numbers.body, numbers.names, parse_numbers(numbers.body, name)
     if layout.names is None and choices.header is None:
         _doubt_first_row(rows, name, warn)
 
     row_names = None if label is None else _labels(layout, label, rows)
-    column_names = layout.names and [layout.names[j] for j in columns]
     _doubt_last_row(row_names, values, rows[-1].line, name)
     # An index from 0 is no label, but it is one of the marks of statsmodels.
-    index = [row.cells[others[0]] for row in layout.body] if others else None
+    index = layout.column(others[0]) if others else None
     classes, features = row_names or index, column_names
     if choices.transpose:
         values, row_names, column_names = values.T, column_names, row_names
@@ -85,8 +84,8 @@ def _label_columns(
     """The column that names the rows, and any others that hold no features."""
     labels: list[int] = []
     indices: list[int] = []
-    for j, title in enumerate(layout.names or [None] * len(layout.body[0].cells)):
-        cells = [row.cells[j] for row in layout.body]
+    for j, title in enumerate(layout.names or [None] * layout.width):
+        cells = layout.column(j)
         if j == 0 and choices.label_column is not None:
             (indices if counts_up(cells) else labels).extend([0] if choices.label_column else [])
         elif title is not None and _names_rows(title, j, cells):
@@ -119,7 +118,7 @@ def _label_columns(
             f"{quoted(row.cells[labels[1]])} are not numbers, and only one column can hold labels"
         )
     # Numbers that differ from the rows' positions are worth keeping as labels.
-    labels += [j for j in indices if not counts_up([row.cells[j] for row in layout.body], (0,))]
+    labels += [j for j in indices if not counts_up(layout.column(j), (0,))]
     return (labels[0] if labels else None), indices
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -25,6 +26,17 @@ class Layout:
     names: list[str] | None
     # Equally long.
     body: list[Row]
+
+    @property
+    def width(self) -> int:
+        return len(self.body[0].cells)
+
+    def column(self, j: int) -> list[str]:
+        return [row.cells[j] for row in self.body]
+
+    def only(self, columns: Sequence[int]) -> "Layout":
+        body = [Row(row.line, [row.cells[j] for j in columns]) for row in self.body]
+        return Layout(self.names and [self.names[j] for j in columns], body)
 
 
 def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layout:
@@ -67,10 +79,7 @@ def _without_gaps(rows: list[Row], name: str, warn: Warn) -> list[Row]:
 
 
 def _used_width(row: Row) -> int:
-    width = len(row.cells)
-    while width and not row.cells[width - 1].strip():
-        width -= 1
-    return width
+    return next((j for j in range(len(row.cells), 0, -1) if row.cells[j - 1].strip()), 0)
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -150,11 +159,8 @@ def _fitted_names(top: Row, body: list[Row], name: str) -> list[str]:
 
 def _without_empty_columns(layout: Layout, name: str, warn: Warn) -> Layout:
     """Only those at the left edge: one between numbers is a feature that has gone missing."""
-    names, body = layout.names, layout.body
-    margin = 0
-    while not (names and names[margin]) and not any(row.cells[margin].strip() for row in body):
-        margin += 1
-    if not margin:
-        return layout
-    warn(f"{name}: the table starts in column {margin + 1}, after empty columns")
-    return Layout(names and names[margin:], [Row(row.line, row.cells[margin:]) for row in body])
+    titles = layout.names or [""] * layout.width
+    margin = next(j for j, title in enumerate(titles) if title or "".join(layout.column(j)).strip())
+    if margin:
+        warn(f"{name}: the table starts in column {margin + 1}, after empty columns")
+    return layout.only(range(margin, layout.width)) if margin else layout

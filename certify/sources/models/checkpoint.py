@@ -6,7 +6,7 @@ from typing import Any
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.files import FORMATS, format_of, open_tensors, read_file, read_tensors
+from certify.sources.files import BY_SUFFIX, TABLE, format_of, open_tensors, read_file, read_tensors
 from certify.sources.formats.gguf_files import is_later_part
 from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
@@ -14,10 +14,10 @@ from certify.sources.models.folder import Folder, inside
 from certify.sources.models.locating import read_model
 from certify.sources.models.tokens import label_rows, read_tokens
 from certify.sources.reading import Reading
-from certify.sources.tensors import Shards, Tensors
+from certify.sources.tensors import Tensors, sharded
 
 # In the order in which transformers looks for them.
-_MAIN_WEIGHTS = (
+MAIN_WEIGHTS = (
     "model.safetensors",
     "model.safetensors.index.json",
     "pytorch_model.bin",
@@ -28,7 +28,7 @@ _MAIN_EXPORTS = ("model.onnx", "onnx/model.onnx")
 
 def is_main_weights(file: str, beside: Callable[[], Folder]) -> bool:
     """Whether a config in the folder that `beside` gives would describe this file."""
-    if file in _MAIN_WEIGHTS or file in _MAIN_EXPORTS or file.endswith(".index.json"):
+    if file in MAIN_WEIGHTS or file in _MAIN_EXPORTS or file.endswith(".index.json"):
         return True
     if not file.endswith(".safetensors"):
         return False
@@ -73,7 +73,7 @@ def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Re
 
 
 def _holds_tensors(folder: Folder, file: str) -> bool:
-    return format_of(folder.fetch(file)) in ("safetensors", "pytorch")
+    return format_of(folder.fetch(file)).module in ("safetensors", "pytorch")
 
 
 def _find_weights(folder: Folder, chosen: str | None) -> str:
@@ -83,13 +83,13 @@ def _find_weights(folder: Folder, chosen: str | None) -> str:
         )
     if chosen is not None:
         return chosen
-    for file in (*_MAIN_WEIGHTS, *_MAIN_EXPORTS):
+    for file in (*MAIN_WEIGHTS, *_MAIN_EXPORTS):
         if file in folder.files:
             return file
     files = sorted(
         file
         for file in folder.files
-        if FORMATS.get(PurePosixPath(file).suffix, "table") != "table"
+        if BY_SUFFIX.get(PurePosixPath(file).suffix, TABLE) is not TABLE
         and file != "training_args.bin"
         and not is_later_part(file)
     )
@@ -109,7 +109,7 @@ def _open(folder: Folder, file: str) -> Tensors:
     if not isinstance(index, dict):
         raise InputError(f"{file} of {folder.name} has no weight_map")
     shards = {name: inside(shard, file) for name, shard in index.items()}
-    return Shards(shards, lambda shard: open_tensors(folder.fetch(shard)), folder.is_here)
+    return sharded(shards, lambda shard: open_tensors(folder.fetch(shard)), folder.is_here)
 
 
 def _generation(folder: Folder, reading: Reading) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from certify.sources.models.logits import Steps
 
 
 @dataclass(frozen=True)
-class Norm:
+class LastNorm:
     """A normalising layer. In `module`, {last} stands for the index of the last block."""
 
     kind: type[NormRange]
@@ -24,7 +24,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Activation:
+class LastActivation:
     name: str
     box: Box
 
@@ -34,18 +34,20 @@ class Unknown:
     reason: str
 
 
-Before = Norm | Activation | Unknown
+Before = LastNorm | LastActivation | Unknown
 
-RELU = Activation("ReLU", Box(0))
-TANH = Activation("tanh", Box(-1, 1))
-
-
-def layer_norm(module: str, *, shifted: bool = True, depth: str = "num_hidden_layers") -> Norm:
-    return Norm(LayerNormRange, module, shifted, depth=depth)
+RELU = LastActivation("ReLU", Box(0))
+TANH = LastActivation("tanh", Box(-1, 1))
 
 
-def rms_norm(module: str, *, plus_one: bool = False, added_by_mlx: bool = False) -> Norm:
-    return Norm(RMSNormRange, module, shifted=False, plus_one=plus_one, added_by_mlx=added_by_mlx)
+def layer_norm(module: str, *, shifted: bool = True, depth: str = "num_hidden_layers") -> LastNorm:
+    return LastNorm(LayerNormRange, module, shifted, depth=depth)
+
+
+def rms_norm(module: str, *, plus_one: bool = False, added_by_mlx: bool = False) -> LastNorm:
+    return LastNorm(
+        RMSNormRange, module, shifted=False, plus_one=plus_one, added_by_mlx=added_by_mlx
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

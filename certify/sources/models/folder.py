@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from certify.kernel.errors import InputError
+from certify.sources.guards import accessing
 from certify.sources.text import read_json
 
 
@@ -28,11 +29,9 @@ class Folder:
 
 
 def local_folder(path: Path, name: str | None = None) -> Folder:
-    try:
+    with accessing(path):
         entries = [*path.iterdir(), *path.glob("onnx/*")]
         files = [entry.relative_to(path).as_posix() for entry in entries if not entry.is_dir()]
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     return Folder(name or str(path), frozenset(files), path.joinpath, lambda f: (path / f).exists())
 
 

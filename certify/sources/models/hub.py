@@ -7,24 +7,24 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit
 
 from certify.kernel.errors import InputError
-from certify.machine.files import atomic_write
-from certify.sources.files import FORMATS
+from certify.sources.files import BY_SUFFIX
 from certify.sources.guards import Unavailable, first_line
+from certify.sources.models.checkpoint import MAIN_WEIGHTS
 from certify.sources.models.folder import Folder, inside
+from certify.sources.text import Warn
 
-_HOSTS = ("huggingface.co", "www.huggingface.co", "hf.co")
 _NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
-_NOT_MODELS = ("datasets", "spaces", "buckets", "kernels")
-# Only the Hub's own references may hold a bare slash; any other revision writes it as %2F.
-_PINNED = re.compile(
-    r"(?P<name>[^/@]+(/[^/@]+)?)@(?P<revision>refs/(pr|convert)/[^/]+|[^/]+)(/(?P<path>.*))?"
+_URL = re.compile(r".*://|(www\.)?(huggingface|hf)\.co/")
+_WWW = re.compile(r"^(https?://)?www\.")
+# The library parses only names with an owner, so the oldest models, such as gpt2, are lent one.
+_OWNERLESS = re.compile(
+    r"^(hf://(models/)?|(https?://)?[\w.]+/)(?=[^/@]+(/?$|@|/(tree|blob|resolve)/))"
 )
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_NOBODY = "nobody_/"
 _PATIENCE_SECONDS = 10
 _BUSY_STATUSES = (429, 502, 503, 504)
 _PAUSES_SECONDS = (1, 2, 4)
@@ -56,63 +56,42 @@ class Repository:
 
 def parse_address(text: str, revision: str | None) -> Address | None:
     """None if `text` can only be meant as a path on this machine."""
-    if text.startswith(tuple(f"{host}/" for host in _HOSTS)):
-        text = f"https://{text}"
-    if "://" not in text:
-        is_name = _NAME.fullmatch(text) and Path(text).suffix.lower() not in FORMATS
+    if not _URL.match(text):
+        is_name = _NAME.fullmatch(text) and Path(text).suffix.lower() not in BY_SUFFIX
         return Address(text, revision) if is_name else None
-    if text.startswith("hf://"):
-        return _parse_uri(text, revision)
-    if re.match(r"https?://([^/]*)", text) and text.split("/")[2].lower() in _HOSTS:
-        parts = [unquote(part) for part in urlsplit(text).path.strip("/").split("/")]
-        for at in (2, 1):
-            if parts[at : at + 1] in (["tree"], ["blob"], ["resolve"]) and len(parts) > at + 1:
-                end = at + (4 if parts[at + 1] == "refs" else 2)
-                named = _one_revision("/".join(parts[at + 1 : end]), revision)
-                return _address(text, parts[:at], named, parts[end:])
-    else:
-        raise InputError(f"{text} is not a Hugging Face URL: download the file and name that")
-    return _address(text, parts[:2], revision, parts[2:])
+    from huggingface_hub import parse_hf_uri
 
-
-def _parse_uri(text: str, revision: str | None) -> Address:
-    rest = text.removeprefix("hf://").strip("/").removeprefix("models/")
-    pinned = _PINNED.fullmatch(rest)
-    if pinned is None:
-        parts = rest.split("/")
-        return _address(text, parts[:2], revision, parts[2:])
-    named = _one_revision(unquote(pinned["revision"]), revision)
-    return _address(text, pinned["name"].split("/"), named, [pinned["path"] or ""])
-
-
-def _one_revision(named: str, option: str | None) -> str:
-    if option is not None and named not in ("main", option):
-        raise InputError(f"the URL names revision {named}, but --revision {option}")
-    return option or named
-
-
-def _address(text: str, name: list[str], revision: str | None, path: list[str]) -> Address:
-    if not _NAME.fullmatch("/".join(name)) or name[0] in _NOT_MODELS:
+    try:
+        uri = parse_hf_uri(_OWNERLESS.sub(rf"\g<0>{_NOBODY}", _WWW.sub(r"\1", text)))
+    except ValueError as error:
+        raise InputError(
+            f"{text} is not a Hugging Face URL of a model: download the file and name that"
+        ) from error
+    if uri.type != "model":
         raise InputError(f"{text} is not the address of a model")
-    return Address("/".join(name), revision, inside("/".join(path), text))
+    if revision is not None and uri.revision not in (None, "main", revision):
+        raise InputError(f"the URL names revision {uri.revision}, but --revision {revision}")
+    path = inside(uri.path_in_repo, text)
+    return Address(uri.id.removeprefix(_NOBODY), revision or uri.revision, path)
 
 
 def open_repository(address: Address) -> Repository:
-    from huggingface_hub import HfApi, constants
+    import huggingface_hub as hub
 
     name, revision = address.repository, inside(address.revision or "main", "--revision")
-    cache = Path(constants.HF_HUB_CACHE) / f"models--{name.replace('/', '--')}"
-    warnings = []
+    warnings, cached = list[str](), None
     try:
-        info = _ask(lambda: HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS))
+        info = _ask(
+            lambda: hub.HfApi().model_info(name, revision=revision, timeout=_PATIENCE_SECONDS)
+        )
         commit, files = str(info.sha), [sibling.rfilename for sibling in info.siblings or ()]
-        _remember(cache, revision, commit)
+        # With no file to fetch, this caches the branch's commit and the list of its files.
+        with suppress(Exception), _quiet(), hub.utils.disable_progress_bars():
+            hub.snapshot_download(name, revision=revision, ignore_patterns="*")
     except Exception as error:
-        commit, files = _cached(cache, revision)
-        if not _holds_weights(files, address) or _is_refusal(error):
+        if _is_refusal(error) or not (cached := _from_cache(address, revision, warnings.append)):
             raise Unavailable(_explain(error, address)) from error
-        if commit != revision and not constants.HF_HUB_OFFLINE:
-            warnings.append(f"Hugging Face cannot be reached, so cached commit {commit} is read")
+        commit, files = cached
 
     base, file = address.path, None
     if base in files:
@@ -121,15 +100,50 @@ def open_repository(address: Address) -> Repository:
     within = frozenset(path.removeprefix(prefix) for path in files if path.startswith(prefix))
     if not within:
         raise InputError(f"{name} has no file or folder {address.path}")
-    snapshot = cache / "snapshots" / commit / base
 
     def is_here(path: str) -> bool:
-        return (snapshot / path).is_file()
+        return isinstance(hub.try_to_load_from_cache(name, prefix + path, revision=commit), str)
 
     def fetch(path: str) -> Path:
-        return snapshot / path if is_here(path) else _download(address, commit, prefix + path)
+        if cached and not is_here(path):
+            raise Unavailable(
+                f"cannot download {prefix}{path} of {name}: it is not cached, and Hugging Face "
+                "cannot be reached"
+            )
+        return _download(address, commit, prefix + path)
 
     return Repository(Folder(address.name, within, fetch, is_here), commit, file, tuple(warnings))
+
+
+def _from_cache(address: Address, revision: str, warn: Warn) -> tuple[str, list[str]] | None:
+    """The commit and its files, cached or not: what happens to be cached is not the repository."""
+    import huggingface_hub as hub
+
+    name = address.repository
+    with suppress(OSError, ValueError, hub.errors.RevisionResolutionError):
+        commit = hub.resolve_revision(name, revision=revision, local_files_only=True).resolved
+        if commit != revision and not hub.is_offline_mode():
+            warn(f"Hugging Face cannot be reached, so cached commit {commit} is read")
+        with suppress(hub.errors.CachedRepoTreeNotFoundError):
+            return commit, [file.path for file in hub.get_cached_repo_tree(name, revision=commit)]
+        warn("the cache does not list this model's files, so a tokenizer may be missed")
+        return commit, _possible_files(address, commit)
+    return None
+
+
+def _possible_files(address: Address, commit: str) -> list[str]:
+    """The cached files, and any that would decide what is read and is not known to be absent."""
+    import huggingface_hub as hub
+
+    name, path = address.repository, PurePosixPath(address.path)
+    snapshot = Path(hub.snapshot_download(name, revision=commit, local_files_only=True))
+    cached = [x.relative_to(snapshot).as_posix() for x in snapshot.rglob("*") if x.is_file()]
+    base = path.parent if address.path in cached else path
+    deciding = (str(base / file) for file in ("config.json", *MAIN_WEIGHTS))
+    # The library answers None for a file of which it knows nothing.
+    return cached + [
+        x for x in deciding if not hub.try_to_load_from_cache(name, x, revision=commit)
+    ]
 
 
 def _download(address: Address, commit: str, file: str) -> Path:
@@ -165,36 +179,8 @@ def _busy_response(error: Exception) -> Any:
     return next((r for r in responses if r is not None and r.status_code in _BUSY_STATUSES), None)
 
 
-def _remember(cache: Path, revision: str, commit: str) -> None:
-    """Note where a branch points, as the cache does, so that its name works offline."""
-    if commit != revision and _cached(cache, revision)[0] != commit:
-        with suppress(OSError, InputError):  # a shared cache may be read-only
-            (cache / "refs" / revision).parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(cache / "refs" / revision) as reference:
-                reference.write(commit.encode())
-
-
-def _cached(cache: Path, revision: str) -> tuple[str, list[str]]:
-    commit = revision
-    with suppress(OSError, ValueError):
-        commit = (cache / "refs" / revision).read_text().strip()
-    snapshot = cache / "snapshots" / commit
-    paths = snapshot.rglob("*") if _COMMIT.fullmatch(commit) else ()
-    return commit, [path.relative_to(snapshot).as_posix() for path in paths if path.is_file()]
-
-
-def _holds_weights(files: list[str], address: Address) -> bool:
-    return address.path in files or any(
-        FORMATS.get(Path(f).suffix, "table") != "table" for f in files
-    )
-
-
-def _status(error: Exception) -> int | None:
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
 def _is_refusal(error: Exception) -> bool:
-    return _status(error) in (401, 403, 404)
+    return getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
 
 
 def _explain(error: Exception, address: Address, file: str | None = None) -> str:

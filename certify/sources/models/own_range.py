@@ -5,21 +5,21 @@ import numpy as np
 from certify.kernel.domains import NormRange
 from certify.kernel.floats import Floats, widen
 from certify.sources.models.config import Config
-from certify.sources.models.family import Activation, Family, Norm
+from certify.sources.models.family import Family, LastActivation, LastNorm
 from certify.sources.reading import Reading
 
 
 def read_range(reading: Reading, family: Family, config: Config) -> None:
     before = family.before(config) if callable(family.before) else family.before
-    if isinstance(before, Norm):
+    if isinstance(before, LastNorm):
         _read_norm(reading, before, family, config)
-    elif isinstance(before, Activation):
+    elif isinstance(before, LastActivation):
         reading.own_range, reading.range_note = before.box, f"{before.name} before the head"
     else:
         reading.range_note = before.reason
 
 
-def _read_norm(reading: Reading, norm: Norm, family: Family, config: Config) -> None:
+def _read_norm(reading: Reading, norm: LastNorm, family: Family, config: Config) -> None:
     tensors, module = reading.tensors, norm.module
     if "{last}" in module:
         module = module.format(last=int(config.number(norm.depth, 12)) - 1)

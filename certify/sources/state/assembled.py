@@ -1,6 +1,6 @@
 """Tensors that a layer computes from several stored ones."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,40 +16,23 @@ class Recipe:
     make: Callable[[Tensors], Tensor]
 
 
-class Assembled(LazyTensors):
-    """`stored`, with the result of each recipe in place of its parts."""
-
-    def __init__(self, stored: Tensors, recipes: Mapping[str, Recipe]) -> None:
-        self._stored, self._recipes = stored, recipes
-        self._wholes = {part: name for name, recipe in recipes.items() for part in recipe.parts}
-        self._names = dict.fromkeys(self._wholes.get(name, name) for name in stored)
-
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self._names:
-            raise KeyError(name)
-        recipe = self._recipes.get(name)
-        return self._stored[name] if recipe is None else recipe.make(self._stored)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def is_here(self, name: str) -> bool:
-        parts = self._recipes[name].parts if name in self._recipes else (name,)
-        return all(is_at_hand(self._stored, part) for part in parts)
-
-    def whole(self, part: str) -> str:
-        part = self._stored.whole(part) if isinstance(self._stored, LazyTensors) else part
-        return self._wholes.get(part, part)
-
-
 def assemble(stored: Tensors, recipes: Mapping[str, Recipe]) -> Tensors:
-    return Assembled(stored, recipes) if recipes else stored
+    """`stored`, with the result of each recipe in place of its parts."""
+    if not recipes:
+        return stored
+    wholes = {part: name for name, recipe in recipes.items() for part in recipe.parts}
+    earlier = stored.wholes if isinstance(stored, LazyTensors) else {}
+
+    def is_here(name: str) -> bool:
+        parts = recipes[name].parts if name in recipes else (name,)
+        return all(is_at_hand(stored, part) for part in parts)
+
+    return LazyTensors(
+        names=dict.fromkeys(wholes.get(name, name) for name in stored),
+        fetch=lambda name: recipes[name].make(stored) if name in recipes else stored[name],
+        is_here=is_here,
+        wholes=wholes | {part: wholes.get(whole, whole) for part, whole in earlier.items()},
+    )
 
 
 def computed(name: str, like: Tensor, compute: Callable[[], Floats], how: str) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 from certify.sources.state.assembled import computed, wide
-from certify.sources.state.packing import WORD_BITS, NotUnderstood, unpack
+from certify.sources.state.packing import WORD_BITS, UnknownPacking, unpack
 from certify.sources.tensors import Tensor, Tensors
 
 MLX_PARTS = {"weight", "scales", "biases"}
@@ -20,13 +20,15 @@ def mlx_weight(name: str, parts: Tensors, settings: Mapping[str, Any]) -> Tensor
     settings = own if isinstance(own, Mapping) else settings
     bits, group = settings.get("bits"), settings.get("group_size")
     if bits not in (2, 4, 8) or settings.get("mode", "affine") != "affine":
-        raise NotUnderstood(f"no config.json says that {words} holds MLX's codes of 2, 4 or 8 bits")
+        raise UnknownPacking(
+            f"no config.json says that {words} holds MLX's codes of 2, 4 or 8 bits"
+        )
     if words.dtype != "uint32" or len(words.shape) != 2 or not isinstance(group, int) or group < 1:
-        raise NotUnderstood(f"{words} is not packed in groups")
+        raise UnknownPacking(f"{words} is not packed in groups")
     bits = int(bits)
     n, d = words.shape[0], words.shape[1] * WORD_BITS // bits
     if d % group or not scales.shape == offsets.shape == (n, d // group):
-        raise NotUnderstood(f"{scales} does not fit {words}")
+        raise UnknownPacking(f"{scales} does not fit {words}")
 
     def compute() -> Floats:
         weights = unpack(words.numbers(), bits).astype(np.float64).reshape(n, d // group, group)

@@ -8,7 +8,7 @@ from certify.kernel.floats import Floats
 WORD_BITS = 32
 
 
-class NotUnderstood(Exception):
+class UnknownPacking(Exception):
     """Says how a weight's quantisation differs from those that are read."""
 
 

@@ -14,7 +14,7 @@ from certify.kernel.floats import Floats, row_slices
 from certify.sources.guards import listed
 from certify.sources.state.assembled import Recipe, assemble, computed, unreadable, wide
 from certify.sources.state.mlx import MLX_PARTS, mlx_weight
-from certify.sources.state.packing import WORD_BITS, NotUnderstood, unpack
+from certify.sources.state.packing import WORD_BITS, UnknownPacking, unpack
 from certify.sources.tensors import QUANTISED, Tensor, Tensors
 
 _INT8, _FP8 = ("int8",), ("float8_e4m3fn", "float8_e5m2")
@@ -83,7 +83,7 @@ def _dequantised(
     try:
         decode = mlx_weight if parts.keys() == MLX_PARTS else _scaled_weight
         return replace(decode(name, parts, settings), warnings=(QUANTISED,))
-    except NotUnderstood as error:
+    except UnknownPacking as error:
         reason = f"is quantised in a way that is not read ({error}): use the unquantised model"
         return unreadable(name, (parts.get("weight_packed") or parts["weight"]).shape, reason)
 
@@ -95,7 +95,7 @@ def _scaled_weight(name: str, parts: Tensors, settings: Mapping[str, Any]) -> Te
     codes, zero = _unpacked(parts, settings) if "weight_packed" in parts else (stored, zero)
     block = _block(codes, scale, settings)
     if zero is not None and math.prod(zero.shape) != math.prod(scale.shape):
-        raise NotUnderstood(f"{zero} does not fit {scale}")
+        raise UnknownPacking(f"{zero} does not fit {scale}")
     compute = partial(_scaled, codes, zero, scale, block, _LAYOUTS[scale_name].full_code)
     return computed(name, codes, compute, f"{stored.name} dequantised with {scale.name}")
 
@@ -107,17 +107,17 @@ def _scale_name(parts: Tensors, stored: Tensor, settings: Mapping[str, Any]) -> 
         p for p in parts if p not in (name, *_OF_WEIGHTS) and not _OF_ACTIVATIONS.fullmatch(p)
     ]
     if others:
-        raise NotUnderstood(f"it has {listed(others, 3)}")
+        raise UnknownPacking(f"it has {listed(others, 3)}")
     if method is not None and method not in layout.methods:
-        raise NotUnderstood(f"{name} by the method {method}")
+        raise UnknownPacking(f"{name} by the method {method}")
     if stored.dtype not in (("int32",) if "weight_packed" in parts else layout.types):
-        raise NotUnderstood(f"{stored.dtype} with {name}")
+        raise UnknownPacking(f"{stored.dtype} with {name}")
     if len(stored.shape) != 2 or 0 in stored.shape:
-        raise NotUnderstood(f"{stored} is no matrix")
+        raise UnknownPacking(f"{stored} is no matrix")
     if parts[name].dtype not in _SCALE_TYPES:
-        raise NotUnderstood(f"scales of type {parts[name].dtype}")
+        raise UnknownPacking(f"scales of type {parts[name].dtype}")
     if "weight_format" in parts and wide(parts["weight_format"]).any():
-        raise NotUnderstood("its codes are in a GPU's own order")
+        raise UnknownPacking("its codes are in a GPU's own order")
     return name
 
 
@@ -146,7 +146,7 @@ def _block(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> tuple[i
                 if scale.shape == (math.ceil(n / rows), math.ceil(d / columns)):
                     fitting.add((rows, columns))
     if len(fitting) != 1:
-        raise NotUnderstood(f"no config.json gives the size of the blocks of {scale}")
+        raise UnknownPacking(f"no config.json gives the size of the blocks of {scale}")
     return fitting.pop()
 
 
@@ -154,7 +154,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
     """Codes are packed into words along each row, and their zero points along each column."""
     packed, zero = parts["weight_packed"], parts.get("weight_zero_point")
     if "weight_shape" not in parts or parts["weight_shape"].shape != (2,):
-        raise NotUnderstood("its shape is not stored")
+        raise UnknownPacking("its shape is not stored")
     n, d = map(int, wide(parts["weight_shape"]))
     stated = [s.get("num_bits") for s in _schemes(settings) if s.get("type", "int") == "int"]
     fitting = [
@@ -163,7 +163,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
         if bits in stated and packed.shape == (n, math.ceil(d * bits / WORD_BITS))
     ]
     if fitting not in ([4], [8]):
-        raise NotUnderstood(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
+        raise UnknownPacking(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
     bits = fitting[0]
 
     def signed(words: Floats, count: int) -> Floats:
@@ -173,7 +173,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
     if zero is None or zero.dtype != "int32":
         return codes, zero
     if len(zero.shape) != 2 or zero.shape[0] != math.ceil(n * bits / WORD_BITS):
-        raise NotUnderstood(f"{zero} does not fit {packed}")
+        raise UnknownPacking(f"{zero} does not fit {packed}")
     shape = (n, zero.shape[1])
     return codes, Tensor(zero.name, shape, codes.dtype, lambda: signed(wide(zero).T, n).T)
 
