@@ -25,18 +25,18 @@ HALF_WIDTH = 4e-4
 CERTAIN, IMPOSSIBLE = -12.0, 690.0
 
 
-def temperature_of(statement: Statement) -> float:
-    return float(statement.question.t or 1)
+def temperature_of(head: Head, statement: Statement) -> float:
+    return float(statement.question.t or head.origin.temperature)
 
 
 def best_probability(head: Head, statement: Statement, claim: int, settings: Settings) -> Interval:
-    """For the head as it is stored, at the statement's temperature."""
+    """For the head as it is stored, at the statement's temperature or else the model's."""
 
     def asking(log_odds_against: float) -> tuple[float, Worker]:
         probability = 1 / (1 + math.exp(log_odds_against))
         asked = replace(
             statement,
-            question=Probability(head.shape[0], probability, temperature_of(statement)),
+            question=Probability(head.shape[0], probability, temperature_of(head, statement)),
             claims=np.array([claim]),
             margin=0.0,
             first_duplicate_wins=False,

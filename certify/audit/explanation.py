@@ -98,7 +98,7 @@ def explain(
 
 
 def _through_layers(findings: Findings, explanation: Explanation) -> Explanation:
-    chosen, chain = explanation.classes, findings.head.chain
+    chosen, chain = explanation.classes, findings.head.graph
     causes = buried_by(findings, [k for k in chosen if findings.verdicts[k] == "unargmaxable"])
     return replace(
         explanation,

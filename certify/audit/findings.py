@@ -140,7 +140,8 @@ class Findings:
             )
             lines["Inference"] = (
                 f"weights in {precision.name}, features within {FEATURE_ROUNDINGS} roundings of "
-                f"the domain, sums in float32, logits rounded {times}"
+                f"the domain, sums in float32, logits rounded {times}, and an exact softmax "
+                "(the model's own can round a narrow win to a tie)"
             )
         if len(excluded := statement.excluded.tolist()):
             lines["Excluded"] = f"{counted(len(excluded), 'rival')}: {shown_ranges(excluded)}"

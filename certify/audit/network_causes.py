@@ -61,8 +61,8 @@ class ConstantFeatures:
 
 def constant_features(findings: Findings) -> ConstantFeatures:
     head = findings.head
-    assert head.chain
-    network = lowered(head, replace(head.chain, clipping=None)).network
+    assert head.graph
+    network = lowered(head, replace(head.graph, clipping=None)).network
     assert network
     lower, upper = point_ends(findings.statement.domain, network.inputs)
     shares = np.random.default_rng(0).uniform(-0.5, 1.5, (SAMPLES, network.inputs)).clip(0, 1)

@@ -13,7 +13,7 @@ from fractions import Fraction
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from certify.audit.best_probability import best_probability, temperature_of
+from certify.audit.best_probability import best_probability
 from certify.audit.bounds import Bound, Interval
 from certify.audit.findings import Findings, as_stored
 from certify.audit.network_margins import best_margin
@@ -53,12 +53,14 @@ class Refinement:
     bias_change: tuple[float | None, float | None] | None = None
     probability: float | None = None
     best_probability: Interval | None = None
+    # The model's own, which `probability` is for.
+    temperature: float = 1.0
 
     @property
     def probability_at_most(self) -> float | None:
-        """At temperature 1: the better of the margin's bound and the interval's."""
+        """At `temperature`: the better of the margin's bound and the interval's."""
         best = self.best_probability and self.best_probability.upper
-        if not best or temperature_of(best.statement) != 1:
+        if not best or best.statement.question.t != self.temperature:
             return self.probability
         return min(best.value, 1.0 if self.probability is None else self.probability)
 
@@ -88,10 +90,12 @@ def refine_classes(
         plain = search.statement is findings.statement
         evidence = findings.evidence(k) if plain else search.decide(search.statement)
         refinement = _refine(search, evidence) if evidence else Refinement()
-        if not (probabilities and has_softmax(findings)):
+        if not (probabilities and _has_softmax(findings.head, findings.statement)):
             return refinement
         best = best_probability(findings.head, findings.statement, k, search.settings)
-        return replace(refinement, best_probability=best)
+        return replace(
+            refinement, best_probability=best, temperature=findings.head.origin.temperature
+        )
 
     with thread_pool(job_count(), budget) as pool, threadpool_limits(1, user_api="blas"):
         for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
@@ -101,9 +105,9 @@ def refine_classes(
     return refined
 
 
-def has_softmax(findings: Findings) -> bool:
-    asked = findings.statement
-    return asked.question.about_classes and not (asked.argmin or findings.head.soft_cap)
+def _has_softmax(head: Head, asked: Statement) -> bool:
+    is_other = asked.argmin or head.soft_cap or head.origin.unknown_probability
+    return asked.question.about_classes and not is_other
 
 
 def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
@@ -144,27 +148,22 @@ def _bias_change(
 def _refine_network(findings: Findings, k: int, budget: Budget, trials: int) -> Refinement:
     margin = best_margin(findings, k, budget, trials)
     # A clip on the logits may undo a change of bias.
-    clipped = findings.head.chain and findings.head.chain.clipping
+    clipped = findings.head.graph and findings.head.graph.clipping
     if clipped or findings.verdicts[k] == "argmaxable":
         return Refinement(margin)
     return Refinement(margin, bias_change=_bias_change(findings.statement, margin))
 
 
 def _probability(search: "_Search", margin: Interval) -> float | None:
-    upper, statement = margin.upper, search.statement
-    softmax = statement.question.about_classes and not statement.argmin
-    if (
-        not softmax
-        or search.head.soft_cap
-        or not upper
-        or not isinstance(upper.evidence, Refutation)
-    ):
+    upper, softmax = margin.upper, _has_softmax(search.head, search.statement)
+    if not (softmax and upper and isinstance(upper.evidence, Refutation)):
         return None
     weights = upper.evidence.weights
     if isinstance(upper.evidence, Spanning):
         # The exact weights are unknown, but have no less entropy than this many equal ones.
         weights = (1,) * max(1, sum(weights) // (max(weights) + upper.evidence.correction))
-    return probability_bound(weights, upper.value)
+    temperature = Fraction(search.head.origin.temperature)
+    return probability_bound(weights, float_above(Fraction(upper.value) / temperature))
 
 
 def _without_thresholds(question: Question) -> Question:

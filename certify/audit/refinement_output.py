@@ -34,11 +34,14 @@ def refinement_lines(findings: Findings, refinement: Refinement) -> dict[str, st
         lines[name] = f"it revives past a threshold {_between(*refinement.bias_change)}"
     best = refinement.best_probability
     if best and (best.lower or best.upper):
-        softmax = f"plain softmax at temperature {temperature_of(statement):g}"
+        softmax = f"plain softmax at temperature {temperature_of(head, statement):g}"
         lines["Probability"] = f"{_between(*ends(best))} at best, under {softmax}"
     elif refinement.probability is not None:
         bound = shown_above(refinement.probability)
-        lines["Probability"] = f"at most {bound}, under plain softmax at temperature 1"
+        softmax = f"plain softmax at temperature {head.origin.temperature:g}"
+        lines["Probability"] = f"at most {bound}, under {softmax}"
+    elif reason := head.origin.unknown_probability:
+        lines["Probability"] = f"no bound, because the model's is no softmax ({reason})"
     elif head.soft_cap is not None:
         lines["Probability"] = "no bound, because the model soft-caps its logits"
     if statement.precision:
@@ -59,7 +62,10 @@ def refinement_json(findings: Findings, refinement: Refinement) -> dict[str, Any
     change = refinement.bias_change and dict(
         zip(("lower", "upper"), refinement.bias_change, strict=True)
     )
-    best, temperature = refinement.best_probability, temperature_of(findings.statement)
+    best, temperature = (
+        refinement.best_probability,
+        temperature_of(findings.head, findings.statement),
+    )
     return {
         "margin": {
             **_interval_json(margin),

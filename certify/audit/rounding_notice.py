@@ -35,7 +35,13 @@ def rounding_notice(findings: Findings, seconds: float) -> list[str]:
     """One line or none, after a run that took `seconds`."""
     head, statement, stored = findings.head, findings.statement, findings.head.origin.dtype
     plain = findings.inquiry.plain and not (statement.precision or findings.model.network)
-    if not plain or stored not in STORED_TYPES or head.soft_cap or head.origin.unknown_scale:
+    if (
+        not plain
+        or stored not in STORED_TYPES
+        or head.soft_cap
+        or head.origin.unknown_scale
+        or head.origin.unknown_rounding
+    ):
         return []
     precision = PRECISIONS[STORED_TYPES[stored]]
     # No notice is worth an error, such as that the domain is unbounded.

@@ -53,8 +53,8 @@ def inspect(
         say_json(_document(head, inspection) | outcome)
     else:
         say_fields(_source_lines(head) | _row_lines(head, inspection))
-        if head.chain:
-            say_graph(head.chain)
+        if head.graph:
+            say_graph(head.graph)
         if probed:
             say_fields({"Probe": _probe_line(probed)})
         if export_to:
@@ -79,7 +79,7 @@ def _document(head: Head, inspection: Inspection) -> dict[str, Any]:
         "soft_cap": head.soft_cap,
         "multi_label": head.multi_label,
         "argmin": head.argmin,
-        "chain": graph_json(head.chain) if head.chain else None,
+        "chain": graph_json(head.graph) if head.graph else None,
         "labelled": head.labels is not None,
         "padding_rows": list(inspection.padding_rows),
         "suppressed": origin.suppressed,

@@ -33,6 +33,7 @@ def summarise(
             "always_loses": result.always_loses,
             **_reasons(findings),
             "statement": findings.statement_json(),
+            "self_test": asdict(graph.self_test) if (graph := findings.head.graph) else None,
             "gate": None if failures is None else {"passed": not failures, **failures},
         }
         if result.data:

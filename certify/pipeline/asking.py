@@ -171,6 +171,8 @@ def require_known_logits(head: Head, statement: Statement) -> None:
     thresholds, capped = statement.question.thresholds, head.soft_cap is not None
     if statement.margin:
         require_known_scale(head, "a margin")
+    if thresholds is not None and (reason := head.origin.unknown_offset):
+        raise InputError(f"no threshold can be asked, only which class wins: {reason}")
     if thresholds is not None and thresholds.any():
         require_known_scale(head, "a threshold")
         require(not capped, "the model soft-caps its logits, so only a threshold of 0 can be asked")
@@ -181,6 +183,11 @@ def require_known_logits(head: Head, statement: Statement) -> None:
             not capped,
             "--precision does not apply: the model soft-caps its logits, so rounding after the cap "
             "can turn a wide win into a tie",
+        )
+        require(
+            not head.origin.unknown_rounding,
+            f"--precision does not apply: {head.origin.unknown_rounding}, and its rounding is not "
+            "covered; export the model without it, or with it folded into the last layer",
         )
         require_known_scale(head, "--precision")
 
@@ -200,6 +207,11 @@ def cautions(head: Head, statement: Statement) -> list[str]:
         )
     if head.argmin and compares_classes and not statement.argmin:
         notes.append("the model predicts its lowest logit, and this statement is about the highest")
+    if statement.question.t and head.origin.temperature not in (1, statement.question.t):
+        notes.append(
+            f"the model's own softmax has the temperature {head.origin.temperature:g}, and this "
+            "statement has another"
+        )
     lenience = compares_classes and inquiry_of(statement).why_a_tie_will_do()
     if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")

@@ -80,10 +80,10 @@ class Watch:
 
 def require_unclipped(head: Head, statement: Statement) -> None:
     """A class that wins at the head may only tie once the logits are clipped."""
-    if head.chain and head.chain.clipping and not statement.domain.inputs:
-        provable = all(map(can_lower, (*head.chain.before_head, head.chain.clipping)))
+    if head.graph and head.graph.clipping and not statement.domain.inputs:
+        provable = all(map(can_lower, (*head.graph.before_head, head.graph.clipping)))
         advice = "pass --input-lower and --input-upper" if provable else "export it without that"
         raise InputError(
-            f"{head.chain.clipping} follows the logits, so a gate on the head alone could pass a "
+            f"{head.graph.clipping} follows the logits, so a gate on the head alone could pass a "
             f"class that the model never predicts: {advice}"
         )

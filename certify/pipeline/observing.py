@@ -52,7 +52,7 @@ def observe(head: Head, statement: Statement, data: object) -> Observation:
     shape: tuple[int, ...] = (head.shape[1],)
     noun = "features"
     if network:
-        shape, noun = (head.chain and head.chain.input_shape) or (network.inputs,), "inputs"
+        shape, noun = (head.graph and head.graph.input_shape) or (network.inputs,), "inputs"
     rows = read_data(data, shape, noun, warnings.append)
     outside = 0
     leads, points = dict[int, float](), dict[int, Floats]()

@@ -50,7 +50,7 @@ class Spreader:
 
     def start(self, head: Head, statement: Statement, output: Path | None, left: int) -> Pending:
         """`left` counts this head and those to come."""
-        small = head.weights.size < SMALL_HEAD and head.chain is None
+        small = head.weights.size < SMALL_HEAD and head.graph is None
         resumes = output is not None and os.path.lexists(output)
         if not small or resumes or not (pool := self._pool_for(left)):
             run = self.run if small else replace(self.run, client=self.client)

@@ -21,7 +21,13 @@ class ProbabilityInquiry(ArgmaxInquiry):
     kernel, plain = Probability, False
     flags = (
         Flag("min_probability", float, "Can each class get a softmax probability above P?", "P"),
-        Flag("temperature", float, "The softmax's temperature, if not 1.", "T", exclusive=False),
+        Flag(
+            "temperature",
+            float,
+            "The softmax's temperature, if not the model's.",
+            "T",
+            exclusive=False,
+        ),
     )
     verb = "gets that probability"
     mixture = "These rivals always take too much of the probability, in about these shares:"
@@ -31,7 +37,8 @@ class ProbabilityInquiry(ArgmaxInquiry):
         if "min_probability" not in given:
             require("temperature" not in given, "--temperature needs --min-probability")
             return None
-        return Probability(head.shape[0], given["min_probability"], given.get("temperature", 1.0))
+        temperature = given.get("temperature", head.origin.temperature)
+        return Probability(head.shape[0], given["min_probability"], temperature)
 
     def keywords(self) -> dict[str, Any]:
         return {
@@ -45,6 +52,11 @@ class ProbabilityInquiry(ArgmaxInquiry):
             head.soft_cap is None,
             "--min-probability does not apply: the model soft-caps its logits, so its "
             "probabilities are no softmax of the head's logits",
+        )
+        require(
+            not head.origin.unknown_probability,
+            "--min-probability does not apply: the model's probabilities are no softmax of the "
+            f"head's logits ({head.origin.unknown_probability})",
         )
         return "--min-probability"
 

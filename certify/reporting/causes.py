@@ -112,7 +112,7 @@ def usual_causes(findings: Findings, traits: Traits) -> list[Cause]:
     untrained = len(
         traits.copies | traits.near_copies | traits.average | traits.zero_rows | traits.spare
     )
-    quantised = (head.chain and head.chain.quantised) or _NARROW_TYPE.match(head.origin.dtype or "")
+    quantised = (head.graph and head.graph.quantised) or _NARROW_TYPE.match(head.origin.dtype or "")
     # With more outputs than features, some combinations of them are always impossible.
     by_class = findings.question.about_classes
     narrow = d <= NARROW and n >= CROWDED * d if by_class else n > d

@@ -24,7 +24,7 @@ def caveats(findings: Findings) -> list[str]:
         outputs = counted(excluded, "output")
         note = f"No comparison was made with {outputs}, so this holds only if they are never used."
         notes.insert(len(of_findings), note.replace("they are", "it is") if excluded == 1 else note)
-    if findings.head.chain and findings.head.chain.clipping and not findings.model.network:
+    if findings.head.graph and findings.head.graph.clipping and not findings.model.network:
         notes.insert(
             0,
             "The model clips its scores afterwards, which makes ties. That was not examined, so "

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from certify import export, load
+from certify import Box, explain, export, load, prove
 from certify.kernel.errors import InputError
 from certify.model import operators as layers
 from certify.model.activations import ACTIVATIONS
@@ -251,3 +251,42 @@ def test_other_probabilities_are_named(tail, culprit, tmp_path):
     export(found, tmp_path / "head.npz")
     for one in (found, load(tmp_path / "head.npz")):
         assert one.origin.unknown_probability.startswith(culprit)
+
+
+def test_probability_of_a_binary_model_is_its_sigmoid():
+    scores, box = Node.input((3,)).then(OPPOSED), Box(-0.5, 0.5)
+    head = head_of(label=scores.then(layers.Pick()), probabilities=scores.then(SIGMOID))
+    best = SIGMOID.apply(np.abs(W[0]).sum() / 2 + B[0])
+    for asked, refuted in ((best - 0.01, ()), (best + 0.01, (1,))):
+        assert prove(head, box, classes=[1], min_probability=asked).unargmaxable == refuted
+    (row,) = explain(prove(head, box), head, classes=[1], refine=True).rows()
+    assert best <= row["probability_at_most"] < best + 1e-3
+
+
+def test_probability_that_is_no_softmax_gets_no_answer():
+    head, box = read(HEAD, SIGMOID, L1), Box(-1, 1)
+    with pytest.raises(InputError, match=r"no softmax .*\(sigmoid follows"):
+        prove(head, box, min_probability=0.5)
+    (row,) = explain(prove(head, box), head, classes=[1], refine=True).rows()
+    assert row["probability_at_most"] is None
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [Scale.batch_norm([64] * 4, [1] * 4, 0), Scale(B, name="weighing"), Scale(1, B, name="prior")],
+    ids=str,
+)
+def test_precision_is_refused_where_the_model_rounds_after_the_head(layer):
+    with pytest.raises(InputError, match=f"--precision does not apply: .*{layer.name}"):
+        prove(read(HEAD, layer), Box(-1, 1), precision="bf16")
+
+
+def test_precision_allows_a_separate_bias_and_a_temperature():
+    head = read(Dense(W), Scale(shift=B), Scale(0.5))
+    assert not prove(head, Box(-1, 1), precision="fp32").undecided
+
+
+def test_number_added_to_every_class_rules_out_thresholds_and_precision():
+    for asked in ({"logit_threshold": 0}, {"precision": "fp32"}):
+        with pytest.raises(InputError, match="sum"):
+            prove(head_of(y=dueling()), Box(0, 1), **asked)
