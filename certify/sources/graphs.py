@@ -115,11 +115,13 @@ def _reading(model: Translation, outputs: Outputs, chosen: Output, source: str) 
             f"the logits are read as the model puts them out; for margins of {chosen.name}, pass "
             f"--logit-scale {found.scale!r}"
         )
-    _read_probability(reading, model, twins)
+    _read_probability(reading, model, outputs, twins)
     return reading
 
 
-def _read_probability(reading: Reading, model: Translation, twins: list[Output]) -> None:
+def _read_probability(
+    reading: Reading, model: Translation, outputs: Outputs, twins: list[Output]
+) -> None:
     """Bare scores are taken to be meant for a softmax, unless the model shows otherwise."""
     names = {o.name for o in twins}
     softmax = next((o.found for o in twins if o.found.softmax and not o.found.distortion), None)
@@ -128,7 +130,7 @@ def _read_probability(reading: Reading, model: Translation, twins: list[Output])
         *(
             f"the output {name} is not known to be the softmax of the logits"
             for name in model.outputs
-            if "prob" in name.lower() and name not in names
+            if name not in names and outputs.holds_probabilities(name, twins[0].head)
         ),
     ]
     if softmax and not twins[0].found.graph.clipping:

@@ -112,6 +112,12 @@ class Outputs:
         last = from_last_linear(self._nodes[name]) or line_to(self._nodes[name])
         return bool(_SCORES.search(name)) or any(map(_picks_a_class, operators_of(last)))
 
+    def holds_probabilities(self, name: str, head: Node) -> bool:
+        """Going by its name, or by an activation between `head` and it."""
+        last = from_last_linear(self._nodes[name])
+        activated = head in last and any(isinstance(x.operator, ops.Activation) for x in last)
+        return activated or "prob" in name.lower()
+
     def _named_like_features(self, name: str) -> bool:
         return bool(_FEATURES.search(name)) and not self.classifies(name)
 

@@ -221,7 +221,7 @@ LOG_SOFTMAX, L1 = Activation("log_softmax"), Activation("l1_normalise")
         (HEAD, [LOG_SOFTMAX, Scale(3.0), SOFTMAX]),
         (HEAD, [SOFTMAX, Activation("log"), Activation("exp")]),
         (OPPOSED, [SIGMOID]),
-        (OPPOSED, [Scale(3.0), SIGMOID, L1]),
+        (OPPOSED, [Scale(3.0), SIGMOID, L1, Reshape((2,))]),
     ],
 )
 def test_temperature_gives_the_models_own_probabilities(head, tail, tmp_path):
@@ -242,12 +242,13 @@ def test_temperature_gives_the_models_own_probabilities(head, tail, tmp_path):
         ([Relu(), SOFTMAX], "ReLU"),
         ([layers.LeakyRelu(0.1), SOFTMAX], "leaky ReLU"),
         ([SOFTMAX, SOFTMAX], "softmax"),
-        ([Opaque("Platt scaling")], "the output probabilities"),
+        ([SIGMOID, Opaque("Platt scaling")], "the output y"),
+        ([Scale(B), SOFTMAX], "the output y"),
     ],
 )
 def test_other_probabilities_are_named(tail, culprit, tmp_path):
     scores = Node.input((3,)).then(HEAD)
-    found = head_of(label=scores.then(layers.Pick()), probabilities=scores.then(*tail))
+    found = head_of(label=scores.then(layers.Pick()), y=scores.then(*tail))
     export(found, tmp_path / "head.npz")
     for one in (found, load(tmp_path / "head.npz")):
         assert one.origin.unknown_probability.startswith(culprit)

@@ -84,21 +84,19 @@ class FoundHead:
         )
 
     def _follow(self, node: Node) -> None:
-        stage = self._stage
         if not self._understands(node):
             # A reader names the Transpose that it puts before an operator along another axis.
             before = self._previous.operator
             moved = isinstance(before, ops.Transpose) and before.name
             culprit = before if moved else node.operator
-            raise self._refusal(self.distortion if stage == "tanh" else culprit)
+            raise self._refusal(self.distortion if self._stage == "tanh" else culprit)
         if self._stage == "sigmoids" and self._opposed():
-            # The sigmoids of (-s, s) are the softmax of (-s/2, s/2), and already sum to 1.
+            # The sigmoids of (-s, s) are the softmax of (-s/2, s/2).
             self.temperature, self.softmax = 2.0, True
         elif self._stage in ("shares", "log shares"):
             self.softmax = True
         elif self._stage not in ("logits", "decision") and not self.soft_cap:
-            sums_to_one = stage == "sigmoids" and self.softmax
-            self.distortion = self.distortion or (None if sums_to_one else node.operator)
+            self.distortion = self.distortion or node.operator
         self._previous = node
 
     def _conclude(self) -> None:
@@ -216,7 +214,8 @@ class FoundHead:
         stage = _NEXT_STAGE.get(self._stage, {}).get(layer.function)
         if stage is None or (stage in ("tanh", "sigmoids") and not self._plain):
             return False
-        self._stage = stage
+        # Sigmoids that are a softmax already sum to 1, so normalising them changes nothing.
+        self._stage = "shares" if self._stage == "sigmoids" and self.softmax else stage
         return True
 
     def _opposed(self) -> bool:
