@@ -50,7 +50,7 @@ FORMATS = (
     Format("safetensors", ".safetensors", rb'.{4}\0{4}\{"'),
     Format("numpy", ".npz .npy", rb"\x93NUMPY|" + _ZIP + rb"\.npy"),
     Format("pytorch", ".pt .pth .bin .ckpt .tar", _ZIP + rb"\.pkl"),
-    Format("onnx", ".onnx", has_parts=True),
+    Format("onnx", ".onnx .onnx.gz", has_parts=True),
     Format("gguf", ".gguf", rb"GGUF", has_parts=True),
     Format("keras", ".keras .h5 .hdf5", rb"\x89HDF"),
     Format("tflite", ".tflite", rb".{4}TFL3"),
@@ -65,8 +65,11 @@ def format_of(path: Path) -> Format:
     for kind in FORMATS:
         if kind.magic and re.match(kind.magic, start, re.DOTALL):
             return kind
+    for suffix, kind in BY_SUFFIX.items():
+        if path.name.lower().endswith(suffix):
+            return kind
     refuse_by_suffix(path)
-    return BY_SUFFIX.get(path.suffix.lower(), TABLE)
+    return TABLE
 
 
 def open_tensors(path: Path) -> Tensors:

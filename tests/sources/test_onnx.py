@@ -122,7 +122,7 @@ def test_external_data(tmp_path):
     [
         (make_node("Tanh", ["logits"], ["out"]), "tanh follows"),
         (make_node("Abs", ["logits"], ["out"]), "Abs follows"),
-        (make_node("Add", ["logits", "logits"], ["out"]), "comes from Add"),
+        (make_node("Add", ["logits", "logits"], ["out"]), "comes from sum (Add)"),
         (make_node("Softmax", ["logits"], ["out"], axis=0), "Softmax along axis 0"),
         (make_node("Cast", ["logits"], ["label"], to=TensorProto.INT64), "Cast to int64"),
         (make_node("Identity", ["logits"], ["text_embeds"]), "holds features"),

@@ -60,7 +60,7 @@ def test_classifier_predicts_its_labels(name, target, tmp_path):
     predicted = [head.labels[k] for k in logits_of(head, features_of(head, X)).argmax(axis=1)]
     assert predicted == list(map(str, outputs_of(path, X)[0]))
     assert len(set(predicted)) > 1
-    assert head.chain.self_test.ran
+    assert head.graph.self_test.ran
     assert not head.multi_label
     assert "left out" not in " ".join(head.origin.warnings)
 
@@ -70,7 +70,7 @@ def test_multi_label_classifier(name, tmp_path):
     path = converted(tmp_path, ESTIMATORS[name](), "multi-label")
     head = load(path)
     assert head.multi_label
-    assert head.chain.logit_threshold == (0,)
+    assert head.graph.logit_threshold == (0,)
     assert np.array_equal(logits_of(head, features_of(head, X)) > 0, outputs_of(path, X)[0])
 
 
@@ -80,7 +80,7 @@ def test_scaler_first_is_warned_of(scaler, name, tmp_path):
     pipeline = make_pipeline(scaler(), ESTIMATORS[name]())
     head = load(converted(tmp_path, pipeline, "multiclass"))
     assert "--input-lower" in " ".join(head.origin.warnings)
-    np.testing.assert_allclose(head.chain.forward(X), pipeline.predict_proba(X).argmax(axis=1))
+    np.testing.assert_allclose(head.graph.forward(X), pipeline.predict_proba(X).argmax(axis=1))
 
 
 def test_clipped_probabilities_are_refused(tmp_path):
@@ -134,7 +134,7 @@ def test_quantised_network(form, per_channel, optimise, tmp_path):
     head, weights = load(path), model[-1].weight.detach().numpy()
     assert 0 < np.abs(head.weights - weights).max() <= np.abs(weights).max() / 127
     assert "dequantised weights" in head.origin.warnings[0]
-    assert head.chain.self_test.note.startswith("the whole chain")
+    assert head.graph.self_test.note.startswith("the whole model")
     # The quantiser drops the ReLU where the range of the integers implies it.
     assert (head.own_range.lower == 0).all()
     logits = logits_of(head, features_of(head, IMAGES))
@@ -143,9 +143,9 @@ def test_quantised_network(form, per_channel, optimise, tmp_path):
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_quantised_endings(form, tmp_path):
-    assert load(quantised(tmp_path, network(nn.ReLU()), form)).chain.clipping
+    assert load(quantised(tmp_path, network(nn.ReLU()), form)).graph.clipping
     assert load(quantised(tmp_path, network(nn.Sigmoid()), form)).multi_label
-    assert not load(quantised(tmp_path, network(nn.Softmax(1)), form)).chain.clipping
+    assert not load(quantised(tmp_path, network(nn.Softmax(1)), form)).graph.clipping
 
 
 @pytest.mark.parametrize("varying", [(), (0, 1)])
@@ -156,7 +156,7 @@ def test_optimiser_keeps_the_head(varying, tmp_path):
         before, after = load(path), load(optimised(path))
         assert (after.sha256, after.own_range) == (before.sha256, before.own_range)
         assert after.own_range is not None
-        assert after.chain.self_test.ran
+        assert after.graph.self_test.ran
 
 
 @pytest.mark.parametrize("accuracy", [0, 4])
@@ -189,4 +189,4 @@ def test_weights_in_blocks_of_four_bits(symmetric, accuracy, tmp_path):
     head, (logits,) = load(tmp_path / "m.onnx"), outputs_of(tmp_path / "m.onnx", x.T.copy())
     assert 0 < np.abs(head.weights - weights.T).max() <= np.abs(weights).max() / 7
     np.testing.assert_allclose(logits_of(head, x.T), logits, atol=0.2 if accuracy else 1e-4)
-    assert head.chain.self_test.ran and "dequantised weights" in head.origin.warnings[0]
+    assert head.graph.self_test.ran and "dequantised weights" in head.origin.warnings[0]

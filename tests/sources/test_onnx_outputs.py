@@ -12,9 +12,10 @@ from torch import nn
 from certify import export as export_head
 from certify.model.head import Head
 from certify.model.operators import Relu
+from certify.model.passes import self_test
 from certify.pipeline.asking import state
 from certify.sources import load
-from certify.sources.formats.onnx import operators
+from certify.sources.formats.onnx import entrywise
 from tests.sources.folders import refusal
 from tests.sources.onnx_files import export, logits_of, outputs_of
 
@@ -151,8 +152,8 @@ def test_argmax_must_be_over_the_classes(write, varying):
     for function in (lambda y, b: y.argmax(2), lambda y, b: y[:, -1], lambda y, b: y.softmax(2)):
         head = load(write(out=function, **options))
         assert head.sha256 == write.sha256
-        assert head.chain.self_test.ran
-    assert "ArgMax along axis 1" in refusal(write(out=lambda y, b: y.argmax(1), **options))
+        assert head.graph.self_test.ran
+    assert "argmax along axis" in refusal(write(out=lambda y, b: y.argmax(1), **options)).lower()
     assert "has no head" in refusal(write(out=lambda y, b: y[:, :, -1], **options))
     assert "has no head" in refusal(write(out=lambda y, b: y + PRIOR[:, None], **options))
 
@@ -174,7 +175,7 @@ def test_the_models_threshold_is_the_default(write, tmp_path):
         return state(head, **options).question.thresholds.tolist()
 
     head = load(write(out=lambda y, b: y.sigmoid() > 0.75))
-    assert head.chain.logit_threshold == (math.log(3),)
+    assert head.graph.logit_threshold == (math.log(3),)
     assert asked(head) == asked(head, label_sets=[[0]]) == [math.log(3)] * 4
     assert asked(head, logit_threshold=0) == [0] * 4
     export_head(load(write(out=lambda y, b: y > PRIOR)), tmp_path / "h.npz")
@@ -185,8 +186,8 @@ def test_the_models_threshold_is_the_default(write, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"weight": "fc.weight"}])
 def test_relu_on_the_logits_stays_in_the_chain(write, options):
     head = load(write(out=lambda y, b: y.relu()), **options)
-    assert isinstance(head.chain.clipping, Relu)
-    assert head.chain.after_head == (head.chain.clipping,)
+    assert isinstance(head.graph.clipping, Relu)
+    assert head.graph.after_head == (head.graph.clipping,)
     assert "ReLU follows the logits" in warnings_of(head)
 
 
@@ -215,7 +216,7 @@ def test_gate_on_a_certificate_that_lacks_the_own_range(write, certify, tmp_path
 
 def test_named_matrix_before_an_unknown_ending_is_warned_of(write):
     head = load(write(out=lambda y, b: y.abs()), weight="fc.weight")
-    assert (head.sha256, head.chain) == (write.sha256, None)
+    assert (head.sha256, head.graph) == (write.sha256, None)
     assert "Abs follows" in warnings_of(head)
 
 
@@ -246,22 +247,24 @@ def test_bfloat16(write):
 
 def test_self_test_starts_after_an_opaque_body(write):
     head = load(write(before=lambda x: (x * x.cos()).relu(), out=lambda y, b: y.softmax(1)))
-    assert [layer.kind for layer in head.chain.layers] == ["opaque", "ReLU", "dense", "activation"]
-    assert head.chain.self_test.note == "the chain from ReLU on agrees with onnxruntime"
+    kinds = [layer.kind for layer in head.graph.layers]
+    assert kinds == ["opaque", "product", "ReLU", "dense", "activation"]
+    assert head.graph.self_test.note == "the model from ReLU on agrees with onnxruntime"
 
 
-def test_self_test_leaves_out_layers_that_are_too_large(write):
+def test_self_test_leaves_out_layers_that_are_too_large(write, monkeypatch):
+    monkeypatch.setattr(self_test, "_MOST_WORK", 10_000)
     before = nn.Sequential(nn.Conv2d(1, 3, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    head = load(write(shape=(1, 1, 900, 900), before=before, out=lambda y, b: y))
-    assert head.chain.self_test.note == "the chain from reshape on agrees with onnxruntime"
+    head = load(write(shape=(1, 1, 30, 30), before=before, out=lambda y, b: y))
+    assert head.graph.self_test.note == "the model from reshape on agrees with onnxruntime"
 
 
 def test_self_test_catches_a_faulty_reader(write, monkeypatch):
     path = write(before=torch.tanh, out=lambda y, b: y.softmax(1))
-    monkeypatch.setitem(operators._FUNCTIONS, "Tanh", "softsign")
+    monkeypatch.setitem(entrywise._FUNCTIONS, "Tanh", "softsign")
     assert "misread" in refusal(path)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert load(path).chain.self_test.note == "onnxruntime is not installed"
+    assert load(path).graph.self_test.note == "onnxruntime is not installed"
 
 
 def test_cycle_is_refused(write):
@@ -277,7 +280,7 @@ def test_inspect_shows_the_chain(write, certify):
     lines = [" ".join(line.split()) for line in certify("inspect", path).splitlines()]
     assert "ReLU 3 <- the domain applies here" in lines
     assert "dense (fc.weight) 4 the head" in lines
-    assert "Self-test passed: the whole chain agrees with onnxruntime" in lines
+    assert "Self-test passed: the whole model agrees with onnxruntime" in lines
     assert any(line.startswith("Range z ≥ 0, with no upper bound") for line in lines)
     chain = certify("inspect", path, "--json")["chain"]
     assert (chain["input_shape"], chain["head"], chain["self_test"]["ran"]) == ([3], 1, True)

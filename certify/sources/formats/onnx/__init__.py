@@ -1,10 +1,10 @@
 """ONNX models.
 
-The graph is first rewritten in plain operators (`fused`, `classifiers`). Each output is then
-traced as a chain of layers (`tracing`, `operators`), one is chosen (`outputs`), and its chain is
-compared with onnxruntime on the graph as it was stored (`runtime`).
+A file (`stored`) is first rewritten in plain operators (`fused`, `blocks`, `classifiers`), which
+gives a `program` whose `shapes` onnx can infer. Each of its calls is then a `step` that a rule
+translates (`linear`, `entrywise`, `moving`, `columns`). `runtime` runs the file itself.
 """
 
-from certify.sources.formats.onnx.outputs import read_head
+from certify.sources.formats.onnx.reading import read_head, translate
 
-__all__ = ["read_head"]
+__all__ = ["read_head", "translate"]

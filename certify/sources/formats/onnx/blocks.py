@@ -6,7 +6,8 @@ import numpy as np
 
 from certify.kernel.floats import Floats, as_floats, widen
 from certify.sources.formats.onnx.fused import ROUNDS
-from certify.sources.formats.onnx.graph import Graph, Node
+from certify.sources.formats.onnx.program import Program
+from certify.sources.formats.onnx.stored import Call
 from certify.sources.state.packing import unpack_bytes
 from certify.sources.tensors import Tensor
 
@@ -15,17 +16,17 @@ _BITS = 4
 _ROUNDING_LEVEL = 2
 
 
-def block_product(graph: Graph, node: Node) -> bool:
-    """A rule as in `fused`. The matrix is unpacked only if a chain passes through it."""
-    x, packed, scales, zeros, groups, bias = [*node.input, "", "", ""][:6]
-    options, stored = graph.attributes(node), graph.tensors
-    if groups or options.get("weight_prepacked") or options.get("bits", _BITS) != _BITS:
+def block_product(program: Program, call: Call) -> bool:
+    """A rule as in `fused`. The matrix is unpacked only if its numbers are needed."""
+    x, packed, scales, zeros, groups, bias = [*call.input, "", "", ""][:6]
+    options, stored = program.attributes(call), program.tensors
+    if groups or options.pop("weight_prepacked", 0) or options.pop("bits", _BITS) != _BITS:
         return False
     if not all(name in stored for name in filter(None, (packed, scales, zeros))):
         return False
     if 0 in stored[packed].shape or (zeros and stored[zeros].dtype != "uint8"):
         return False
-    n, d, size = options["N"], options["K"], options["block_size"]
+    n, d, size = options.pop("N"), options.pop("K"), options.pop("block_size")
     blocks = math.ceil(d / size)
 
     def codes(name: str) -> Floats:
@@ -36,10 +37,11 @@ def block_product(graph: Graph, node: Node) -> bool:
         steps = widen(as_floats(stored[scales].read(), scales)).reshape(n, blocks, 1)
         return ((codes(packed).reshape(n, blocks, size) - offsets) * steps).reshape(n, -1)[:, :d].T
 
-    matrix = graph.store_dequantised(Tensor(packed, (d, n), f"uint{_BITS}", weights))
-    if options.get("accuracy_level", 0) >= _ROUNDING_LEVEL:
-        x = graph.emit("Identity", [x], doc_string=ROUNDS)
-    product = graph.emit("MatMul", [x, matrix], "" if bias else node.output[0])
+    program.quantised = True
+    matrix = program.store_tensor(Tensor(packed, (d, n), f"uint{_BITS}", weights))
+    if options.pop("accuracy_level", 0) >= _ROUNDING_LEVEL:
+        x = program.emit("Identity", [x], doc_string=ROUNDS)
+    product = program.emit("MatMul", [x, matrix], "" if bias else call.output[0], **options)
     if bias:
-        graph.emit("Add", [product, bias], node.output[0])
+        program.emit("Add", [product, bias], call.output[0])
     return True

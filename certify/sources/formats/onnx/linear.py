@@ -1,166 +1,221 @@
-"""ONNX's affine operators as layers. A rule gives None where it does not understand a node."""
+"""Rules for products with weights, for windows that slide, and for norms."""
 
-from collections.abc import Callable
+import re
 from typing import Any
 
 import numpy as np
 
-from certify.kernel.floats import Floats, as_floats, widen
-from certify.model.operators import AveragePool, Convolution, Dense, Operator, Scale, Window
-from certify.sources.formats.onnx.graph import Node, operator
-from certify.sources.formats.onnx.tracing import Trace
+from certify.kernel.floats import Floats
+from certify.model.building import padded, pooled
+from certify.model.graph import Node, NotUnderstood, require
+from certify.model.operators import (
+    Convolution,
+    Deferred,
+    Dense,
+    Norm,
+    Reshape,
+    Scale,
+    Shape,
+    Transpose,
+    Window,
+)
+from certify.model.operators.operator import wide_array
+from certify.sources.formats.onnx.step import Rule, Step
+from certify.sources.guards import parsing
 
-Layers = list[Operator] | None
-Rule = Callable[[Trace, Node], Layers]
+_PAD_MODES = ("constant", "reflect", "edge", "wrap")
+_EINSUM = re.compile(
+    r"(?P<rows>(?:\.\.\.)?\w*)(?P<inner>\w),(?P<matrix>\w\w)->(?P=rows)(?P<outer>\w)"
+)
 
 
 def real(values: Any) -> Floats:
     """In float64, without leading axes of length 1, so that it broadcasts against a sample."""
-    values = np.asarray(values)
+    values = wide_array(values)
     while values.shape[:1] == (1,):
         values = values[0, ...]
-    return widen(as_floats(values, "a constant"))
+    return values
 
 
-def _name(trace: Trace, value: str) -> str:
-    stored = trace.graph.stored(value)
-    return value if stored is None else stored.name
+def _weights(step: Step, position: int, *, transposed: bool = False, factor: float = 1) -> Deferred:
+    program, name = step.program, step.name(position)
+    require(name in program.constants, "of two values")
+    dims: Any = program.dims.get(name, (None,))
+    shape = step.constant(position).shape if None in dims else dims
+
+    def read() -> Any:
+        with parsing(program.stored.path, "ONNX"):
+            values = program.weights(name, step.output)
+            values = values.T if transposed else values
+        return values if factor == 1 else wide_array(values) * factor
+
+    return Deferred(shape[::-1] if transposed else shape, read)
 
 
-def _description(trace: Trace, node: Node) -> dict[str, Any]:
-    """The names and the stored type of a Gemm's, MatMul's or Conv's constants."""
-    graph = trace.graph
-    stored = graph.stored(node.input[1])
-    trace.quantised |= node.input[1] in graph.dequantised or any(
-        graph.maker(value, "DequantizeLinear") for value in graph.ancestors(node.input[1])
+def _bias(step: Step) -> Any:
+    return (
+        step.program.weights(step.name(2), step.output)
+        if step.constant(2, default=None) is not None
+        else None
     )
-    trace.head = node.output[0]
+
+
+def _description(step: Step, position: int) -> dict[str, Any]:
+    """The names and the stored type of the weights at `position`, and of the bias."""
+    source = step.program.source(step.name(position))
+    bias_name = step.stored_name(2) if step.name(2) else None
     return {
-        "name": _name(trace, node.input[1]),
-        "bias_name": _name(trace, node.input[2]) if any(node.input[2:]) else None,
-        "dtype": stored and stored.dtype,
+        "name": step.stored_name(position),
+        "bias_name": bias_name,
+        "dtype": source and source.dtype,
     }
 
 
-def _dense(trace: Trace, node: Node) -> Layers:
-    options, matrix = trace.graph.attributes(node), trace.graph.operand(node, 1)
-    if matrix is None or matrix.ndim != 2 or matrix.dtype.kind in "iu" or options.get("transA"):
-        return None
-    weights = as_floats(matrix if options.get("transB") else matrix.T, node.input[1])
-    if options.get("alpha", 1) != 1:
-        weights = widen(weights) * options["alpha"]
-    bias = None
-    if any(node.input[2:]):
-        stored = trace.graph.operand(node, 2)
-        if stored is None or real(stored).shape not in ((), weights.shape[:1]):
-            return None
-        bias = np.broadcast_to(real(stored) * options.get("beta", 1), len(weights))
-    return [Dense(weights, bias, **_description(trace, node))]
+def _dense(step: Step, x: Node, position: int, weights: Deferred, bias: Any = None) -> Node:
+    require(len(weights.shape) == 2, "with weights that are no matrix")
+    if bias is not None:
+        require(real(bias).shape in ((), weights.shape[:1]), "with a bias for each sample")
+        bias = np.broadcast_to(real(bias), weights.shape[:1])
+    return x.then(Dense(weights, bias, **_description(step, position)))
 
 
-def _window(trace: Trace, node: Node, size: tuple[int, ...]) -> Window | None:
-    options, ones = trace.graph.attributes(node), [1] * len(size)
-    pads = options.get("pads", [0, 0] * len(size))
+def _product(step: Step) -> Node:
+    """Gemm and MatMul. With the weights on the left, the vectors are columns."""
+    flip_left, flip_right = step.options.take("transA"), step.options.take("transB")
+    alpha, beta = step.options.take("alpha", 1), step.options.take("beta", 1)
+    bias = None if (stored := _bias(step)) is None else wide_array(stored) * beta
+    if step.varies(0):
+        weights = _weights(step, 1, transposed=not flip_right, factor=alpha)
+        return _dense(step, _rows(step, 0) if flip_left else step.x, 1, weights, bias)
+    x, dims = step.value(1).node, step.program.dims.get(step.name(1), ())
+    require(step.program.batch == 1 and len(dims) in (1, 2), "with the weights on the left")
+    weights = _weights(step, 0, transposed=flip_left, factor=alpha)
+    rows = x if flip_right or len(dims) == 1 else _rows(step, 1)
+    y = _dense(step, rows, 0, weights, None if bias is None else np.atleast_2d(bias).T)
+    require(y.shape, "on an input of unknown shape")
+    return y.then(Transpose((1, 0))) if len(y.shape or ()) == 2 else y
+
+
+def _rows(step: Step, position: int) -> Node:
+    """The transpose of an input that is a matrix."""
+    x = step.value(position).node
+    if step.program.batch > 1 or x.shape is None or len(x.shape) != 2:
+        raise NotUnderstood("along the batch")
+    return x.then(Reshape(x.shape[:1]) if x.shape[1] == 1 else Transpose((1, 0)))
+
+
+def _einsum(step: Step) -> Node:
+    """One that multiplies the last axis by a matrix."""
+    equation = step.options["equation"].replace(" ", "")
+    terms, _, result = equation.partition("->")
+    position = int(step.varies(0))
+    in_order = terms if position else ",".join(reversed(terms.split(",")))
+    match = _EINSUM.fullmatch(f"{in_order}->{result}")
+    if match is None:
+        raise NotUnderstood(equation)
+    rows, inner, matrix, outer = match.groups()
+    letters = rows.lstrip(".") + inner + outer
+    require(set(matrix) == {inner, outer} and len(set(letters)) == len(letters), equation)
+    weights = _weights(step, position, transposed=matrix[0] == inner)
+    return _dense(step, step.value(1 - position).node, position, weights)
+
+
+def _space(step: Step) -> Shape:
+    """The lengths after the channels."""
+    if step.x.shape is None or len(step.x.shape) == len(step.dims or ()):
+        raise NotUnderstood("on an input of unknown shape")
+    return step.x.shape[1:]
+
+
+def _window(step: Step, size: Shape) -> Window:
+    options, ones = step.options, [1] * len(size)
+    pads, mode = options.take("pads", [0, 0] * len(size)), options.take("auto_pad", "NOTSET")
+    require(mode == "NOTSET" or not any(pads), f"with both pads and auto_pad={mode}")
     window = Window(
-        size,
-        tuple(options.get("strides", ones)),
+        tuple(size),
+        tuple(options.take("strides", ones)),
         tuple(zip(pads[: len(size)], pads[len(size) :], strict=True)),
-        tuple(options.get("dilations", ones)),
+        tuple(options.take("dilations", ones)),
     )
-    mode = options.get("auto_pad", b"NOTSET")
-    if not mode.startswith(b"SAME"):
+    if mode not in ("SAME_UPPER", "SAME_LOWER"):
+        options.expect("auto_pad", "NOTSET", "VALID")
         return window
-    return window.same(trace.shape[1:], extra_first=mode == b"SAME_LOWER") if trace.shape else None
+    return window.same(_space(step), extra_first=mode == "SAME_LOWER")
 
 
-def _convolution(trace: Trace, node: Node) -> Layers:
-    graph = trace.graph
-    weights, bias = graph.operand(node, 1), graph.operand(node, 2)
-    if weights is None or (bias is None and any(node.input[2:])):
-        return None
-    window, groups = _window(trace, node, weights.shape[2:]), graph.attribute(node, "group", 1)
-    if window is None:
-        return None
-    return [Convolution(weights, bias, window=window, groups=groups, **_description(trace, node))]
-
-
-def _average_pool(trace: Trace, node: Node) -> Layers:
-    if trace.shape is None:
-        return None
-    size = trace.graph.attribute(node, "kernel_shape", trace.shape[1:])
-    window = _window(trace, node, tuple(size))
-    counts_padding = bool(trace.graph.attribute(node, "count_include_pad"))
-    return None if window is None else [AveragePool(window, counts_padding)]
-
-
-def _pad(trace: Trace, node: Node) -> Layers:
-    """Zeros around the space axes are what pooling by windows of one entry gives."""
-    graph = trace.graph
-    pads, fill = graph.operand(node, 1, "pads"), graph.operand(node, 2, "value", 0)
-    if graph.attribute(node, "mode", b"constant") != b"constant" or len(node.input) > 3:
-        return None
-    if pads is None or fill != 0 or (pads < 0).any() or pads.reshape(2, -1)[:, :2].any():
-        return None
-    ends = tuple(map(tuple, pads.reshape(2, -1).T[2:].tolist()))
-    ones = (1,) * len(ends)
-    return [AveragePool(Window(ones, ones, ends, ones), True, name="Pad")] if ends else []
-
-
-def _arithmetic(trace: Trace, node: Node) -> Layers:
-    op, first = operator(node), node.input[0] == trace.value
-    name = node.input[1 if first else 0]
-    stored = trace.graph.array(name)
-    # Before version 7, `axis` said where a constant lines up.
-    if stored is None or trace.graph.attribute(node, "axis") is not None:
-        return None
-    if stored.dtype.kind in "iub" or (op == "Div" and not (first and stored.all())):
-        return None
-    constant, name = real(stored), _name(trace, name)
-    if op == "Add":
-        return _with_bias(trace, constant, name) or [Scale(shift=constant, name=name)]
-    if op == "Sub":
-        return [Scale(1, -constant, name=op) if first else Scale(-1, constant, name=op)]
-    return [Scale(constant if op == "Mul" else 1 / constant, name=op)]
-
-
-def _with_bias(trace: Trace, bias: Floats, name: str) -> Layers:
-    """MatMul and Add are one layer. It takes the place of the MatMul's."""
-    last = trace.layers[-1] if trace.layers else None
-    if not isinstance(last, Dense) or last.bias_name or bias.shape not in ((), last.bias.shape):
-        return None
-    trace.layers.pop()
-    trace.shape = trace.chain().shapes[-1]
-    trace.taps = {value: k for value, k in trace.taps.items() if k <= len(trace.layers)}
-    return [Dense(last.weights, last.bias + bias, name=last.name, bias_name=name, dtype=last.dtype)]
-
-
-def _scaler(trace: Trace, node: Node) -> Layers:
-    offset, factor = (
-        real(trace.graph.attribute(node, *field)) for field in (("offset", 0.0), ("scale", 1.0))
+def _convolution(step: Step) -> Node:
+    weights = _weights(step, 1)
+    step.options.expect("kernel_shape", list(weights.shape[2:]))
+    window, groups = _window(step, weights.shape[2:]), step.options.take("group", 1)
+    return step.x.then(
+        Convolution(weights, _bias(step), window=window, groups=groups, **_description(step, 1))
     )
-    return [Scale(factor, -offset * factor, name="Scaler")]
 
 
-def _batch_norm(trace: Trace, node: Node) -> Layers:
-    graph = trace.graph
-    stored = [graph.operand(node, k) for k in range(1, 5)]
-    if trace.dims is None or any(x is None or x.ndim != 1 for x in stored):
-        return None
-    if graph.attribute(node, "training_mode"):
-        return None
-    gain, shift, mean, variance = (x.reshape(-1, *[1] * (len(trace.dims) - 2)) for x in stored)
-    return [Scale.batch_norm(mean, variance, graph.attribute(node, "epsilon", 1e-5), gain, shift)]
+def _pool(step: Step) -> Node:
+    window = _window(step, step.options.take("kernel_shape", _space(step)))
+    ceil, counts_padding = (bool(step.options.take(x)) for x in ("ceil_mode", "count_include_pad"))
+    return pooled("max" if "Max" in step.op else "mean", step.x, window, ceil, counts_padding)
+
+
+def _pad(step: Step) -> Node:
+    step.options.expect("mode", *_PAD_MODES)
+    ends = step.constant(1, "pads").reshape(2, -1).T
+    rank = len(step.dims or ends)
+    pads = np.zeros((rank, 2), int)
+    pads[step.constant(3, default=range(rank))] = ends
+    if step.x.shape is None or len(step.x.shape) < rank or step.program.batch > 1:
+        require(not pads[0].any(), "along axis 0")
+    pads = pads[-len(step.x.shape or pads[1:]) :]
+    if len(pads) == 1 and not pads.any():
+        return step.x
+    fill = float(step.constant(2, "value", 0).item())
+    return padded(step.x, pads.tolist(), step.options.take("mode", "constant"), fill, name="Pad")
+
+
+def _scaler(step: Step) -> Node:
+    offset, factor = real(step.options.take("offset", 0.0)), real(step.options.take("scale", 1.0))
+    return step.x.then(Scale(factor, -offset * factor, name="Scaler"))
+
+
+def _batch_norm(step: Step) -> Node:
+    step.options.expect("training_mode", 0)
+    step.options.expect("spatial", 1)
+    step.options.expect("is_test", 1)
+    require(not any(step.call.output[1:]), "in training")
+    space_axes = -step.axis(1) - 1
+    gain, shift, mean, variance = (
+        step.constant(k).reshape(-1, *[1] * space_axes) for k in range(1, 5)
+    )
+    epsilon = step.options.take("epsilon", 1e-5)
+    return step.x.then(Scale.batch_norm(mean, variance, epsilon, gain, shift))
+
+
+def _norm(step: Step) -> Node:
+    axis = step.options.take("axis", -1)
+    require(step.axis(axis) == -1, f"from axis {axis} on")
+    gain, shift = step.constant(1), step.constant(2, default=0.0)
+    require(gain.ndim == 1 and shift.shape in ((), gain.shape), "with a gain that is no vector")
+    norm = Norm(
+        gain,
+        np.broadcast_to(shift, gain.shape),
+        step.options.take("epsilon", 1e-5),
+        centred=step.op == "LayerNormalization",
+        name=" and ".join(filter(None, step.call.input[1:])),
+    )
+    return step.x.then(norm)
 
 
 RULES: dict[str, Rule] = {
-    "Gemm": _dense,
-    "MatMul": _dense,
+    "Gemm": _product,
+    "MatMul": _product,
+    "Einsum": _einsum,
     "Conv": _convolution,
-    "AveragePool": _average_pool,
-    "GlobalAveragePool": _average_pool,
     "Pad": _pad,
-    "Neg": lambda trace, node: [Scale(-1, name="Neg")],
     "Scaler": _scaler,
     "BatchNormalization": _batch_norm,
-    **dict.fromkeys(("Add", "Sub", "Mul", "Div"), _arithmetic),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool"), _pool),
+    **dict.fromkeys(
+        ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _norm
+    ),
 }

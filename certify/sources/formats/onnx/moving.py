@@ -1,125 +1,148 @@
-"""ONNX operators that move numbers about, or that act along an axis, as layers."""
+"""Rules for the operators that move numbers about, or that act along an axis."""
 
-import math
+import numpy as np
 
-from certify.model import operators as layers
-from certify.model.operators import Operator, Reshape, Transpose
-from certify.sources.formats.onnx.graph import Node, names, operator
-from certify.sources.formats.onnx.linear import Layers, Rule
-from certify.sources.formats.onnx.tracing import Trace
+from certify.model import building
+from certify.model import operators as ops
+from certify.model.graph import Node, NotUnderstood, require
+from certify.sources.formats.onnx.program import RESHAPES, SELECTIONS
+from certify.sources.formats.onnx.step import Rule, Step, Value
 
 # From this version on, Softmax acts along one axis, and not over all the axes from there on.
 _ONE_AXIS_SOFTMAX = 13
+# A table of positions for a larger value, such as a language model's logits, would fill memory.
+_MOST_POSITIONS = 2**22
+_REDUCTIONS: dict[str, building.Reduction] = {
+    "ReduceMean": "mean",
+    "ReduceSum": "sum",
+    "ReduceMax": "max",
+    "ReduceLogSumExp": "logsumexp",
+}
 
 
-def _reshape(trace: Trace, node: Node) -> Layers:
-    graph, after = trace.graph, trace.sample(node.output[0])
-    if trace.picked:
-        return []
-    if trace.shape is not None and after is not None:
-        return [] if after == trace.shape else [Reshape(after)]
-    if operator(node) == "Flatten" and graph.attribute(node, "axis", 1) == 1:
-        return [Reshape((-1,))]
-    last = graph.dims.get(node.output[0], (None,))[-1:]
-    if trace.dims and last == trace.dims[-1:] != (None,):
-        return trace.opaque(node, "rows")
-    return None
+def _reshape(step: Step) -> Node | Value:
+    x, after = step.x, step.program.sample(step.output)
+    if step.value(0).picked or (after and after == x.shape):
+        return step.value(0)
+    if x.shape is not None and after is not None:
+        return x.then(ops.Reshape(after))
+    if step.op == "Flatten" and step.options.take("axis", 1) == 1:
+        return x.then(ops.Reshape((-1,)))
+    last = step.program.dims.get(step.output, (None,))[-1:]
+    require(step.dims and last == step.dims[-1:] != (None,))
+    return step.opaque(keeps="rows")
 
 
-def _transpose(trace: Trace, node: Node) -> Layers:
-    order = trace.graph.attribute(node, "perm")
-    if not order:
-        return None
-    if order[0] == 0 and trace.shape is not None and len(trace.shape) == len(order) - 1:
-        return [Transpose(tuple(axis - 1 for axis in order[1:]))]
-    return trace.opaque(node, "rows") if order[-1] == len(order) - 1 else None
+def _transpose(step: Step) -> Node:
+    order = step.options.take("perm") or list(range(len(step.dims or ())))[::-1]
+    require(order)
+    if order[0] == 0 and len(step.x.shape or ()) == len(order) - 1 > 0:
+        return step.x.then(ops.Transpose(tuple(axis - 1 for axis in order[1:])))
+    return _moved(step, keeps_rows=order[-1] == len(order) - 1)
 
 
-def _select(trace: Trace, node: Node) -> Layers:
-    graph, op = trace.graph, operator(node)
-    if node.input[0] != trace.value:
-        return _look_up(trace, node)
-    if op == "ArrayFeatureExtractor":
-        return trace.opaque(node, "bounds")
-    axes = graph.operand(node, 3, "axes") if op == "Slice" else [graph.attribute(node, "axis", 0)]
-    if axes is None or {trace.from_end(int(axis)) for axis in axes} & {None, -1}:
-        return None
-    return trace.opaque(node, "rows")
+def _select(step: Step) -> Node | Value:
+    if not step.varies(0):
+        return _look_up(step)
+    schema = step.program.onnx.defs.get_schema(step.op, step.program.opset)
+    for key in schema.attributes:
+        step.options.take(key)
+    axes = [step.options.take("axis", 0)] if step.op in ("Gather", "Split") else [-1]
+    if step.op == "Slice":
+        axes = step.constant(3, "axes", [-1]).tolist()
+    last = len(step.dims or ()) - 1
+    return _moved(step, keeps_rows=all(axis < -1 or 0 <= axis < last for axis in axes))
 
 
-def _look_up(trace: Trace, node: Node) -> Layers:
+def _moved(step: Step, *, keeps_rows: bool) -> Node:
+    """onnx's own implementation moves the numbers 0, 1, 2 and so on, to show what goes where."""
+    program, size = step.program, step.x.size
+    if size and step.dims and size * program.batch <= _MOST_POSITIONS:
+        numbers = np.arange(size * program.batch).reshape(np.array(step.dims))
+        moved = program.evaluate(step.output, {step.name(0): numbers})
+        if moved is not None and moved.size and (shape := program.sample_of(moved.shape)):
+            samples = moved.reshape(program.batch, -1) - size * np.arange(program.batch)[:, None]
+            if np.array_equal(samples.ravel(), np.tile(np.arange(size), program.batch)):
+                return step.x.then(ops.Reshape(shape, name=step.op))
+            if (samples == samples[0]).all() and 0 <= samples.min() <= samples.max() < size:
+                return step.x.then(ops.Select(samples[0].reshape(shape), name=step.op))
+    require(keeps_rows)
+    return step.opaque(keeps="rows")
+
+
+def _extract(step: Step) -> Node | Value:
+    if not step.varies(0):
+        return _look_up(step)
+    columns = step.constant(1).ravel()
+    step.axis(-1)
+    return building.rearranged(step.x, lambda x: x[..., columns], step.op)
+
+
+def _look_up(step: Step) -> Value:
     """A table that the winner's index is looked up in holds the labels."""
-    table = trace.graph.array(node.input[0]) if trace.picked and trace.labels is None else None
-    if table is None or table.ndim != 1:
-        return trace.opaque(node)
-    trace.labels = names(table)
-    return []
+    require(step.op in ("Gather", "ArrayFeatureExtractor") and step.value(1).picked)
+    step.options.expect("axis", 0, -1)
+    table = step.constant(0)
+    require(table.ndim == 1)
+    return Value(step.value(1).node, labels=table)
 
 
-def _moved_last(trace: Trace, axes: list[int], name: str) -> Transpose | None:
-    """Puts `axes` at the end of a sample; None if one is the batch or the shape is unknown."""
-    if trace.shape is None:
-        return None
-    rank, ends = len(trace.shape), [trace.from_end(axis) for axis in axes]
-    moved = sorted(rank + end for end in ends if end is not None and end >= -rank)
-    if len(moved) < len(axes):
-        return None
-    return Transpose((*(axis for axis in range(rank) if axis not in moved), *moved), name=name)
+def concatenate(step: Step) -> Node:
+    parts = [step.value(k).node for k in range(len(step.call.input))]
+    return building.concatenate(parts, step.axis(step.options["axis"]))
 
 
-def along(trace: Trace, node: Node, axis: int, layer: Operator) -> Layers:
+def _along(step: Step, axis: int, layer: ops.Operator) -> Node:
     """A layer that acts along the last axis, made to act along `axis`."""
-    if trace.from_end(axis) == -1:
-        return [layer]
-    there = _moved_last(trace, [axis], f"{operator(node)} along axis {axis}")
-    if there is None:
-        return trace.opaque(node, detail=f" along axis {axis}")
-    if isinstance(layer, layers.Pick):
-        return [there, layer]
-    back = tuple(there.axes.index(axis) for axis in range(len(there.axes)))
-    return [there, layer, Transpose(back, name=there.name)]
+    end = step.axis(axis)
+    require(end == -1 or step.x.shape, f"along axis {axis}")
+    return building.along_axis(layer, step.x, end)
 
 
-def _softmax(trace: Trace, node: Node) -> Layers:
-    layer = layers.Activation("softmax" if operator(node) == "Softmax" else "log_softmax")
-    modern = trace.graph.opset >= _ONE_AXIS_SOFTMAX
-    axis = trace.graph.attribute(node, "axis", -1 if modern else 1)
-    end = trace.from_end(axis)
-    if modern or end == -1 or trace.shape is None or end is None or end < -len(trace.shape):
-        return along(trace, node, axis, layer)
-    flat = Reshape((*trace.shape[:end], -1), name=f"{operator(node)} from axis {axis} on")
-    return [flat, layer, Reshape(trace.shape)]
+def _softmax(step: Step) -> Node:
+    layer = ops.Activation("softmax" if step.op == "Softmax" else "log_softmax")
+    modern, shape = step.program.opset >= _ONE_AXIS_SOFTMAX, step.x.shape
+    axis = step.options.take("axis", -1 if modern else 1)
+    if modern or shape is None or step.axis(axis) == -1:
+        return _along(step, axis, layer)
+    flat = ops.Reshape((*shape[: step.axis(axis)], -1), name=f"{step.op} from axis {axis} on")
+    return step.x.then(flat, layer, ops.Reshape(shape))
 
 
-def _pick(trace: Trace, node: Node) -> Layers:
-    axis = trace.graph.attribute(node, "axis", 0)
-    return along(trace, node, axis, layers.Pick(least=operator(node) == "ArgMin"))
+def _pick(step: Step) -> Node:
+    return _along(step, step.options.take("axis", 0), ops.Pick(least=step.op == "ArgMin"))
 
 
-def _normalise(trace: Trace, node: Node) -> Layers:
-    options = trace.graph.attributes(node)
-    norm = options.get("norm", b"MAX") if operator(node) == "Normalizer" else options.get("p", 2)
-    power = {b"L1": 1, b"L2": 2, 1: 1, 2: 2}.get(norm)
-    if power is None:
-        return None
-    return along(trace, node, options.get("axis", -1), layers.Activation(f"l{power}_normalise"))
+def _top_k(step: Step) -> Node:
+    """It is opaque. Under its bare name, it is known to take the greatest entries."""
+    step.options.expect("largest", 1)
+    raise NotUnderstood
 
 
-def _mean(trace: Trace, node: Node) -> Layers:
-    axes = trace.graph.operand(node, 1, "axes")
-    there = None if axes is None else _moved_last(trace, axes.ravel().tolist(), "ReduceMean")
-    if there is None or trace.shape is None or not axes.size:
-        return None
-    count = math.prod(trace.shape[axis] for axis in there.axes[-axes.size :])
-    pool = layers.AveragePool(layers.Window.plain((count,)))
-    return [there, Reshape((-1, count)), pool]
+def _normalise(step: Step) -> Node:
+    norm = (
+        step.options.take("norm", "MAX")
+        if step.op == "Normalizer"
+        else f"L{step.options.take('p', 2)}"
+    )
+    require(norm in ("L1", "L2"), f"with the norm {norm}")
+    return _along(step, step.options.take("axis", -1), ops.Activation(f"{norm.lower()}_normalise"))
+
+
+def _reduce(step: Step) -> Node:
+    step.options.take("noop_with_empty_axes")
+    axes = [step.axis(axis) for axis in step.constant(1, "axes").ravel()]
+    keep = bool(step.options.take("keepdims", 1))
+    return building.reduced(_REDUCTIONS[step.op], step.x, axes, keep=keep, name=step.op)
 
 
 RULES: dict[str, Rule] = {
     "Transpose": _transpose,
-    "ReduceMean": _mean,
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
-    **dict.fromkeys(("Gather", "Slice", "ArrayFeatureExtractor"), _select),
+    "ArrayFeatureExtractor": _extract,
+    "TopK": _top_k,
+    **dict.fromkeys(RESHAPES, _reshape),
+    **dict.fromkeys(SELECTIONS, _select),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     **dict.fromkeys(("ArgMax", "ArgMin"), _pick),
     **dict.fromkeys(("Normalizer", "LpNormalization"), _normalise),

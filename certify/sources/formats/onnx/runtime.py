@@ -1,128 +1,141 @@
-"""The self-test: onnxruntime runs the stored nodes that the chain was read from.
+"""onnxruntime, which runs the user's file as it is.
 
-Only those nodes are run, so a large body that is opaque costs nothing and needs no real input.
+The file shows only its outputs. For the values inside, and to start after a body that is opaque,
+a second session runs a copy of just those stored calls that are needed.
 """
 
 import math
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from certify.model.chain import SelfTest
-from certify.model.operators import Activation, Clip, Convolution, Dense, Norm, Opaque, Relu
-from certify.sources.chains.self_test import TOO_LARGE, affordable, compare, sample_inputs
-from certify.sources.formats.onnx.graph import Graph, names
-from certify.sources.formats.onnx.tracing import Trace
-from certify.sources.guards import first_line
-
-# These can be run where only the last axis is known.
-_ON_VECTORS = (Activation, Clip, Dense, Norm, Relu)
+from certify.kernel.floats import Floats
+from certify.model.graph import Node, ancestors
+from certify.model.operators import Convolution, Dense, Opaque
+from certify.model.runtime import Runtime
+from certify.sources.formats.onnx.program import Program, names
+from certify.sources.formats.onnx.step import Value
 
 
-def run_self_test(trace: Trace, source: str) -> SelfTest:
-    """Raises InputError if onnxruntime computes something other than the trace's chain."""
-    try:
-        onnxruntime = import_module("onnxruntime")
-    except ImportError:
-        return SelfTest(False, "onnxruntime is not installed")
-    chain, (firsts, lasts) = trace.chain(), _ends(trace)
-    if not (firsts and lasts):
-        return SelfTest(False, "the graph does not show the head's features and scores")
-    first = next((value for value in firsts if affordable(chain, trace.taps[value])), None)
-    if first is None:
-        return SelfTest(False, TOO_LARGE)
-    start = trace.taps[first]
-    tested = chain.layers[start : trace.taps[lasts[-1]]]
-    try:
-        dims = _input_dims(trace, first)
-        model, dtype, precision = _part(trace.graph, first, lasts)
-        session = _session(onnxruntime, model, chain.quantised)
-        samples = sample_inputs(chain.shapes[start] or dims, tested).astype(dtype)
-        runs = [session.run(lasts, {first: np.resize(x, dims)}) for x in samples]
-    except Exception as error:  # onnxruntime's errors share no base class
-        return SelfTest(False, f"onnxruntime cannot run it ({first_line(error)})")
-    if chain.shapes[start] is None:
-        samples = samples.reshape(-1, dims[-1])
-    # A fixed batch was filled with copies of one sample.
-    copies = trace.batch if chain.shapes[start] else 1
-    for last, outputs in zip(lasts, zip(*runs, strict=True), strict=True):
-        found = [_numbers(trace, last, output).reshape(copies, -1)[0] for output in outputs]
-        where = {"start": start, "stop": trace.taps[last]}
-        chain = compare(chain, samples, found, "onnxruntime", source, precision=precision, **where)
-    return chain.self_test
-
-
-def _ends(trace: Trace) -> tuple[list[str], list[str]]:
-    """The stored values that can be fed, and those to compare: the head's scores and the last."""
-    layers, shapes = trace.layers, trace.chain().shapes
-    head = max(k for k, layer in enumerate(layers) if isinstance(layer, Dense | Convolution))
-    opaque = [k for k, layer in enumerate(layers) if isinstance(layer, Opaque)]
-    earliest = max((k + 1 for k in opaque if k < head), default=0)
-    latest = min((k for k in opaque if k > head), default=len(layers))
-    stored = {value: node.op_type for node in trace.graph.stored_nodes for value in node.output}
-    taps = {v: k for v, k in trace.taps.items() if v in stored or v in trace.graph.inputs}
-    firsts = [
-        value
-        for value, k in taps.items()
-        if earliest <= k <= head
-        and (shapes[k] or all(isinstance(layer, _ON_VECTORS) for layer in layers[k:head]))
+def find_runtime(program: Program, values: Mapping[str, Value]) -> Runtime | str:
+    if find_spec("onnxruntime") is None:
+        return "onnxruntime is not installed"
+    stored = program.stored
+    inner = [name for call in stored.calls for name in call.output]
+    shown = {name: values[name] for name in (*stored.inputs, *inner) if name in values}
+    # The first value of real numbers feeds a node. An output shows it, or else the last value.
+    feeds: dict[Node, str] = {}
+    for name, value in shown.items():
+        if value.coding is None and value.labels is None:
+            feeds.setdefault(value.node, name)
+    # A label that two classes share does not say which of them won.
+    clear = [
+        x for x, value in shown.items() if len(set(labels := names(value.labels))) == len(labels)
     ]
-    lasts = [v for v, k in taps.items() if head < k <= latest and stored[v] != "ZipMap"]
-    return firsts, list(dict.fromkeys(lasts[:1] + lasts[-1:]))
+    keys = {values[name].node: name for name in sorted(clear, key=stored.outputs.__contains__)}
+    hidden = _before_opaque_bodies(list(keys))
+    types = set(map(stored.dtype, program.types.values()))
+    return Runtime(
+        name="onnxruntime",
+        keys=keys,
+        evaluate=partial(_evaluate, cache(partial(_session, program)), program, values, feeds),
+        entries=[node for node in feeds if node not in hidden],
+        precision=next((name for name in ("bfloat16", "float16") if name in types), "float32"),
+    )
 
 
-def _input_dims(trace: Trace, first: str) -> tuple[int, ...]:
-    dims = trace.graph.dims.get(first) or (1, None)
-    if dims[-1] is None:
-        dense = next(x for x in trace.layers[trace.taps[first] :] if isinstance(x, Dense))
-        dims = (*dims[:-1], dense.weights.shape[1])
-    return tuple(length or 1 for length in dims)
+def _before_opaque_bodies(nodes: Sequence[Node]) -> set[Node]:
+    """Feeding these could mean running a whole transformer, on tokens that it does not have."""
+    body = ancestors(node for node in nodes if isinstance(node.operator, Dense | Convolution))
+    return set(
+        ancestors(x for node in body if isinstance(node.operator, Opaque) for x in node.inputs)
+    )
 
 
-def _part(graph: Graph, first: str, lasts: list[str]) -> tuple[Any, Any, str]:
-    """The stored model from `first` to `lasts`, its input's type, and its narrowest floats."""
-    helper, needed, nodes = graph.onnx.helper, set(lasts), []
-    for node in reversed(graph.stored_nodes):
-        if (needed - {first} - graph.tensors.keys()) & set(node.output):
-            nodes.append(node)
-            needed |= set(node.input)
-    constants = {name: graph.tensors[name].read() for name in sorted(needed & graph.tensors.keys())}
-    casts = [graph.attribute(node, "to") for node in nodes if node.op_type == "Cast"]
-    types = {array.dtype.name for array in constants.values()} | set(map(graph.dtype, casts))
-    precision = next((name for name in ("bfloat16", "float16") if name in types), "float32")
-    code = graph.types.get(first) or graph.onnx.TensorProto.FLOAT
+def _evaluate(
+    session: Any,
+    program: Program,
+    values: Mapping[str, Value],
+    feeds: Mapping[Node, str],
+    entry: Node,
+    batch: Floats,
+    wanted: list[str],
+) -> list[Any]:
+    stored, first = program.stored, feeds[entry]
+    dims = [length or 1 for length in program.dims.get(first, (1, 1))]
+    dims[-1] = dims[-1] if entry.shape else batch.shape[-1]
+    code = program.types.get(first) or program.onnx.TensorProto.FLOAT
+    # A fixed batch is filled with copies of one sample.
+    fed = [
+        np.resize(x, dims).astype(program.onnx.helper.tensor_dtype_to_np_dtype(code)) for x in batch
+    ]
+    found: dict[str, Any] = {first: fed}
+    whole = tuple(x for x in wanted if x in stored.outputs and [first] == list(stored.inputs))
+    inside = tuple(name for name in wanted if name not in (first, *whole))
+    for asked, part in ((whole, None), (inside, (first, code, inside))):
+        runs = [session(part).run(asked, {first: x}) for x in fed if asked]
+        found |= zip(asked, zip(*runs, strict=True), strict=True)
+    return [[_sample(program, values[name], x) for x in found[name]] for name in wanted]
+
+
+def _sample(program: Program, value: Value, output: Any) -> Any:
+    """The first sample of an output, as real numbers. A label becomes the index of its class."""
+    if isinstance(output, list):  # of ZipMap's dictionaries
+        by_label = dict(zip(names(list(output[0])), output[0].values(), strict=True))
+        return [by_label[label] for label in names(value.labels)]
+    if value.labels is not None:
+        indices = {x: k for k, x in enumerate(names(value.labels.astype(output.dtype)))}
+        output = np.array([indices.get(label, math.nan) for label in names(output)])
+    scale, zero = value.coding or (1, 0)
+    numbers = (output.astype(np.float64) - zero) * scale
+    if value.node.shape is None:
+        return numbers.flat[: 1 if value.picked else numbers.shape[-1]]
+    return numbers.reshape(program.batch, -1)[0]
+
+
+def _part(program: Program, first: str, code: int, lasts: Sequence[str]) -> bytes:
+    """The stored model from `first`, whose type is `code`, to `lasts`."""
+    stored, helper = program.stored, program.onnx.helper
+    needed, calls = set(lasts), []
+    for call in reversed(stored.calls):
+        if (needed - {first}) & set(call.output):
+            calls.append(call)
+            needed |= set(call.input)
+    constants = {
+        name: stored.tensors[name].read() for name in sorted(needed & stored.tensors.keys())
+    }
     part = helper.make_graph(
-        nodes[::-1],
+        calls[::-1],
         "self-test",
         [helper.make_tensor_value_info(first, code, None)],
         [helper.make_empty_tensor_value_info(name) for name in lasts],
-        [graph.onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
+        [program.onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
-    # From version 4 on, constants need not be inputs too.
-    version = max(graph.model.ir_version, 4)
-    model = helper.make_model(part, opset_imports=graph.model.opset_import, ir_version=version)
-    return model, helper.tensor_dtype_to_np_dtype(code), precision
+    return helper.make_model(
+        part,
+        opset_imports=stored.proto.opset_import,
+        functions=stored.proto.functions,
+        # From version 4 on, constants need not be inputs too.
+        ir_version=max(stored.proto.ir_version, 4),
+    ).SerializeToString()
 
 
-def _session(onnxruntime: Any, model: Any, quantised: bool) -> Any:
+def _session(program: Program, part: tuple[str, int, Sequence[str]] | None) -> Any:
+    onnxruntime = import_module("onnxruntime")
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = levels.ORT_DISABLE_ALL
-    if quantised:
+    if program.quantised:
         # Some x86 processors saturate sums of 8-bit products, unless this optimiser prevents it.
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
         options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+    model = _part(program, *part) if part else program.stored.unchanged()
     # Falling back would print to stdout, where results go.
     return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
+        model, options, providers=["CPUExecutionProvider"], enable_fallback=0
     )
-
-
-def _numbers(trace: Trace, value: str, output: Any) -> Any:
-    """An output as real numbers. A label becomes the index of its class."""
-    if value not in trace.labelled or trace.labels is None:
-        return np.asarray(output, np.float64)
-    indices = {label: k for k, label in enumerate(trace.labels)}
-    return np.array([indices.get(name, math.nan) for name in names(output)])

@@ -1,17 +1,17 @@
-"""The shapes of a graph's values, for a batch of one unless the graph fixes another size."""
+"""The shapes of a program's values, for a batch of one unless the model fixes another size."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from certify.sources.formats.onnx.graph import Dims, Graph, Node, operator
+from certify.sources.formats.onnx.program import MOVERS, Dims, Program, operator
+from certify.sources.formats.onnx.stored import Call
 
 # Larger constants are never shapes or axes, so inference needs only their dimensions.
 _LARGEST_SHAPE = 16
-# Each round works out the targets of further Reshape nodes.
+# Each round works out the targets of further reshapes, and the ends of further slices.
 _ROUNDS = 4
+# In ceil mode, runtimes drop a window that starts in the padding. Older versions' shapes keep it.
+_POOLS_AS_RUN, _POOLS = 22, "certify.pools"
 _KEEP_RANK = ("Add", "Mul", "Div", "Cast", "Identity", "Sigmoid", "Softmax", "LogSoftmax")
 _KEEP_SHAPE = (
     *("Binarizer", "RMSNormalization", "SimplifiedLayerNormalization"),
@@ -19,52 +19,74 @@ _KEEP_SHAPE = (
 )
 
 
-def infer_shapes(graph: Graph, nodes: Sequence[Node]) -> None:
-    """Fills in `graph.dims` and `graph.types`."""
+def infer_shapes(program: Program) -> None:
+    """Fills in `program.dims`, `program.types` and `program.batch`."""
     targets: dict[str, Any] = {}
     for _ in range(_ROUNDS):
-        _infer(graph, nodes, targets)
+        _infer(program, targets)
         unknown = {
-            node.input[1]
-            for node in graph.nodes
-            if operator(node) == "Reshape" and None in graph.dims.get(node.output[0], (None,))
+            name
+            for call in program.calls
+            if operator(call) in MOVERS and None in program.dims.get(call.output[0], (None,))
+            for name in filter(None, call.input[1:])
         }
-        found = {name: _from_shapes(graph, name) for name in unknown - {*targets, *graph.tensors}}
+        found = {name: program.array(name) for name in unknown - {*targets, *program.tensors}}
         found = {name: target for name, target in found.items() if target is not None}
         if not found:
-            return
+            break
         targets |= found
+    program.batch = _batch(program)
 
 
-def _infer(graph: Graph, nodes: Sequence[Node], targets: dict[str, Any]) -> None:
-    onnx, stored = graph.onnx, graph.model.graph
+def _holds_columns(program: Program, name: str) -> bool:
+    """Whether weights multiply the input from the left, so that its first axis is no batch."""
+    products = (call for call in program.calls if operator(call) in ("Gemm", "MatMul"))
+    return any(x.input[1] == name and not program.attributes(x).get("transB") for x in products)
+
+
+def _batch(program: Program) -> int:
+    """The length of the input's first axis, if that can be a batch."""
+    first = next(iter(program.stored.inputs), "")
+    length, *rest = program.dims.get(first) or (None,)
+    if not (length and rest) or _holds_columns(program, first):
+        return 1
+    ends = [(program.dims.get(name) or (None,))[0] or length for name in program.stored.outputs]
+    return length if any(end % length == 0 for end in ends) else 1
+
+
+def _infer(program: Program, targets: dict[str, Any]) -> None:
+    onnx, stored = program.onnx, program.stored.proto.graph
     inputs, constants = [], dict(targets)
-    for value in graph.inputs.values():
+    for name, value in program.stored.inputs.items():
         inputs.append(type(value)())
         inputs[-1].CopyFrom(value)
         dims = inputs[-1].type.tensor_type.shape.dim
-        if len(dims) > 1 and dims[0].dim_value <= 0:
-            dims[0].dim_value = 1
-    codes = {graph.dtype(code): code for code in onnx.TensorProto.DataType.values()}
+        axis = -1 if _holds_columns(program, name) else 0
+        if len(dims) > 1 and dims[axis].dim_value <= 0:
+            dims[axis].dim_value = 1
+    codes = {program.stored.dtype(code): code for code in onnx.TensorProto.DataType.values()}
     codes["object"] = codes["string"]
-    for name, tensor in graph.tensors.items():
+    for name, tensor in program.tensors.items():
         if tensor.dtype == "int64" and math.prod(tensor.shape) <= _LARGEST_SHAPE:
             constants[name] = tensor.read()
         else:
             inputs.append(
                 onnx.helper.make_tensor_value_info(name, codes[tensor.dtype], tensor.shape)
             )
-    given = targets.keys() | graph.tensors.keys()
+    functions: list[Any] = []
+    calls = [
+        _with_inference(program, x, functions) for x in program.calls if x.output[0] not in targets
+    ]
     bare = onnx.helper.make_graph(
-        [_with_inference(graph, node) for node in nodes if node.output[0] not in given],
+        calls,
         "shapes",
         inputs,
         [],
         [onnx.numpy_helper.from_array(values, name) for name, values in constants.items()],
     )
-    versions = {o.domain: o.version for o in graph.model.opset_import} | {"": graph.opset}
+    versions = program.stored.versions | {"": program.opset, _POOLS: 1}
     imports = [onnx.helper.make_opsetid(*pair) for pair in versions.items()]
-    model = onnx.helper.make_model(bare, opset_imports=imports)
+    model = onnx.helper.make_model(bare, opset_imports=imports, functions=functions)
     found = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     # What the file declares may be for another batch, so only ranks and last lengths are used.
     declared = {
@@ -73,32 +95,39 @@ def _infer(graph: Graph, nodes: Sequence[Node], targets: dict[str, Any]) -> None
         if dims
     }
     values = [*found.input, *found.value_info]
-    graph.dims = declared | _dims(values)
-    _carry_ranks(graph, nodes)
-    graph.types = {v.name: v.type.tensor_type.elem_type for v in [*stored.value_info, *values]}
+    program.dims = declared | _dims(values)
+    _carry_ranks(program)
+    program.types = {v.name: v.type.tensor_type.elem_type for v in [*stored.value_info, *values]}
 
 
-def _carry_ranks(graph: Graph, nodes: Sequence[Node]) -> None:
+def _carry_ranks(program: Program) -> None:
     """Even where onnx knows nothing about its input, a Gemm gives a matrix."""
-    for node in nodes:
-        if operator(node) == "Gemm":
-            graph.dims.setdefault(node.output[0], (None, None))
-        elif operator(node) in _KEEP_RANK and all(name in graph.dims for name in node.input):
-            rank = max(len(graph.dims[name]) for name in node.input)
-            graph.dims.setdefault(node.output[0], (None,) * rank)
+    for call in program.calls:
+        if operator(call) == "Gemm":
+            program.dims.setdefault(call.output[0], (None, None))
+        elif operator(call) in _KEEP_RANK and all(name in program.dims for name in call.input):
+            rank = max(len(program.dims[name]) for name in call.input)
+            program.dims.setdefault(call.output[0], (None,) * rank)
 
 
-def _with_inference(graph: Graph, node: Node) -> Node:
-    """onnx infers no shapes for some operators, so those get a stand-in."""
-    make, ends = graph.onnx.helper.make_node, (node.input[:1], node.output[:1])
-    if operator(node) in ("Scaler", "Normalizer"):
-        return make("Cast", *ends, to=graph.onnx.TensorProto.FLOAT)
-    if operator(node) == "com.microsoft.FusedMatMul":
-        options = graph.attributes(node)
+def _with_inference(program: Program, call: Call, functions: list[Any]) -> Call:
+    """onnx infers no shapes for some operators, or wrong ones, so those get a stand-in."""
+    make, ends = program.onnx.helper.make_node, (call.input[:1], call.output[:1])
+    if operator(call) in ("MaxPool", "AveragePool") and program.attributes(call).get("ceil_mode"):
+        helper, name = program.onnx.helper, f"pool{len(functions)}"
+        version = [helper.make_opsetid("", _POOLS_AS_RUN)]
+        functions.append(
+            helper.make_function(_POOLS, name, call.input, call.output, [call], version)
+        )
+        return make(name, call.input, call.output, domain=_POOLS)
+    if operator(call) in ("Scaler", "Normalizer"):
+        return make("Cast", *ends, to=program.onnx.TensorProto.FLOAT)
+    if operator(call) == "com.microsoft.FusedMatMul":
+        options = program.attributes(call)
         a, b = "ji" if options.get("transA") else "ij", "kj" if options.get("transB") else "jk"
         if not (options.get("transBatchA") or options.get("transBatchB")):
-            return make("Einsum", node.input, node.output, equation=f"...{a},...{b}->...ik")
-    return make("Identity", *ends) if operator(node) in _KEEP_SHAPE else node
+            return make("Einsum", call.input, call.output, equation=f"...{a},...{b}->...ik")
+    return make("Identity", *ends) if operator(call) in _KEEP_SHAPE else call
 
 
 def _dims(values: list[Any]) -> dict[str, Dims]:
@@ -107,21 +136,3 @@ def _dims(values: list[Any]) -> dict[str, Dims]:
         for value in values
         if (tensor := value.type.tensor_type).HasField("shape")
     }
-
-
-def _from_shapes(graph: Graph, value: str, depth: int = 12) -> Any:
-    """A value that is computed from constants and known shapes, as in `x.view(len(x), -1)`."""
-    node = graph.maker(value)
-    if node is None or not depth:
-        return graph.array(value)
-    if operator(node) == "Shape":
-        dims = graph.dims.get(node.input[0], (None,))
-        dims = dims[graph.attribute(node, "start") : graph.attribute(node, "end")]
-        return None if None in dims or not dims else np.array(dims, np.int64)
-    inputs = {}
-    for name in filter(None, node.input):
-        small = name not in graph.tensors or math.prod(graph.tensors[name].shape) <= _LARGEST_SHAPE
-        inputs[name] = _from_shapes(graph, name, depth - 1) if small else None
-        if inputs[name] is None:
-            return None
-    return graph.evaluate(node, inputs)

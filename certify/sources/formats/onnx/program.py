@@ -1,0 +1,213 @@
+"""A model's calls of plain operators, by the values that they make, and its constants."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from certify.model.operators import Shape
+from certify.sources.formats.onnx.stored import Call, StoredModel
+from certify.sources.tensors import Tensor
+
+# None stands for a length that is not fixed.
+Dims = tuple[int | None, ...]
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+SELECTIONS = ("Gather", "Slice", "Split", "Expand", "Tile", "DepthToSpace", "SpaceToDepth")
+# Their other inputs only say which numbers go where, and may be computed from shapes.
+MOVERS = (*RESHAPES, *SELECTIONS, "Transpose")
+
+_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
+# Every machine computes these alike, so constants may be folded through them.
+_EXACT = {
+    *MOVERS,
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Reciprocal", "Identity", "Cast", "Concat"),
+    *("Constant", "ConstantOfShape", "QuantizeLinear", "DequantizeLinear"),
+}
+# These are computed in float64 and rounded to float32, which hides how machines differ.
+_INEXACT = {"Exp", "Log", "ReduceSum", "ReduceL2"}
+_PRODUCTS = ("Gemm", "MatMul", "Einsum", "Conv")
+# The first version of DequantizeLinear that reads every quantised type.
+_DEQUANTISE_OPSET = 23
+
+
+class Program:
+    """It starts with no calls. They are added in the order of computing, rewritten or as stored."""
+
+    def __init__(self, stored: StoredModel) -> None:
+        self.stored, self.onnx, self.opset = stored, stored.onnx, stored.versions.get("", 13)
+        self.calls: list[Call] = []
+        self.tensors = dict(stored.tensors)
+        self.constants = set(self.tensors)
+        # How many calls and outputs take each value.
+        self.uses = Counter(stored.outputs)
+        self.quantised = False
+        # Filled in by `infer_shapes`.
+        self.batch = 1
+        self.dims: dict[str, Dims] = {}
+        self.types: dict[str, int] = {}
+        self._makers: dict[str, Call] = {}
+        # The values that are computed from shapes and constants, as in `x.view(len(x), -1)`.
+        self._sizes: set[str] = set()
+
+    def add(self, call: Call) -> None:
+        op, first = operator(call), str(call.output[0])
+        if op == "Constant" and call.attribute[0].name == "value":
+            self.tensors[first] = self.stored.tensor(first, call.attribute[0].t)
+            self.constants.add(first)
+            return
+        self._makers |= dict.fromkeys(filter(None, call.output), call)
+        self.calls.append(call)
+        self.uses.update(call.input)
+        self.quantised |= op == "DequantizeLinear"
+        variables = self.variables(call)
+        if op == "Shape" or (
+            (op in _EXACT or op in _INEXACT) and self._sizes.issuperset(variables)
+        ):
+            (self._sizes if variables or op == "Shape" else self.constants).update(call.output)
+
+    def emit(self, op: str, inputs: Sequence[str], output: str = "", /, **attributes: Any) -> str:
+        """Adds a plain call, and gives the name of its value."""
+        output = output or f"{op}#{len(self.calls)}"
+        self.add(self.onnx.helper.make_node(op, inputs, [output], **attributes))
+        return output
+
+    def store(self, name: str, values: NDArray[Any]) -> str:
+        return self.store_tensor(Tensor(name, values.shape, values.dtype.name, values.copy))
+
+    def store_tensor(self, tensor: Tensor) -> str:
+        """Adds a constant, and gives the name of its value."""
+        value = f"constant#{len(self.tensors)}"
+        self.tensors[value] = tensor
+        self.constants.add(value)
+        return value
+
+    def maker(self, value: str, *operators: str) -> Call:
+        """The call that computes `value`, if it is one of `operators` or none are named."""
+        call = self._makers.get(value)
+        return call if call is None or not operators or operator(call) in operators else None
+
+    def behind(self, value: str, *operators: str) -> list[Call]:
+        """The calls behind `value` by first inputs, if they are `operators`; otherwise none."""
+        calls = []
+        for op in operators:
+            if (call := self.maker(value, op)) is None:
+                return []
+            calls.append(call)
+            value = call.input[0]
+        return calls
+
+    def variables(self, call: Call) -> list[str]:
+        """The call's inputs that are not constant."""
+        return [value for value in call.input if value and value not in self.constants]
+
+    def ancestors(self, *values: str) -> Iterator[str]:
+        waiting, seen = list(values), set(values)
+        while waiting:
+            yield (value := waiting.pop())
+            fresh = set(getattr(self.maker(value), "input", ())) - seen
+            waiting += sorted(fresh)
+            seen |= fresh
+
+    def attributes(self, call: Call) -> dict[str, Any]:
+        values = {a.name: self.onnx.helper.get_attribute_value(a) for a in call.attribute}
+        return {k: x.decode() if isinstance(x, bytes) else x for k, x in values.items()}
+
+    def sample(self, value: str) -> Shape | None:
+        return self.sample_of(self.dims.get(value, ()))
+
+    def sample_of(self, dims: Dims) -> Shape | None:
+        """The shape without the batch, which is the first axis or has been merged into it."""
+        lengths = [length for length in dims if length is not None]
+        if not dims or len(lengths) < len(dims) or lengths[0] % self.batch:
+            return None
+        first, *rest = lengths
+        return tuple(rest) if first == self.batch and rest else (first // self.batch, *rest)
+
+    def array(self, value: str) -> Any:
+        """The numbers of a constant or of a size that is known; otherwise None."""
+        if value in self.tensors:
+            return self.tensors[value].read()
+        if value not in self.constants and value not in self._sizes:
+            return None
+        call = self._makers[value]
+        if operator(call) == "Shape":
+            options = self.attributes(call)
+            dims = self.dims.get(call.input[0], ())[options.get("start") : options.get("end")]
+            return None if None in dims or not dims else np.array(dims, np.int64)
+        if (exact := self._dequantised(value)) is not None:
+            return exact.astype(self.array(call.input[1]).dtype)
+        return self.evaluate(value, {})
+
+    def weights(self, value: str, output: str) -> Any:
+        """A constant that goes into `output`.
+
+        Between roundings, the products of integers and their scales are exact. Elsewhere they are
+        rounded to the scale's type, as the file says, and as the hashes in certificates assume.
+        """
+        exact = self._dequantised(value) if output in self._before_rounded_products else None
+        return self.array(value) if exact is None else exact
+
+    @cached_property
+    def _before_rounded_products(self) -> set[str]:
+        taken = [call.input[0] for call in self.calls if call.op_type in _PRODUCTS]
+        after_rounding: set[str] = set()
+        for call in self.calls:
+            rounds = call.op_type == "QuantizeLinear" and self.variables(call)
+            if rounds or not after_rounding.isdisjoint(call.input):
+                after_rounding.update(call.output)
+        return set(self.ancestors(*after_rounding.intersection(taken)))
+
+    def _dequantised(self, value: str) -> Any:
+        """In float64, if it is a tensor of integers with one scale, or one for each channel."""
+        call = self.maker(value, "DequantizeLinear")
+        if call is None or self.attributes(call).keys() - {"axis"}:
+            return None
+        codes, scale, zero = [*(self.array(name) for name in call.input if name), np.zeros(())][:3]
+        if codes is None or scale is None or zero is None:
+            return None
+        axis = self.attributes(call).get("axis", 1) % max(codes.ndim, 1)
+        per_channel = [-1 if k == axis else 1 for k in range(codes.ndim)]
+        scale, zero = (x.astype(np.float64).reshape(per_channel) for x in (scale, zero))
+        return np.asarray((codes.astype(np.float64) - zero) * scale)
+
+    def evaluate(self, value: str, given: Mapping[str, Any]) -> Any:
+        """What a call makes of `given` and constants, or None unless all machines would agree."""
+        call = self._makers[value]
+        inputs = {name: self.array(name) for name in call.input if name} | dict(given)
+        if any(x is None for x in inputs.values()):
+            return None
+        op, helper = operator(call), self.onnx.helper
+        if op in _INEXACT:
+            if inputs[call.input[0]].dtype != np.float32:
+                return None
+            inputs[call.input[0]] = inputs[call.input[0]].astype(np.float64)
+        version = _DEQUANTISE_OPSET if op.endswith("izeLinear") else self.opset
+        ends = ([*map(helper.make_empty_tensor_value_info, x)] for x in (inputs, [value]))
+        # Given a bare call, the evaluator would take the operator's latest version.
+        alone = helper.make_graph([call], "constant", *ends)
+        try:
+            evaluator = import_module("onnx.reference").ReferenceEvaluator(alone, {"": version})
+            result = np.asarray(evaluator.run(None, inputs)[0])
+        except (TypeError, RuntimeError):  # it lacks some types and versions
+            return None
+        return result.astype(np.float32) if op in _INEXACT else result
+
+    def source(self, value: str) -> Tensor | None:
+        """The largest stored tensor behind a constant, which lends it a name and a type."""
+        tensors = [self.tensors[name] for name in self.ancestors(value) if name in self.tensors]
+        return max(tensors, key=lambda tensor: np.prod(tensor.shape), default=None)
+
+
+def operator(call: Call) -> str:
+    """With its domain in front, unless it is a standard one."""
+    return call.op_type if call.domain in _STANDARD_DOMAINS else f"{call.domain}.{call.op_type}"
+
+
+def names(values: Any) -> list[str]:
+    """Class labels as text."""
+    return [x.decode() if isinstance(x, bytes) else str(x) for x in np.ravel(values).tolist()]
