@@ -149,7 +149,7 @@ def _shortfall(
     """A row that fails, and its gap."""
     if not (problem.domain.contains(witness.point) and problem.question.every_row):
         return None, None
-    z = problem.domain.features(witness.point)
+    z = problem.features(witness.point)
     rows = problem.failing(witness.claim, z, doubtful)[:1]
     gaps, denominator = problem.gaps(witness.claim, z, rows)
     return int(rows[0]), Fraction(gaps[0], denominator) * problem.scale

@@ -9,6 +9,7 @@ import numpy as np
 
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
+from certify.kernel.network.tree import LEAF, Tree
 from certify.kernel.precision import FEATURE_ROUNDINGS
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
@@ -18,7 +19,6 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
-from certify.kernel.tree import LEAF, Tree
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.asking import Request

@@ -12,15 +12,21 @@ from certify.audit.findings import Findings
 from certify.kernel.domains import Box
 from certify.kernel.errors import Rejected
 from certify.kernel.filters import rounded
-from certify.kernel.floats import Floats
-from certify.kernel.integers import Integers, integers
-from certify.kernel.layers import Network
-from certify.kernel.tree import Tree, Walk
+from certify.kernel.integers import integers
+from certify.kernel.network.bends import Relu
+from certify.kernel.network.forward import exact_features
+from certify.kernel.network.target import Target
+from certify.kernel.network.tree import Tree
+from certify.kernel.network.walk import walk
 from certify.machine.budget import Budget, OutOfTime
-from certify.model.lowering import lowered, run_layers
+from certify.model.lowering import lowered
 from certify.model.whole import point_ends
 from certify.pipeline.proving import Run, decide
 from certify.search.children import SolveFailed
+from certify.search.network.backend import Backend
+from certify.search.network.deciding import by_branching
+from certify.search.network.goal import Goal
+from certify.search.network.passes import Passes
 
 # What each of the two questions may take, and the size of a tree about one feature.
 SECONDS, MOST_NODES = 30, 500
@@ -67,18 +73,20 @@ def constant_features(findings: Findings) -> ConstantFeatures:
     lower, upper = point_ends(findings.statement.domain, network.inputs)
     shares = np.random.default_rng(0).uniform(-0.5, 1.5, (SAMPLES, network.inputs)).clip(0, 1)
     with np.errstate(all="ignore"):
-        features = run_layers(network, lower * (1 - shares) + upper * shares)
+        features = network.features(lower * (1 - shares) + upper * shares)
         # Equal rows of a product may round differently.
         still = np.isclose(features, features[0], rtol=1e-12, atol=0).all(axis=0)
-    values, denominator = network.forward(*integers(lower))
+    values, denominator = exact_features(network, integers(lower))
     budget, constant, unproved = Budget(time.time() + SECONDS), {}, []
+    box, passes = np.column_stack([lower, upper]), Passes(network, Backend())
     for j in np.flatnonzero(still).tolist():
         row = np.zeros((1, len(values) + 1), object)
         row[0, j], row[0, -1] = denominator, -values[j]
         # A ReLU is never below 0.
-        is_dead = not values[j] and network.layers and network.layers[-1].leak == 0
+        is_dead = not values[j] and network.steps and network.steps[-1].operator == Relu()
         sides = [row] if is_dead else [row, -row]
-        answers = {_never_positive(network, lower, upper, side, budget) for side in sides}
+        targets = (Target(network, box, np.array([0]), side, 1) for side in sides)
+        answers = {_never_met(Goal(target, passes), budget) for target in targets}
         if answers == {True}:
             constant[j] = rounded(Fraction(values[j], denominator))
         elif False not in answers:
@@ -86,22 +94,11 @@ def constant_features(findings: Findings) -> ConstantFeatures:
     return ConstantFeatures(constant, tuple(unproved))
 
 
-def _never_positive(
-    network: Network, lower: Floats, upper: Floats, row: Integers, budget: Budget
-) -> bool | None:
-    import torch
-
-    from certify.search.network.branching import branch
-    from certify.search.network.goal import Goal
-    from certify.search.network.tensors import DeviceNetwork
-
-    ids = np.array([0])
-    with suppress(OutOfTime, SolveFailed, Rejected), torch.inference_mode():
+def _never_met(goal: Goal, budget: Budget) -> bool | None:
+    with suppress(OutOfTime, SolveFailed, Rejected):
         budget.check()
-        net = DeviceNetwork(network, lower, upper, torch.device("cpu"))
-        found = branch(Goal(net, ids, row, 1), budget, most_nodes=MOST_NODES)
+        found = by_branching(goal, budget, MOST_NODES)
         if isinstance(found, Tree):
-            with np.errstate(all="ignore"):
-                Walk(network, found, ids, (row, 1)).run(lower, upper, use_floats=True)
+            walk(goal.target, found)
         return isinstance(found, Tree)
     return None

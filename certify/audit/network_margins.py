@@ -27,7 +27,7 @@ NODES_A_TRIAL = 250
 
 def margin_at(problem: Problem, witness: Witness) -> float:
     """The greatest float that the witness wins by more than, in logits."""
-    claim, features = witness.claim, problem.domain.features(witness.point)
+    claim, features = witness.claim, problem.features(witness.point)
     gaps, denominator = problem.gaps(claim, features, problem.rows(claim))
     if not len(gaps):
         return math.inf

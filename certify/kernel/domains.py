@@ -18,7 +18,6 @@ from certify.kernel.arrays import MAX_FEATURES, Arrays, Value
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import RANGE_64, Floats, Mask, frozen_vector, ordinals, positive_number
 from certify.kernel.integers import Ceiling, Integers, Ratios, fraction, integers
-from certify.kernel.layers import Network
 
 
 class Domain(Value):
@@ -88,10 +87,10 @@ class Domain(Value):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class Box(Domain):
-    """Every z with lower ≤ z ≤ upper. An end is a number or d numbers. `Box()` is unbounded."""
+class _Between(Domain):
+    """The points whose entries each lie between two ends."""
 
-    kind, entry_name = "box", "feature"
+    entry_name: ClassVar[str]
     lower: Floats
     upper: Floats
 
@@ -112,25 +111,35 @@ class Box(Domain):
             )
         vars(self).update(lower=low, upper=high)
 
-    @classmethod
-    def read(cls, arrays: Arrays, features: int) -> Self:
-        return cls(*(arrays.take(f"domain.{end}", "F64", features) for end in ("lower", "upper")))
-
     def arrays(self) -> dict[str, Floats]:
         return {"lower": self.lower, "upper": self.upper}
 
-    def ends(self, features: int) -> tuple[Floats, Floats]:
-        return np.broadcast_to(self.lower, features), np.broadcast_to(self.upper, features)
-
-    def sized(self, features: int) -> "Box":
+    def sized(self, features: int) -> Self:
         if len(self.lower) not in (1, features):
             count = len(self.lower)
             raise InputError(f"there are {count} bounds for {features} {self.entry_name}s")
-        return type(self)(*Box.ends(self, features))
+        return type(self)(*(np.broadcast_to(x, features) for x in (self.lower, self.upper)))
 
     def contains(self, point: Ratios) -> bool:
         numerators, q = point
         return _at_most(numerators, q, self.upper) and _at_most(-numerators, q, -self.lower)
+
+    def __str__(self) -> str:
+        lower, upper = (_span(ends, self.entry_name) for ends in (self.lower, self.upper))
+        return f"box from {lower} to {upper}"
+
+
+class Box(_Between):
+    """Every z with lower ≤ z ≤ upper. An end is a number or d numbers. `Box()` is unbounded."""
+
+    kind, entry_name = "box", "feature"
+
+    @classmethod
+    def read(cls, arrays: Arrays, features: int) -> Self:
+        return cls(*(arrays.take(f"domain.{end}", "F64", features) for end in ("lower", "upper")))
+
+    def ends(self, features: int) -> tuple[Floats, Floats]:
+        return np.broadcast_to(self.lower, features), np.broadcast_to(self.upper, features)
 
     def surely_contains(self, points: Floats, errors: Floats) -> Mask:
         error = errors[:, None]
@@ -145,18 +154,14 @@ class Box(Domain):
         return Ceiling(Fraction(sum(direction[moving] * corner), q), Fraction(0))
 
     def __str__(self) -> str:
-        if np.isinf(self.lower).all() and np.isinf(self.upper).all():
-            return "unbounded"
-        lower, upper = (_span(ends, self.entry_name) for ends in (self.lower, self.upper))
-        return f"{'inputs in a ' * bool(self.inputs)}box from {lower} to {upper}"
+        unbounded = np.isinf(self.lower).all() and np.isinf(self.upper).all()
+        return "unbounded" if unbounded else super().__str__()
 
 
-class InputBox(Box):
+class InputBox(_Between):
     """Every flattened input x with lower ≤ x ≤ upper. An end is one finite number, or one each."""
 
     kind, point_name, entry_name, version = "inputs", "x", "input", 2
-    # Set by `Problem`, from the model. A certificate never holds the layers.
-    network: Network
 
     def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
         super().__init__(lower, upper)
@@ -169,16 +174,15 @@ class InputBox(Box):
         lower = arrays.take("domain.lower", "F64", None)
         return cls(lower, arrays.take("domain.upper", "F64", len(lower)))
 
-    def ends(self, features: int) -> tuple[Floats, Floats]:
-        """Bounds on inputs must never pass for bounds on the head's features."""
-        return Domain.ends(self, features)
-
     def features(self, point: Ratios) -> Ratios:
-        return self.network.forward(*point)
+        raise TypeError("an input has features only in a network")
 
     def support(self, direction: Integers) -> Ceiling | None:
         """Rows that cancel need no layers. All others take the split rule."""
         return None if direction.any() else Ceiling(Fraction(0), Fraction(0))
+
+    def __str__(self) -> str:
+        return f"inputs in a {super().__str__()}"
 
 
 class _Round(Domain):

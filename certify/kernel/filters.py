@@ -13,9 +13,17 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from certify.kernel.floats import EPSILON_64, RANGE_64, Floats, Indices, Mask, row_slices, widen
+from certify.kernel.floats import (
+    EPSILON_64,
+    RANGE_64,
+    Floats,
+    Indices,
+    Mask,
+    row_slices,
+    size,
+    widen,
+)
 from certify.kernel.integers import integers
 from certify.kernel.problem import Problem
 
@@ -46,12 +54,6 @@ def soft_top(tops: Floats, n: int, t: float) -> Floats:
     halvings = ((top[:, None] - tops) * (1.44 / t)).clip(max=60).astype(np.int32)
     mantissa, exponent = np.frexp(np.ldexp(1.0, -halvings).sum(axis=1) * tiles / (n - 1))
     return top + t * np.minimum(0, 0.693 * exponent + mantissa - 0.99)
-
-
-def size(values: ArrayLike, limit: float = RANGE_64) -> Floats:
-    """|x|, raised so that underflow is a relative error, and infinite if overflow is possible."""
-    magnitude = np.abs(widen(np.asarray(values)))
-    return np.where(magnitude <= limit, magnitude + 1 / limit, np.inf)
 
 
 def rounded(value: Fraction) -> float:

@@ -7,7 +7,7 @@ They work on bits, because a thread may be set to flush subnormal numbers to zer
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from certify.kernel.errors import InputError
 
@@ -61,6 +61,12 @@ def widen(values: Floats) -> Floats:
         if subnormal.any():
             wide[subnormal] = np.copysign(fraction[subnormal] * 2.0**-149, wide[subnormal])
     return wide
+
+
+def size(values: ArrayLike, limit: float = RANGE_64) -> Floats:
+    """|x|, raised so that underflow is a relative error, and infinite if overflow is possible."""
+    magnitude = np.abs(widen(np.asarray(values)))
+    return np.where(magnitude <= limit, magnitude + 1 / limit, np.inf)
 
 
 def ordinals(values: Floats) -> Indices:

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats, canonical_bytes, row_slices
-from certify.kernel.layers import Network
+from certify.kernel.network.graph import Network
+from certify.kernel.network.hashing import hashed_bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +22,7 @@ class Model:
     scale: float
     # The model then applies `soft_cap * tanh(logit / soft_cap)`, which keeps the order.
     soft_cap: float | None
-    # The layers before the head, if the model is asked about from its inputs.
+    # The operators before the head, if the model is asked about from its inputs.
     network: Network | None = field(default=None, repr=False, kw_only=True)
 
     @property
@@ -41,6 +42,6 @@ class Model:
         for rows in row_slices(*self.shape, cells=2**16):
             digest.update(canonical_bytes(self.weights[rows]))
         digest.update(canonical_bytes(self.bias))
-        for part in self.network.hashed_bytes() if self.network else ():
+        for part in hashed_bytes(self.network) if self.network else ():
             digest.update(part)
         return digest.hexdigest()

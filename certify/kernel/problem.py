@@ -4,16 +4,18 @@ import hashlib
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from copy import copy
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
 
+from certify.kernel.domains import InputBox
 from certify.kernel.errors import Rejected
 from certify.kernel.floats import Indices, Mask, canonical_bytes, row_slices, widen
 from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
+from certify.kernel.network.forward import exact_features
+from certify.kernel.network.target import Target
 from certify.kernel.questions import Leads
 from certify.kernel.statement import Statement
 
@@ -26,9 +28,6 @@ class Problem:
             raise Rejected(f"the statement is about another head: {mismatch}")
         self.model, self.statement = model, statement
         self.domain, self.question = statement.domain, statement.question
-        if model.network:
-            self.domain = copy(self.domain)
-            vars(self.domain).update(network=model.network)
         self.scale = fraction(statement.scale)
         # The weights that run, and E: how far a gap that is computed with them may be off.
         self.deployed, self.error = model, Fraction(0)
@@ -100,6 +99,21 @@ class Problem:
         numerators[is_logit] *= self.scale.numerator
         numerators[~is_logit] *= self.scale.denominator
         return numerators, denominator * self.scale.numerator
+
+    def target(self, claim: int, rows: Indices | None = None) -> Target:
+        """What a claim asks of the network, or some of its rows do."""
+        network, box = self.model.network, self.domain
+        assert network and isinstance(box, InputBox)
+        rows = self.rows(claim) if rows is None else rows
+        (table, denominator), need = self.exact_rows(claim, rows), self.need
+        table = table * need.denominator
+        table[:, -1] -= need.numerator * denominator
+        ends = np.column_stack([box.lower, box.upper])
+        return Target(network, ends, rows, table, denominator * need.denominator)
+
+    def features(self, point: Ratios) -> Ratios:
+        network = self.model.network
+        return exact_features(network, point) if network else self.domain.features(point)
 
     def gaps(self, claim: int, features: Ratios, rows: Indices) -> Ratios:
         """`a·z + β` for each of these rows."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
+from certify.kernel.network.tree import Tree
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
-from certify.kernel.tree import Tree
 from certify.pipeline.tabular import FrozenMapping
 
 _SHARE_BITS = 32

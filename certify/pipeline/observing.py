@@ -14,7 +14,6 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.statement import Statement
 from certify.model.head import Head
-from certify.model.lowering import run_layers
 from certify.model.whole import model_for, point_ends
 from certify.pipeline.result import Result, Sightings
 from certify.questions import inquiry_of
@@ -56,7 +55,7 @@ def observe(head: Head, statement: Statement, data: object) -> Observation:
     rows = read_data(data, shape, noun, warnings.append)
     outside = 0
     leads, points = dict[int, float](), dict[int, Floats]()
-    widths = [*head.shape, *(len(x.bias) for x in network.layers)] if network else head.shape
+    widths = [*head.shape, *network.sizes] if network else head.shape
     for part in row_slices(len(rows), max(widths), cells=2**24):
         inside = _points_inside(problem, widen(rows[part]))
         outside += part.stop - part.start - len(inside)
@@ -95,7 +94,7 @@ def _points_inside(problem: Problem, rows: Floats) -> Floats:
 def _logits(problem: Problem, points: Floats) -> Floats:
     head, network = problem.head, problem.model.network
     if network:
-        features = run_layers(network, points)
+        features = network.features(points)
     else:
         gain, shift = problem.domain.gain_and_shift(head.shape[1])
         features = gain * points + shift

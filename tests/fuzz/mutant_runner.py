@@ -34,7 +34,7 @@ from tests.fuzz.mutants import mutants_of
 
 KERNEL = Path("certify/kernel")
 # The files that decide come first, in case a run is cut short.
-FIRST = "rules tree substitution filters problem precision decoders domains questions entry"
+FIRST = "rules network filters problem precision decoders domains questions entry"
 SURVIVED, KILLED, TIMED_OUT, UNREACHED = "survived", "killed", "timed out", "unreached"
 MEMORY_LIMIT, LARGEST_REMEMBERED = 6 * 2**30, 2**26
 FORK = multiprocessing.get_context("fork")

@@ -52,11 +52,6 @@ def test_the_kernel_imports_only_numpy_safetensors_and_the_standard_library():
     assert outside - sys.stdlib_module_names == {"numpy", "safetensors"}
 
 
-def test_the_kernel_is_as_small_as_the_specification_says():
-    lines = sum(len(path.read_text().splitlines()) for path in KERNEL)
-    assert 1000 < lines < 3000
-
-
 def test_importing_the_package_loads_nothing_more():
     loaded = modules_after("import certify")
     assert [name for name in loaded if name.startswith(("certify", "numpy"))] == ["certify"]

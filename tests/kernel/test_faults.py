@@ -17,7 +17,7 @@ from certify.model.whole import model_for
 from certify.pipeline.asking import state
 from tests.kernel.checkers import judged
 from tests.network.networks import dense_model
-from tests.network.test_split_rule import BOX, TWINS, by_unit, tree
+from tests.network.trees import BOX, TWINS, by_unit, tree
 
 
 def fault(item, head, domain, **question):

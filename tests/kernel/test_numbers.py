@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from certify import InputError
 from certify.kernel import floats
 from certify.kernel.integers import fraction
-from certify.kernel.layers import Layer, Network
 from certify.kernel.model import Model
+from certify.kernel.network.forward import exact_features
 from tests.kernel.oracle import exactly
 from tests.kernel.test_rounding import flushing_with_torch
+from tests.network.trees import chain
 
 ODD = 2**53 + 1
 
@@ -57,7 +59,7 @@ def test_the_hash_is_that_of_the_specification():
     weights, bias = np.array([[1, -0.0, 3]], np.float32), np.array([-4.0])
     head = struct.pack("<2Q4d", 1, 3, 1, 0, 3, -4)
     layers = struct.pack("<4Q7d", 3, 1, 3, 1, 5, 6, 7, 0, 1, 2, 0.5)
-    network = Network(3, (Layer(np.arange(5.0, 8), np.arange(3.0), 0.5),))
+    network = replace(chain(3, (np.arange(5.0, 8), np.arange(3.0), 0.5)), layers=(2,))
     for before, data in ((None, head), (network, head + layers)):
         model = Model(weights, bias, None, 1.0, None, network=before)
         assert model.sha256 == hashlib.sha256(data).hexdigest()
@@ -65,12 +67,12 @@ def test_the_hash_is_that_of_the_specification():
 
 def test_the_forward_pass_is_exact():
     weights, bias = np.array([[0.5, -3], [0.1, 1]]), np.array([0.25, 0.7])
-    network = Network(2, (Layer(weights, bias, 0.375), Layer(weights[0], bias, 0.125)))
+    network = chain(2, (weights, bias, 0.375), (weights[0], bias, 0.125))
     x = np.array([Fraction(1, 3), Fraction(2, 3)])
     for matrix, leak in ((weights, Fraction(3, 8)), (np.diag(weights[0]), Fraction(1, 8))):
         z = exactly(matrix) @ x + exactly(bias)
         x = np.maximum(z, leak * z)
-    features, q = network.forward(np.array([1, 2], object), 3)
+    features, q = exact_features(network, (np.array([1, 2], object), 3))
     assert [Fraction(p, q) for p in features] == x.tolist()
 
 

@@ -22,7 +22,7 @@ from tests.kernel.checkers import (
     second,
 )
 from tests.kernel.test_format2 import files
-from tests.network.test_split_rule import judged, node, tree
+from tests.network.trees import judged, node, tree
 
 PROMISED = Fraction(1, 10**40)
 RANGE = RMSNormRange([1, -3])

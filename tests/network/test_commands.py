@@ -127,10 +127,10 @@ def test_progress_shows_how_much_of_the_box_is_closed():
 def test_a_run_that_is_out_of_time_says_how_far_it_got_and_goes_on(tmp_path, monkeypatch):
     halves = branching._halves
 
-    def stop(batch, patience):
-        if not batch.open.all():
-            batch.budget.cancel()
-        return halves(batch, patience)
+    def stop(closing):
+        if not closing.open.all():
+            closing.budget.cancel()
+        return halves(closing)
 
     with monkeypatch.context() as patch:
         patch.setattr(branching, "_halves", stop)

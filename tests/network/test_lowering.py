@@ -5,7 +5,7 @@ import pytest
 
 from certify import InputBox, InputError, export, load, prove
 from certify.kernel.integers import integers
-from certify.model.lowering import run_layers
+from certify.kernel.network.forward import exact_features
 from certify.model.operators import (
     Activation,
     AveragePool,
@@ -73,15 +73,23 @@ def test_the_layers_compute_the_model(name, tmp_path):
     shape, layers = CHAINS[name]
     head = model(shape, *layers)
     whole, x = whole_model(head), normal(size=(20, np.prod(shape)))
-    features = run_layers(whole.network, x)
+    features = whole.network.features(x)
     logits = whole.scale * (features @ whole.weights.T + whole.bias)
     np.testing.assert_allclose(logits, head.chain.forward(x), atol=1e-12)
-    numerators, denominator = whole.network.forward(*integers(x[0]))
+    numerators, denominator = exact_features(whole.network, integers(x[0]))
     np.testing.assert_allclose((numerators / denominator).astype(float), features[0], atol=1e-12)
     export(head, tmp_path / "net.npz")
     again = load(tmp_path / "net.npz")
     assert (again.sha256, whole_model(again).sha256) == (head.sha256, whole.sha256)
     assert whole.sha256 != head.sha256
+
+
+def test_a_mean_of_ten_is_exact():
+    """The float nearest to 1/10 is larger, so with it class 0 would win where all inputs are 1."""
+    pool = AveragePool(Window.plain((10,)))
+    head = model((1, 10), pool, FLAT, Dense([[1.0], [0.0]], [0, 1]))
+    result = prove(head, InputBox(0, 1))
+    assert (result.unargmaxable, result.always_loses, result.undecided) == ((0,), (), ())
 
 
 def test_a_relu_on_the_logits_turns_wins_into_ties():

@@ -1,62 +1,17 @@
 """Trees written by hand, and corrupted ones, before both checkers."""
 
-import tempfile
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import certify
 from certify import Box, InputBox
-from certify.kernel.certificate import Certificate
-from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
-from certify.kernel.rules.split import TreeRefutation
-from certify.kernel.tree import LEAF, Lists, Tree
 from certify.pipeline.asking import state
-from certify.pipeline.storing import serialise
 from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed
 from tests.kernel.editing import Draft
 from tests.network.networks import dense_model, random_matrices
-
-# Variable 0 is x, and the units 1 and 2 are both x. Class 0 scores h1, and class 1 scores h2.
-TWINS = [np.array([[1.0, 0], [1, 0]]), np.array([[1.0, 0, 0], [0, 1, 0]])]
-BOX = InputBox(-1, 1)
-ROOT_BOUNDS = {2: -1, 3: 1, 4: -1, 5: 1}
-
-
-def node(split=LEAF, cut=0, bounds=(), weights=(), multipliers=()):
-    return split, cut, dict(bounds), dict(weights), dict(multipliers)
-
-
-def tree(*nodes, claim=0):
-    splits, cuts, *lists = zip(*nodes, strict=True)
-
-    def packed(entries, dtype):
-        starts = np.cumsum([0, *map(len, entries)])
-        ids = np.array([i for entry in entries for i in entry], np.int64)
-        return Lists(starts, ids, np.array([x for entry in entries for x in entry.values()], dtype))
-
-    packs = map(packed, lists, (np.float32, object, object))
-    return TreeRefutation(claim, Tree(np.array(splits), np.array(cuts, np.float32), *packs))
-
-
-def judged(item, matrices=TWINS, domain=BOX, leak=0.0, margin=0.0):
-    head = dense_model(matrices, leak)
-    statement = replace(state(head, domain, margin=margin), claims=item.covered)
-    with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "proof.cert"), Path(folder, "net.npz")
-        paths[0].write_bytes(serialise(Certificate(statement, Evidence.of([item]))))
-        certify.export(head, paths[1])
-        return agreed(*paths)
-
-
-def by_unit(weight=1, multiplier=1):
-    """Where h1 is 0, h2 is at least 0. Where h1 is x, h2 is at least x."""
-    below, above = node(weights={1: weight}), node(weights={1: weight}, multipliers={5: multiplier})
-    return [node(split=1, bounds=ROOT_BOUNDS), below, above]
+from tests.network.trees import BOX, ROOT_BOUNDS, TWINS, by_unit, judged, node, tree
 
 
 def by_input(cut=0.0):

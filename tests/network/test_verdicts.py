@@ -117,8 +117,8 @@ def test_copies_of_units_tie_along_a_surface(tmp_path):
 def test_rationals_alone_are_enough(monkeypatch, tmp_path):
     matrices = random_matrices((2, 3, 2, 3), seed=5)
     monkeypatch.setattr(leaves, "solve_in_floats", lambda *_: None)
-    monkeypatch.setattr(leaves.Batch, "_close_where_clear", lambda batch: batch.trial.ceiling * 0)
-    monkeypatch.setattr(leaves.Batch, "_choice_if_exact", lambda *_: None)
+    monkeypatch.setattr(leaves.Closing, "_close_where_clear", lambda self: 0.0 * self.open)
+    monkeypatch.setattr(leaves.Closing, "_choice_if_exact", lambda *_: None)
     result = decided(dense_model(matrices, 0.25), tmp_path, screen=False)
     expected = tuple(np.flatnonzero(best_margins(matrices, 0.25, (-1, 1)) < 0))
     assert expected and result.unargmaxable == expected
@@ -126,7 +126,7 @@ def test_rationals_alone_are_enough(monkeypatch, tmp_path):
 
 def test_a_search_with_wrong_bounds_decides_nothing(monkeypatch):
     """Taking x and -x both for positive makes |x| zero."""
-    monkeypatch.setattr(bounds, "_rounded_up", lambda values: 0 * values)
+    monkeypatch.setattr(bounds, "rounded_up", lambda values: 0 * values)
     head = dense_model([np.array([[1.0, 0], [-1, 0]]), np.array([[1.0, 1, 0], [0, 0, 0.5]])])
     result = prove(head, BOX, classes=[0], screen=False)
     assert result.undecided == (0,) and "rejected" in result.certificate.undecided[0]

@@ -4,30 +4,30 @@ import numpy as np
 import pytest
 
 from certify import Rejected
-from certify.kernel import tree as walking
 from certify.kernel.floats import row_slices
-from certify.kernel.layers import Layer, Network
-from certify.kernel.substitution import Relaxation
-from certify.kernel.tree import Walk
-from tests.network.test_split_rule import node, tree
+from certify.kernel.network import walk as walking
+from certify.kernel.network.ceilings import Slack
+from certify.kernel.network.target import Target
+from tests.network.trees import chain, node, tree
 
 # The variables are x, the units -2x - 1 and x + 3, and a unit of a second layer, h1 - h2.
-NETWORK = Network(
+NETWORK = chain(
     1,
-    (
-        Layer(np.array([[-2.0], [1]]), np.array([-1.0, 3]), 0.0),
-        Layer(np.array([[1.0, -1]]), np.zeros(1), 0.0),
-    ),
+    (np.array([[-2.0], [1]]), np.array([-1.0, 3]), 0.0),
+    (np.array([[1.0, -1]]), np.zeros(1), 0.0),
 )
 TIGHT = {2: -3, 3: 1, 4: 2, 5: 4, 6: -4, 7: -1}
 BOTH_WAYS = pytest.mark.parametrize("use_floats", [True, False])
 
 
+def target(rows, denominator=1, network=NETWORK):
+    box = np.array([[-1.0, 1]])
+    return Target(network, box, np.arange(len(rows)), np.array(rows, object), denominator)
+
+
 def walk(nodes, use_floats, rows=((0, -1),), denominator=1, network=NETWORK):
-    table = np.array(rows, object), denominator
-    checked = Walk(network, tree(*nodes).tree, np.arange(len(rows)), table)
-    with np.errstate(all="ignore"):
-        return checked.run(-np.ones(1), np.ones(1), use_floats=use_floats)
+    asked = target(rows, denominator, network)
+    return walking.walk(asked, tree(*nodes).tree, use_floats=use_floats)
 
 
 @BOTH_WAYS
@@ -59,7 +59,7 @@ def test_every_leaf_is_checked_on_its_own_part_of_the_box(monkeypatch, use_float
 
     def with_leaf(i, row):
         leaves = [node(weights={row if j == i else 16: 1}) for j in range(8)]
-        return walk(inner + leaves, use_floats, rows, 4, Network(1, ()))
+        return walk(inner + leaves, use_floats, rows, 4, chain(1))
 
     assert with_leaf(0, 16)
     for i in range(8):
@@ -71,11 +71,12 @@ def test_every_leaf_is_checked_on_its_own_part_of_the_box(monkeypatch, use_float
 def test_the_filter_is_given_each_function_with_the_sizes_of_its_terms(monkeypatch):
     calls = []
 
-    def unclear(self, nodes, depth, *arrays):
-        calls.append([x.tolist() for x in arrays])
+    def unclear(self, nodes, functions, terms, multipliers):
+        tables = [np.column_stack([*x.rows.values(), x.offsets]) for x in (functions, terms)]
+        calls.append([x.tolist() for x in (*tables, multipliers) if x is not None])
         return np.zeros(len(nodes), bool)
 
-    monkeypatch.setattr(Relaxation, "below_zero", unclear)
+    monkeypatch.setattr(Slack, "surely_negative", unclear)
     bounds = {2: -3, 3: 1, 4: 0, 7: 0}
     leaf = node(bounds=bounds, weights={0: 2, 1: 3, 2: 0}, multipliers={3: 1, 4: 2})
     assert walk([leaf], True, [(6, -400), (-2, 8), (1, 1)], 4)
@@ -101,7 +102,7 @@ def test_ids_values_and_types_that_only_a_program_can_give():
         made = tree(node(bounds=TIGHT, weights={0: 1, 1: 1})).tree
         change(made)
         with pytest.raises(Rejected, match=rule):
-            Walk(NETWORK, made, np.arange(2), (np.zeros((2, 2), object), 1))
+            walking.walk(target([(0, 0)] * 2), made)
 
     rejected(lambda made: made.weights.ids.fill(0), "strictly increasing")
     rejected(lambda made: made.weights.values.fill(0.5), "no integer")
@@ -118,13 +119,13 @@ def test_the_last_inner_node_needs_its_children_too():
 
 @BOTH_WAYS
 def test_bounds_on_the_units_of_a_diagonal_layer(use_floats):
-    both = Layer(np.ones((2, 1)), np.zeros(2)), Layer(np.array([2.0, -3]), np.ones(2), 0.0)
+    both = (np.ones((2, 1)), np.zeros(2), 1), (np.array([2.0, -3]), np.ones(2), 0.0)
     tight, rows = {2: -1, 3: 3, 4: -2, 5: 4}, [(0, 0, -1)]
-    assert walk([node(bounds=tight, weights={0: 1})], use_floats, rows, 1, Network(1, both))
+    assert walk([node(bounds=tight, weights={0: 1})], use_floats, rows, 1, chain(1, *both))
     for end, value in tight.items():
         root = node(bounds=tight | {end: value * (1 - 2.0**-20)}, weights={0: 1})
         with pytest.raises(Rejected, match="bound on a unit"):
-            walk([root], use_floats, rows, 1, Network(1, both))
+            walk([root], use_floats, rows, 1, chain(1, *both))
 
 
 @BOTH_WAYS
@@ -138,7 +139,7 @@ def test_a_negative_weight_or_multiplier_would_close_a_leaf_on_which_the_claim_h
 @BOTH_WAYS
 def test_a_bound_that_fails_by_less_than_float64_resolves(use_floats):
     def walked(bias):
-        network = Network(1, (Layer(np.ones((1, 1)), np.array([bias]), 0.0),))
+        network = chain(1, (np.ones((1, 1)), np.array([bias]), 0.0))
         return walk([node(bounds={2: -2, 3: 1}, weights={0: 1})], use_floats, network=network)
 
     assert walked(-(2.0**-80))

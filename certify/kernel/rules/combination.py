@@ -10,8 +10,8 @@ import numpy as np
 
 from certify.kernel.arrays import MAX_CLASSES, Arrays, runs
 from certify.kernel.errors import require
-from certify.kernel.filters import Filter, rounded, size
-from certify.kernel.floats import EPSILON_64, Floats, Mask, row_slices, widen
+from certify.kernel.filters import Filter, rounded
+from certify.kernel.floats import EPSILON_64, Floats, Mask, row_slices, size, widen
 from certify.kernel.integers import Ceiling, Ratios, whole
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item, Ruling, SingleItem

@@ -59,7 +59,7 @@ class Witness(SingleItem):
         if not problem.domain.contains(self.point):
             return "the witness lies outside the domain"
         doubtful = self.doubtful_rows(problem, floats) if doubtful is None else doubtful
-        failing = problem.failing(self.claim, problem.domain.features(self.point), doubtful)
+        failing = problem.failing(self.claim, problem.features(self.point), doubtful)
         if not len(failing):
             return None
         if shortfall := question.shortfall:

@@ -9,8 +9,8 @@ import numpy as np
 
 from certify.kernel.arrays import MAX_CLASSES, Arrays
 from certify.kernel.errors import require
-from certify.kernel.filters import Filter, size
-from certify.kernel.floats import EPSILON_64, Floats, positive_number, row_slices, widen
+from certify.kernel.filters import Filter
+from certify.kernel.floats import EPSILON_64, Floats, positive_number, row_slices, size, widen
 from certify.kernel.integers import Ceiling, Integers, fraction, integers, whole
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Means, Refutation

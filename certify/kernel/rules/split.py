@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 
 from certify.kernel.arrays import MAX_INTEGERS, Arrays, runs
-from certify.kernel.domains import InputBox
 from certify.kernel.errors import Rejected, require
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Indices
-from certify.kernel.integers import Ratios, whole
+from certify.kernel.integers import whole
+from certify.kernel.network.tree import Lists, Tree, demand
+from certify.kernel.network.walk import walk
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Ruling, SingleItem
 from certify.kernel.statement import Statement
-from certify.kernel.tree import Lists, Tree, Walk, demand
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,27 +39,18 @@ class TreeRefutation(SingleItem):
         ]
 
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
-        box, question = problem.domain, problem.question
-        if not isinstance(box, InputBox):
+        question = problem.question
+        if not problem.model.network:
             return self.ruling("a tree needs a box of inputs")
         if not (whole(self.claim) and 0 <= self.claim < question.count):
             return self.ruling(f"no such {question.noun}")
         try:
             ids = np.unique(self.tree.weights.ids)
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
-            walk = Walk(box.network, self.tree, ids, rows_less_margin(problem, self.claim, ids))
-            strict = walk.run(box.lower, box.upper, use_floats=floats is not None)
+            strict = walk(problem.target(self.claim, ids), self.tree, use_floats=floats is not None)
         except Rejected as broken:
             return self.ruling(f"in the tree, {broken}")
         return self.ruling(None, strict=strict)
-
-
-def rows_less_margin(problem: Problem, claim: int, ids: Indices) -> Ratios:
-    """`(a, β - need)`: the claim holds where all of them are positive."""
-    (table, denominator), need = problem.exact_rows(claim, ids), problem.need
-    table = table * need.denominator
-    table[:, -1] -= need.numerator * denominator
-    return table, denominator * need.denominator
 
 
 def _take_counts(arrays: Arrays, name: str, length: int) -> Indices:

@@ -1,26 +1,25 @@
-"""Searches through a network's layers. torch is imported only when a claim gets this far."""
+"""Searches through a network's layers."""
 
 import math
 import threading
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
+from certify.kernel.network.tree import Tree
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
-from certify.kernel.rules.split import TreeRefutation, rows_less_margin
-from certify.kernel.tree import Tree
-from certify.model.whole import point_ends
+from certify.kernel.rules.split import TreeRefutation
+from certify.machine.devices import choose_device, may_be_a_gpu
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.runners import Progress, Threads
 from certify.pipeline.strategies.strategy import Strategy, settle
 from certify.pipeline.worker import Outcome, Task, Worker
-
-if TYPE_CHECKING:
-    from certify.search.network.goal import Goal
-    from certify.search.network.tensors import DeviceNetwork
+from certify.search.network.backend import Backend
+from certify.search.network.deciding import by_ascent, by_branching
+from certify.search.network.goal import Goal
+from certify.search.network.passes import Passes
 
 CLAIMS_A_TASK = 16
 # Every claim first gets a tree this small, so that no hard one keeps the easy ones waiting.
@@ -40,7 +39,7 @@ class Ascent(_ThroughLayers):
     def run(self, campaign: Campaign) -> None:
         pending = campaign.ledger.pending
         blocks = [pending[part] for part in row_slices(len(pending), 1, CLAIMS_A_TASK)]
-        campaign.run("ascent", [Task(ascend, (x,), len(x), uses_torch=True) for x in blocks])
+        campaign.run("ascent", [Task(ascend, (x,), len(x)) for x in blocks])
 
 
 class Splitting(_ThroughLayers):
@@ -54,7 +53,7 @@ class Splitting(_ThroughLayers):
             if campaign.progress and pending and isinstance(campaign.runner, Threads):
                 meter = _Meter(campaign.progress, pending)
             size = 0 if meter else 1
-            tasks = [Task(branch, (k, most_nodes, meter), size, uses_torch=True) for k in pending]
+            tasks = [Task(branch, (k, most_nodes, meter), size) for k in pending]
             campaign.run("splitting", tasks)
 
 
@@ -76,8 +75,6 @@ class _Meter:
 
 
 def ascend(worker: Worker, claims: Indices) -> Outcome:
-    from certify.search.network.deciding import by_ascent
-
     def candidates(claim: int) -> Iterator[Item]:
         worker.budget.check()
         if point := by_ascent(goal_of(worker, claim), worker.budget):
@@ -92,8 +89,6 @@ def ascend(worker: Worker, claims: Indices) -> Outcome:
 def branch(
     worker: Worker, claim: int, most_nodes: float, meter: Callable[[int, float], None] | None
 ) -> Outcome:
-    from certify.search.network.deciding import by_branching
-
     outcome, shares = Outcome(reasons={claim: "the checker rejected the evidence"}), [0.0]
 
     def closed(share: float) -> None:
@@ -117,22 +112,19 @@ def branch(
     return outcome
 
 
-def goal_of(worker: Worker, claim: int) -> "Goal":
-    from certify.search.network.goal import Goal
-
-    problem, ids = worker.problem, worker.problem.rows(claim)
-    rows, bias_size = rows_less_margin(problem, claim, ids), float(abs(problem.head.bias).max())
-    return Goal(worker.shared(device_network), ids, *rows, bias_size)
+def goal_of(worker: Worker, claim: int) -> Goal:
+    bias_size = float(abs(worker.problem.head.bias).max())
+    return Goal(worker.problem.target(claim), worker.shared(passes_of), bias_size)
 
 
-def device_network(worker: Worker) -> "DeviceNetwork":
-    from certify.machine.devices import choose_device
-    from certify.search.network.tensors import DeviceNetwork
-
-    network = worker.problem.model.network
+def passes_of(worker: Worker) -> Passes:
+    network, backend = worker.problem.model.network, Backend()
     assert network
-    lower, upper = point_ends(worker.problem.domain, network.inputs)
-    return DeviceNetwork(network, lower, upper, choose_device(worker.settings.device))
+    if may_be_a_gpu(worker.settings.device):
+        from certify.search.network.torch_backend import TorchBackend
+
+        backend = TorchBackend(choose_device(worker.settings.device))
+    return Passes(network, backend)
 
 
 def _evidence(claim: int, found: Ratios | Tree) -> Item:

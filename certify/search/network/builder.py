@@ -4,7 +4,9 @@ import numpy as np
 
 from certify.kernel.floats import Floats, Indices
 from certify.kernel.integers import Integers
-from certify.kernel.tree import LEAF, Lists, Tree
+from certify.kernel.network.tree import LEAF, Lists, Tree
+
+ROOT = 0
 
 
 class Entries:
@@ -27,8 +29,6 @@ class Entries:
 
 
 class TreeBuilder:
-    """The root is node 0."""
-
     def __init__(self) -> None:
         self.nodes = 1
         self.bounds, self.weights = Entries(np.float32), Entries(object)

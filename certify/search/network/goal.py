@@ -1,91 +1,76 @@
-"""What the search is asked: an input at which every row is positive on the network's features."""
+"""A target as the search sees it: rows of about one size, in floats."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from certify.kernel.floats import RANGE_64, Floats, Indices
+from certify.kernel.floats import Floats, Indices
 from certify.kernel.integers import Integers, Ratios, integers
-from certify.search.network.tensors import DeviceNetwork, on_host, row_values
+from certify.kernel.network.forward import exact_features
+from certify.kernel.network.target import Target
+from certify.search.network.passes import Passes
 
 # The bits that a leaf's integers keep of the floats that they come from.
-PRECISION = 60
+BITS = 60
 
 _whole = np.frompyfunc(int, 1, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    net: DeviceNetwork
-    row_ids: Indices
-    # A row (a, β) for each id, over `denominator`. The margin is already taken off β.
-    exact_rows: Integers
-    denominator: int
-    # The size of the biases that cancel in β, which float32 inference rounds all the same.
+    target: Target
+    passes: Passes
+    # The size of the biases that cancel in the rows, which float32 inference rounds all the same.
     bias_size: float = 0.0
 
     @cached_property
     def exponents(self) -> Integers:
         """The power of two that brings each row's a to about 1. Gradient steps need that."""
-        largest = np.abs(self.exact_rows[:, :-1]).max(axis=1)
-        offsets = np.abs(self.exact_rows[:, -1])
-        sizes = np.where(largest > 0, np.maximum(largest, offsets >> PRECISION), offsets)
-        return np.array([(size or self.denominator).bit_length() for size in sizes], object)
+        rows = np.abs(self.target.rows)
+        largest, offsets = rows[:, :-1].max(axis=1), rows[:, -1]
+        sizes = np.where(largest > 0, np.maximum(largest, offsets >> BITS), offsets)
+        return np.array([(size or self.target.denominator).bit_length() for size in sizes], object)
 
     @cached_property
-    def rows(self) -> Tensor:
-        return self.net.tensor((self.exact_rows / (1 << self.exponents)[:, None]).astype(float))
+    def rows(self) -> Floats:
+        return (self.target.rows / (1 << self.exponents)[:, None]).astype(float)
 
-    def leads(self, points: Tensor) -> Tensor:
+    def leads(self, points: Floats) -> Floats:
         """The least of the scaled rows, at each point."""
-        return row_values(self.rows, self.net.features(points)).amin(dim=1)
+        features = self.target.network.features(points)
+        return (features @ self.rows[:, :-1].T + self.rows[:, -1]).min(axis=1)
 
-    def terms(self, point: Tensor) -> float:
-        """How large the numbers are that a scaled row is the sum of, at a batch of one point."""
-        rows = self.rows.abs()
-        biases = self.bias_size * 2.0 ** min(
-            self.denominator.bit_length() - min(self.exponents), 900
-        )
-        return row_values(rows, self.net.features(point).abs()).max().item() + biases
+    def terms(self, point: Floats) -> float:
+        """How large the numbers are that a scaled row is the sum of, at one point."""
+        features = np.append(self.target.network.features(point[None]), 1)
+        scale = 2.0 ** min(self.target.denominator.bit_length() - min(self.exponents), 900)
+        return float((np.abs(self.rows) @ np.abs(features)).max()) + self.bias_size * scale
 
     def is_met(self, point: Ratios) -> bool:
-        features, denominator = self.net.network.forward(*point)
-        values = self.exact_rows[:, :-1] @ features + self.exact_rows[:, -1] * denominator
-        return bool((values > 0).all())
+        features, denominator = exact_features(self.target.network, point)
+        return bool(
+            (self.target.rows @ np.append(features, np.array(denominator, object)) > 0).all()
+        )
 
-    def met_at(self, floats: Tensor) -> Ratios | None:
-        point = integers(on_host(floats))
+    def met_at(self, floats: Floats) -> Ratios | None:
+        point = integers(floats)
         return point if self.is_met(point) else None
 
     def raised_by(self, lead: float) -> "Goal":
         """The goal that every scaled row exceeds `lead`."""
-        rows = self.exact_rows << PRECISION
-        rows[:, -1] -= int(lead * 2.0**PRECISION) << self.exponents
-        return replace(self, exact_rows=rows, denominator=self.denominator << PRECISION)
+        rows, denominator = self.target.rows << BITS, self.target.denominator << BITS
+        rows[:, -1] -= int(lead * 2.0**BITS) << self.exponents
+        return replace(self, target=replace(self.target, rows=rows, denominator=denominator))
 
-    def whole_weights(self, rows: Indices, weights: Floats) -> Integers:
+    def whole_weights(self, rows: Indices, weights: Floats, scale: float) -> Integers:
         """Weights on some of the scaled rows, as integers on the exact ones."""
-        return _whole(weights * self._whole_scale) << (self._common_exponent - self.exponents[rows])
+        return _whole(weights * scale) << (self._common_exponent - self.exponents[rows])
 
-    def whole_multipliers(self, multipliers: Floats) -> Integers:
+    def whole_multipliers(self, multipliers: Floats, scale: float) -> Integers:
         """On the scale of `whole_weights`."""
-        return (
-            _whole(multipliers * self._whole_scale) << self._common_exponent
-        ) // self.denominator
-
-    @cached_property
-    def _whole_scale(self) -> float:
-        """A multiplier's error is multiplied by its unit, so large units take more bits."""
-        size, largest = torch.maximum(self.net.lower.abs(), self.net.upper.abs())[None], 1.0
-        for layer in self.net.magnitudes:
-            size = layer.affine(size)
-            largest = max(largest, min(size.max().item(), RANGE_64))
-        return 2.0 ** (PRECISION + math.frexp(largest)[1])
+        return (_whole(multipliers * scale) << self._common_exponent) // self.target.denominator
 
     @cached_property
     def _common_exponent(self) -> int:
-        return max(self.denominator.bit_length(), *self.exponents)
+        return max(self.target.denominator.bit_length(), *self.exponents)

@@ -7,40 +7,37 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 from certify.machine.budget import Budget
-from certify.search.network.programs import IMPLIED, Program
+from certify.search.network.programs import IMPLIED, NodeProgram
 
 PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    # The greatest value of the least row, and the input where it is reached.
+    # The greatest value of the least row, the input where it is reached, and its free unknowns.
     value: float
     point: Floats
+    shares: Floats
     # Dual values, on the rows and on the facts.
     weights: Floats
     multipliers: Floats
 
 
-def solve_in_floats(program: Program, inputs: int, budget: Budget) -> Solution | None:
+def solve_in_floats(program: NodeProgram, budget: Budget) -> Solution | None:
     """If the node is empty, the facts may fall short too, and the duals show that they must."""
-    return _highs(program, inputs, 0, budget) or _highs(program, inputs, 1, budget)
+    return _highs(program, 0, budget) or _highs(program, 1, budget)
 
 
-def _highs(program: Program, inputs: int, give: float, budget: Budget) -> Solution | None:
+def _highs(program: NodeProgram, give: float, budget: Budget) -> Solution | None:
     import highspy
 
-    # The faces of the box are handed over as bounds, which makes the inputs run from 0 to 1.
-    lower, upper = -program.facts[:inputs, -1], program.facts[inputs : 2 * inputs, -1]
-    count = len(program.rows)
-    functions = np.vstack([program.rows, program.facts[2 * inputs :]])
-    functions[:, -1] += functions[:, :inputs] @ lower
-    functions[:, :inputs] *= upper - lower
+    count, inputs = len(program.rows), program.free
+    functions = np.vstack([program.rows, program.facts])
     lengths = np.abs(functions).max(axis=1)
     lengths[:count] = lengths[:count].max()
     lengths[lengths == 0] = 1
     functions /= lengths[:, None]
-    shortfall = np.append(np.ones(count), give * (program.ids[2 * inputs :] != IMPLIED))
+    shortfall = np.append(np.ones(count), give * (program.ids != IMPLIED))
     matrix = np.column_stack([functions[:, :-1], -shortfall])
     height, width = matrix.shape
     free = np.full(width - inputs, np.inf)
@@ -63,6 +60,6 @@ def _highs(program: Program, inputs: int, give: float, budget: Budget) -> Soluti
     solution = highs.getSolution()
     values = np.array(solution.col_value)
     duals = np.maximum(solution.row_dual, 0) * lengths[0] / lengths
-    point = np.clip(lower + values[:inputs] * (upper - lower), lower, upper)
-    multipliers = np.append(np.zeros(2 * inputs), duals[count:])
-    return Solution(values[-1] * lengths[0], point, duals[:count], multipliers)
+    shares = values[:inputs].clip(0, 1)
+    point = shares @ program.inputs[:inputs] + program.inputs[-1]
+    return Solution(values[-1] * lengths[0], point, shares, duals[:count], duals[count:])

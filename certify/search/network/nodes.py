@@ -3,67 +3,54 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from certify.search.children import SolveFailed
-from certify.search.network.bounds import Bounds
-from certify.search.network.goal import Goal
-from certify.search.network.multipliers import Choice
-from certify.search.network.tensors import DeviceNetwork
+from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.network.bends import LOWER, UPPER
+from certify.search.network.builder import ROOT
+from certify.search.network.objective import Choice
+from certify.search.network.space import Space
 
 
 class Nodes(NamedTuple):
     # In the tree's builder.
-    numbers: Tensor
+    numbers: Indices
     # The share of the box that each stands for, if every split halves it.
-    shares: Tensor
-    # [nodes, variables, LOWER or UPPER].
-    ranges: Tensor
-    # By variable: 1 or -1 for a unit that was split.
-    signs: Tensor
-    # The first variable whose bounds the last split may have improved.
-    stale: Tensor
+    shares: Floats
+    # Nodes by columns by ends.
+    ranges: Floats
+    # By live unit: 1 or -1 if it was split.
+    signs: Floats
+    # The variable of the last split, whose later units may now have better bounds.
+    last_split: Indices
     # How many of the parent's units were undecided, and for how many splits that has not fallen.
-    undecided: Tensor
-    stalled: Tensor
+    undecided: Indices
+    stalled: Indices
     # The parent's choice.
-    weights: Tensor
-    tilts: Tensor
-    pulls: Tensor
+    weights: Floats
+    tilts: Floats
+    pulls: Floats
 
     @property
     def choice(self) -> Choice:
         return Choice(self.weights, self.tilts, self.pulls)
 
-    def select(self, which: Tensor | slice) -> "Nodes":
-        return Nodes(*(field[which] for field in self))
+    def select(self, which: Indices | Mask | slice) -> "Nodes":
+        return Nodes._make(field[which] for field in self)
 
 
-def _root_ranges(net: DeviceNetwork) -> Tensor:
-    ranges = np.full((1, net.network.variables, 2), (-np.inf, np.inf))
-    ranges[0, : net.inputs] = net.box
-    bounds = Bounds(net, net.tensor(ranges), net.tensor(np.zeros(1)), track_inputs=False)
-    if bounds.ranges.isnan().any() or bounds.ranges[bounds.undecided].isinf().any():
-        raise SolveFailed("a unit may be too large for float32; narrow the box")
-    return bounds.ranges
-
-
-def root(goal: Goal) -> Nodes:
-    """It comes with its bounds, which are the same for every claim."""
-    net, count, ranges = goal.net, len(goal.rows), goal.net.shared(_root_ranges).clone()
-    zero, zeros = torch.zeros(1, dtype=torch.int64, device=net.device), np.zeros(ranges.shape[:2])
+def root(space: Space, rows: int) -> Nodes:
+    units, none = space.ranges[None, space.units], np.zeros((1, space.live_count))
     return Nodes(
-        numbers=zero,
-        shares=net.tensor(np.ones(1)),
-        ranges=ranges,
-        signs=net.tensor(zeros),
-        stale=zero + net.network.variables,
-        undecided=zero + net.network.variables,
-        stalled=zero,
-        weights=net.tensor(np.full((1, count), 1 / count)),
-        tilts=net.tensor(zeros),
-        pulls=net.tensor(zeros),
+        numbers=np.array([ROOT]),
+        shares=np.ones(1),
+        ranges=space.ranges[None, space.columns],
+        signs=none,
+        last_split=np.array([-1]),
+        undecided=np.array([len(space.ranges)]),
+        stalled=np.zeros(1, np.int64),
+        weights=np.full((1, rows), 1 / rows),
+        tilts=(units[..., UPPER] > -units[..., LOWER]).astype(float),
+        pulls=none.copy(),
     )
 
 
@@ -83,6 +70,6 @@ class Frontier:
     def pop(self) -> Nodes:
         nodes = self.parts.pop()
         while self.parts and len(nodes.numbers) < self.batch:
-            nodes = Nodes(*map(torch.cat, zip(self.parts.pop(), nodes, strict=True)))
+            nodes = Nodes._make(map(np.concatenate, zip(self.parts.pop(), nodes, strict=True)))
         self.push(nodes.select(slice(-self.batch)))
         return nodes.select(slice(-self.batch, None))

@@ -7,11 +7,11 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 from certify.kernel.integers import Integers, Ratios
-from certify.kernel.substitution import LOWER, UPPER
+from certify.kernel.network.numbers import as_fractions, over_one_denominator
+from certify.kernel.network.target import Target
 from certify.machine.budget import Budget
 from certify.search.children import isolated
 from certify.search.least_squares import nearest_in_cone
-from certify.search.network.goal import Goal
 from certify.search.network.highs import Solution
 from certify.search.network.programs import IMPLIED, linearise
 
@@ -24,29 +24,33 @@ class ExactLeaf:
 
 
 def solve_exactly(
-    goal: Goal, ranges: Floats, signs: Floats, guess: Solution | None, budget: Budget
+    target: Target, ranges: Floats, signs: Floats, guess: Solution | None, budget: Budget
 ) -> ExactLeaf | Ratios:
     """A leaf, or a solution of the program. Motzkin's alternative says that one of them exists."""
-    inputs = goal.net.inputs
-    program = linearise(goal.net.network, ranges, signs, goal.exact_rows)
-    count, functions = len(program.rows), np.vstack([program.rows, program.facts])
-    divisors = np.array([math.gcd(*function) or 1 for function in functions], object)
-    functions //= divisors[:, None]
-    strictness = np.maximum(np.abs(functions).max(axis=1), 1) * (np.arange(len(functions)) < count)
-    positive_denominator = [0] * (functions.shape[1] - 1) + [1, 1]
-    vectors = [*np.column_stack([functions, strictness]).tolist(), positive_denominator]
-    first = []
-    if guess is not None:
-        faces = np.concatenate([guess.point == ranges[:inputs, end] for end in (LOWER, UPPER)])
-        tight = np.concatenate([guess.weights, guess.multipliers]) > 0
-        first = [*np.flatnonzero(tight).tolist(), *(count + np.flatnonzero(faces)).tolist()]
-    duals, (*point, denominator, last) = isolated(nearest_in_cone, vectors, first, budget=budget)
+    program = linearise(target, ranges, signs, as_fractions(target.rows, target.denominator))
+    count, unknowns = len(program.rows), np.eye(len(program.inputs), dtype=int).astype(object)
+    faces = [unknowns[: program.free], unknowns[-1] - unknowns[: program.free]]
+    whole, _ = over_one_denominator(np.vstack([program.rows, program.facts, *faces]))
+    divisors = np.array([math.gcd(*function) or 1 for function in whole], object)
+    whole //= divisors[:, None]
+    strictness = np.maximum(np.abs(whole).max(axis=1), 1) * (np.arange(len(whole)) < count)
+    vectors = [*np.column_stack([whole, strictness]).tolist(), [*unknowns[-1], 1]]
+    duals, (*point, last) = isolated(nearest_in_cone, vectors, _likely_tight(guess), budget=budget)
     if last != 0:
-        return np.array(point[:inputs], object), denominator
-    common = math.lcm(*divisors[np.flatnonzero(duals[:-1])])
-    used = np.array(duals[:-1], object) * (common // divisors)
-    weights = used[:count] * program.denominator * goal.denominator
-    stated, multipliers = program.ids != IMPLIED, np.zeros(ranges.size, object)
-    multipliers[program.ids[stated]] = (used[count:] * program.denominators)[stated]
-    common = math.gcd(*weights, *multipliers) or 1
-    return ExactLeaf(weights // common, multipliers // common)
+        return over_one_denominator(
+            as_fractions(np.array(point, object), point[-1]) @ program.inputs
+        )
+    used, _ = over_one_denominator(as_fractions(np.array(duals[:-1], object), divisors))
+    stated, multipliers = np.flatnonzero(program.ids != IMPLIED), np.zeros(ranges.size, object)
+    multipliers[program.ids[stated]] = used[count + stated]
+    common = math.gcd(*used[:count], *multipliers) or 1
+    return ExactLeaf(used[:count] // common, multipliers // common)
+
+
+def _likely_tight(guess: Solution | None) -> list[int]:
+    if guess is None:
+        return []
+    duals = np.concatenate([guess.weights, guess.multipliers])
+    return np.flatnonzero(
+        np.concatenate([duals > 0, guess.shares == 0, guess.shares == 1])
+    ).tolist()

@@ -8,6 +8,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
+from certify.kernel.network.hashing import chain_layers
 from certify.model import operators as layers
 from certify.model.graph import HeadedGraph, Node
 from certify.model.lowering import NotANetwork, lowered
@@ -24,14 +25,14 @@ def network_arrays(head: Model, chain: HeadedGraph | None) -> dict[str, Any]:
         assert chain and whole.network
         arrays = {"W": whole.weights, "b": whole.bias, "scale": whole.scale}
         arrays["inputs"] = whole.network.inputs
-        for k, layer in enumerate(whole.network.layers):
-            arrays |= {f"{k}.{name}": getattr(layer, name) for name in ("weights", "bias", "leak")}
+        for k, layer in enumerate(chain_layers(whole.network)):
+            arrays |= {f"{k}.{name}": array for name, array in layer._asdict().items()}
         if chain.clipping:
             # No checker needs these. They let `load` tell the head from the layers again.
             unclipped = lowered(head, replace(chain, clipping=None)).network
             assert unclipped
             clip = chain.clipping if isinstance(chain.clipping, layers.Clip) else layers.Clip(0.0)
-            arrays |= {"clip": (clip.lower, clip.upper), "before_head": len(unclipped.layers)}
+            arrays |= {"clip": (clip.lower, clip.upper), "before_head": len(unclipped.layers or ())}
         return {PREFIX + name: np.asarray(array) for name, array in arrays.items()}
     return {}
 
