@@ -9,14 +9,13 @@ import numpy as np
 
 from certify.audit.findings import Findings, unstated, verified
 from certify.audit.scan_reading import read_scan
-from certify.kernel.errors import InputError
+from certify.kernel.errors import require
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
-from certify.pipeline.by_claim import fractions
 from certify.pipeline.checking import CertificateLike, opened
-from certify.pipeline.result import Result
+from certify.pipeline.result import Result, fractions
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import Tabular
 from certify.text import counted
@@ -102,8 +101,10 @@ def compare(
     keywords state what the certificate must be about, as for `check`.
     """
     file, head = opened(certificate, source)
-    if file.statement.precision:
-        raise InputError("a scanner is graded in exact arithmetic: prove without --precision")
+    require(
+        not file.statement.precision,
+        "a scanner is graded in exact arithmetic: prove without --precision",
+    )
     scan = read_scan(claims, witnesses, head, file.statement)
     findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from certify.audit import bounds
-from certify.audit.bounds import Interval
+from certify.audit.bounds import Interval, save
 from certify.audit.findings import Findings, verified
 from certify.audit.network_causes import ConstantFeatures, buried_by, constant_features
 from certify.audit.refinement import Refinement, refine_classes
 from certify.audit.refinement_output import ends
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats
+from certify.machine.files import require_folder
 from certify.pipeline.asking import SomeClasses
 from certify.pipeline.checking import CertificateLike
 from certify.pipeline.result import Result
@@ -82,13 +82,13 @@ def explain(
     chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable" or k in unseen]
     refined, refine = {}, refine or save_bounds is not None
     if save_bounds is not None:
-        bounds.require_folder(Path(save_bounds))
+        require_folder(save_bounds, "save bounds")
     if refine:
         decided = [k for k in chosen if verdicts[k] != "undecided"]
         refined = refine_classes(findings, decided, progress, probabilities=True)
     if save_bounds is not None:
         for refinement in refined.values():
-            bounds.save(refinement.intervals, Path(save_bounds))
+            save(refinement.intervals, Path(save_bounds))
     rows = tuple(
         findings.row(k) | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
         for k in chosen

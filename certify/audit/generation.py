@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from certify.kernel.domains import Ball
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices
 from certify.machine.files import atomic_write, require_writable
 from certify.model.head import Head
@@ -76,26 +76,27 @@ def answers(made: Generated, seed: int) -> dict[str, Any]:
 
 
 def _require_outputs(output: Path) -> None:
-    if output.suffix != ".npz":
-        raise InputError(f"the output {output} must end in .npz")
+    require(output.suffix == ".npz", f"the output {output} must end in .npz")
     answers_path = output.with_suffix(".json")
     require_writable(output)
     require_writable(answers_path)
-    if answers_path.exists() and not output.exists():
-        raise InputError(f"the answers would overwrite {answers_path}: choose another output")
+    require(
+        output.exists() or not answers_path.exists(),
+        f"the answers would overwrite {answers_path}: choose another output",
+    )
 
 
 def _planted(
     classes: int, features: int, difficulty: int, kinds: Sequence[str], seed: int
 ) -> Generated:
-    if not len(kinds):
-        raise InputError(f"name at least one kind: {', '.join(KINDS)}")
+    require(len(kinds), f"name at least one kind: {', '.join(KINDS)}")
     if unknown := [kind for kind in kinds if kind not in KINDS]:
         raise InputError(f"the kinds are {', '.join(KINDS)}, and not {unknown[0]!r}")
-    if features < 1 or not 1 <= difficulty <= 52 or seed < 0:
-        raise InputError("features must be at least 1, difficulty 1 to 52, and the seed at least 0")
-    if classes * features > MOST_CELLS:
-        raise InputError("classes times features must be at most 2^27")
+    require(
+        features >= 1 and 1 <= difficulty <= 52 and seed >= 0,
+        "features must be at least 1, difficulty 1 to 52, and the seed at least 0",
+    )
+    require(classes * features <= MOST_CELLS, "classes times features must be at most 2^27")
     pairs = min(features, MOST_PAIRS)
     # Each planted class takes at most this many rows, and one plain class is kept to bury others.
     planted = (classes - 1) // (2 * pairs + 1)

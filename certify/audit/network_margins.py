@@ -76,4 +76,4 @@ def _evidence_at(
     outcome = ascend(worker, np.array([claim]))
     if not outcome.judgements:
         outcome = branch(worker, claim, most_nodes, None)
-    return next((judgement.accepted.items[0] for _, judgement in outcome.judgements), None)
+    return outcome.evidence()

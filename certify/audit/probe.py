@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from certify.kernel.domains import Domain
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, Mask, row_slices, widen
 from certify.model.head import Head
 from certify.rounding import float_above
@@ -40,16 +40,21 @@ def read_probe(path: str | os.PathLike[str], head: Head) -> tuple[Floats, Floats
     tensors = open_tensors(Path(path))
     arrays = []
     for name, size in (("features", head.shape[1]), ("logits", head.shape[0])):
-        if name not in tensors:
-            raise InputError(f"{path} needs arrays named features and logits, and has no {name}")
+        require(
+            name in tensors, f"{path} needs arrays named features and logits, and has no {name}"
+        )
         if tensors[name].shape[-1:] != (size,) or 0 in tensors[name].shape:
             raise InputError(f"{tensors[name]} in {path} does not fit the head: rows need {size}")
         arrays.append(tensors[name].floats().reshape(-1, size))
-        if not np.isfinite(arrays[-1]).all():
-            raise InputError(f"{name} in {path} are not all finite: save them before any masking")
+        require(
+            np.isfinite(arrays[-1]).all(),
+            f"{name} in {path} are not all finite: save them before any masking",
+        )
     features, logits = arrays
-    if len(features) != len(logits):
-        raise InputError(f"{path} has {len(features)} rows of features but {len(logits)} of logits")
+    require(
+        len(features) == len(logits),
+        f"{path} has {len(features)} rows of features but {len(logits)} of logits",
+    )
     return features, logits
 
 

@@ -13,8 +13,7 @@ from fractions import Fraction
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from certify.audit.best_probability import best_probability
-from certify.audit.bounds import Bound, Interval
+from certify.audit.bounds import Bound, Interval, best_probability
 from certify.audit.findings import Findings, as_stored
 from certify.audit.network_margins import best_margin
 from certify.kernel.domains import Box
@@ -22,7 +21,7 @@ from certify.kernel.integers import Ceiling
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Question
 from certify.kernel.rules.combination import Refutation
-from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
@@ -198,12 +197,7 @@ class _Search:
         if not settle(worker, "nearest", self.claim, nearest, outcome):
             solve_claim(worker, working, outcome)
         self.rows = working.support
-        for _, judgement in outcome.judgements:
-            item = judgement.accepted.items[0]
-            item = item.witness(0) if isinstance(item, WitnessBlock) else item
-            assert isinstance(item, Witness | Refutation)
-            return item
-        return None
+        return outcome.evidence()
 
     def any_ceiling(self) -> Witness | Refutation | None:
         """Weights whose ceiling is finite, or else a ray along which the margin is not."""

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from certify.audit.best_probability import temperature_of
-from certify.audit.bounds import Bound, Interval
+from certify.audit.bounds import Bound, Interval, temperature_of
 from certify.audit.findings import Findings, evidence_json
 from certify.audit.refinement import Refinement
 from certify.rounding import float_below, root_above, shown_above, shown_below

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
 from certify.model.head import Head
@@ -80,8 +80,7 @@ class Scan:
         if not is_list or len(point := list(point)) != self.point_size:
             found = len(point) if is_list else "no list of"
             raise InputError(f"class {k} has {found} numbers, and a point has {self.point_size}")
-        if k in self.witnesses:
-            raise InputError(f"class {k} has a second point")
+        require(k not in self.witnesses, f"class {k} has a second point")
         values = [_number(value) for value in point]
         q = math.lcm(*(value.denominator for value in values))
         numerators = tuple(value.numerator * (q // value.denominator) for value in values)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from certify.audit.survey_table import Survey, SurveyRow, is_survey, row_of, write_csv
-from certify.kernel.errors import CertifyError, InputError, require
+from certify.kernel.errors import CertifyError, require
 from certify.kernel.statement import Statement
-from certify.machine.files import require_distinct, require_writable
+from certify.machine.files import require_distinct, require_folder, require_writable
 from certify.model.head import Head
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain
 from certify.pipeline.checking import check, open_certificate
@@ -95,10 +95,7 @@ def _outputs(heads: list[Member], folder: str | os.PathLike[str] | None) -> list
     """A file for each head, named after its source."""
     if folder is None:
         return [None] * len(heads)
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot keep certificates in {folder}: {error.strerror}") from error
+    require_folder(folder, "keep certificates", parents=True)
     paths: dict[str, Path | None] = {}
     for head in heads:
         stem = re.sub(r"(?a)[^\w.-]+", "_", head.name)[-_LONGEST_STEM:].strip("._-") or "head"

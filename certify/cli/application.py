@@ -1,16 +1,16 @@
-"""The `certify` command: its subcommands, and what each kind of failure exits with."""
+"""The `certify` command: its subcommands, their help, and what each kind of failure exits with."""
 
 import importlib
 import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from certify.cli.command import option
+from certify.cli.command import Panel, option
 from certify.cli.exits import Exit, interruption
-from certify.cli.help import GroupedHelp
 from certify.cli.output import say, say_json
 from certify.kernel.errors import CertifyError, Rejected
 
@@ -26,6 +26,27 @@ COMMANDS = (
     "compare",
     "generate",
 )
+
+
+class GroupedHelp(TyperCommand):
+    """One line a flag, in groups, with the common job first."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {
+            title: [] for title in ("Arguments", "Options", *Panel)
+        }
+        for parameter in self.get_params(ctx):
+            text = getattr(parameter, "help", None) or ""
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((parameter.metavar or "", text))
+                continue
+            flags = ", ".join([*sorted(parameter.opts, key=len), *parameter.secondary_opts])
+            title = getattr(parameter, "rich_help_panel", None) or "Options"
+            sections[title].append((f"{flags} {parameter.metavar or ''}".strip(), text))
+        for title, lines in sections.items():
+            if lines:
+                with formatter.section(title):
+                    formatter.write_dl(lines)
 
 
 def application(arguments: Sequence[str]) -> typer.Typer:

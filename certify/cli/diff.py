@@ -14,8 +14,6 @@ from certify.cli.summary import LISTED, say_classes
 from certify.pipeline.gate import require_unclipped
 from certify.text import counted, shown_class, shown_ranges
 
-_LISTS = "died revived still_unargmaxable undecided uncompared uncovered groups notes warnings"
-_LISTS += " within_rounding endangered"
 _MEMBERS_SHOWN = 4
 
 
@@ -51,7 +49,7 @@ def diff(
     if as_json:
         say_json(
             {
-                **{name: getattr(changes, name) for name in _LISTS.split()},
+                **vars(changes),
                 "same_statement": not changes.notes,
                 "gate": {"passed": not failures and not unknown} if gated else None,
                 "before": before.statement_json(),

@@ -2,11 +2,14 @@
 
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+
+import numpy as np
 
 from certify.audit import explanation
+from certify.audit.explanation import Explanation
 from certify.audit.findings import Findings, leaves, shares
-from certify.audit.network_causes import CAUSES
+from certify.audit.network_causes import CAUSES, ConstantFeatures
 from certify.audit.refinement import Refinement
 from certify.audit.refinement_output import refinement_json, refinement_lines
 from certify.cli.command import (
@@ -20,14 +23,14 @@ from certify.cli.command import (
     command,
     option,
 )
-from certify.cli.network_lines import constants_json, save_inputs, say_constants
 from certify.cli.options import SourceOptions
 from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
 from certify.cli.statement_options import StatementOptions
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
+from certify.machine.files import atomic_write
 from certify.pipeline.asking import Written
-from certify.text import counted
+from certify.text import counted, shown_ranges
 
 SHOWN = 8
 
@@ -146,3 +149,32 @@ def _why(findings: Findings, k: int) -> str:
 
 def _percent(share: float) -> str:
     return f"{share:.2%}" if share >= 1e-4 else "<0.01%"
+
+
+def constants_json(constants: ConstantFeatures | None) -> dict[str, Any]:
+    if constants is None:
+        return {}
+    proved = [{"feature": j, "value": value} for j, value in constants.values.items()]
+    return {"constant_features": proved, "perhaps_constant_features": constants.unproved}
+
+
+def say_constants(constants: ConstantFeatures) -> None:
+    zero = [j for j, value in constants.values.items() if not value]
+    others = [j for j, value in constants.values.items() if value]
+    kinds = (
+        (zero, "always 0"),
+        (others, "always at one other value"),
+        (list(constants.unproved), "unchanged at every input tried, which is no proof"),
+    )
+    parts = [f"{counted(len(x), 'feature')} {what} ({shown_ranges(x)})" for x, what in kinds if x]
+    say_fields({"Constant": "; ".join(parts) or "no feature is constant over the box"})
+
+
+def save_inputs(explained: Explanation, path: Path) -> str:
+    """Returns what was written, in words."""
+    inputs = explained.inputs()
+    with atomic_write(path) as file:
+        np.save(file, inputs)
+    if inputs.dtype != np.float32:
+        warn([f"{path} is in float64, as no winning input was found that float32 holds"])
+    return f"{path} holds {counted(len(inputs), 'winning input')}: {inputs.dtype}, {inputs.shape}"

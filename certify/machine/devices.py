@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import require
 
 if TYPE_CHECKING:
     import torch
@@ -23,8 +23,7 @@ def choose_device(name: str) -> "torch.device":
     present = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     if name == "auto":
         name = next(kind for kind, available in present.items() if available)
-    if not present[name]:
-        raise InputError(f"device {name} was asked for, but torch finds no such GPU here")
+    require(present[name], f"device {name} was asked for, but torch finds no such GPU here")
     return torch.device(name)
 
 

@@ -28,6 +28,14 @@ def require_writable(path: str | os.PathLike[str]) -> None:
         temporary.touch()
 
 
+def require_folder(folder: str | os.PathLike[str], purpose: str, *, parents: bool = False) -> None:
+    """Make it, unless it is there."""
+    try:
+        Path(folder).mkdir(parents=parents, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot {purpose} in {folder}: {error.strerror}") from error
+
+
 def require_distinct(output: str | os.PathLike[str], *inputs: object) -> None:
     """Refuse to write over any of `inputs` that is a path."""
     paths = [Path(path) for path in inputs if isinstance(path, str | Path)]

@@ -1,20 +1,108 @@
-"""One run of `prove`, as its strategies see it."""
+"""One run of `prove`, as its strategies see it: what is decided, and what is left."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from certify.kernel.certificate import Certificate, Verdicts, despite_rounding, tally
+from certify.kernel.checker import Judgement
+from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
+from certify.kernel.rules.item import Item
+from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
-from certify.pipeline.ledger import Ledger
 from certify.pipeline.portions import block_size, portions
 from certify.pipeline.runners import Progress, Runner
-from certify.pipeline.worker import RESUMED, Task, judging
+from certify.pipeline.saved_work import SavedWork
+from certify.pipeline.storing import require_storable
+from certify.pipeline.worker import RESUMED, Outcome, Task, judging
 
 # A block that is under way at the time limit prices this many logits at most before it stops.
 LOGITS_UNDER_A_LIMIT = 2**26
+
+
+class Ledger:
+    """Which claims are decided, and by which stage."""
+
+    def __init__(
+        self, statement: Statement, saved: SavedWork | None, stages: Iterable[str]
+    ) -> None:
+        self.statement, self.saved = statement, saved
+        self.open = np.zeros(statement.question.count, bool)
+        self.open[statement.claims] = True
+        self.judgements: list[Judgement] = []
+        self.decided_by = dict.fromkeys([RESUMED, *stages], 0)
+        self.leads: dict[int, Indices] = {}
+        self.reasons: dict[int, str] = {}
+        self.warnings: list[str] = []
+
+    @property
+    def pending(self) -> Indices:
+        return np.flatnonzero(self.open)
+
+    def record(self, outcome: Outcome) -> None:
+        self.reasons.update(outcome.reasons)
+        fresh = []
+        for stage, judgement in outcome.judgements:
+            evidence = self._close_all(judgement.accepted)
+            claims = evidence.claims.tolist()
+            self.judgements.append(Judgement(evidence, judgement.strict.intersection(claims)))
+            self.decided_by[stage] += len(claims)
+            if claims and stage != RESUMED:
+                fresh.append(evidence)
+        self.leads.update(outcome.leads)
+        self.warnings += outcome.warnings
+        if self.saved and fresh:
+            self.saved.save(Evidence.join(fresh), second=self.statement.lenient)
+
+    def _close_all(self, evidence: Evidence) -> Evidence:
+        """As `_close` for each item, but at once in the usual case that nothing is left out."""
+        claims = evidence.claims
+        with suppress(InputError):
+            if self.open[claims].all() and len(np.unique(claims)) == len(claims):
+                require_storable(*evidence.items)
+                self.open[claims] = False
+                return evidence
+        return Evidence.of(map(self._close, evidence.items))
+
+    def _close(self, item: Item) -> Item | None:
+        """The part of `item` that is about open claims, which it closes: a claim counts once."""
+        claims, times = np.unique(item.covered, return_counts=True)
+        claims = claims[self.open[claims] & (times == 1)]
+        try:
+            require_storable(item)
+        except InputError as error:
+            self.reasons.update(
+                dict.fromkeys(claims.tolist(), f"its evidence is too long: {error}")
+            )
+            return None
+        self.open[claims] = False
+        return item if len(claims) == len(item.covered) else item.about(set(claims.tolist()))
+
+    def verdicts(self, hints: Mapping[str, str], default_reason: str) -> Verdicts:
+        evidence = Evidence.join(judgement.accepted for judgement in self.judgements)
+        undecided = dict.fromkeys(self.pending.tolist(), default_reason)
+        undecided |= {k: reason[:200] for k, reason in self.reasons.items() if k in undecided}
+        certificate = Certificate(self.statement, evidence, undecided, hints)
+        return tally(certificate, self.statement.claims, self.judgements)
+
+
+def in_two_parts(first: Verdicts, second: Verdicts) -> Verdicts:
+    """One certificate from the search at M + E, and that at M - E on the claims refuted there."""
+    whole, lenient = first.certificate, second.certificate
+    decided = np.setdiff1d(whole.evidence.claims, second.undecided)
+    certificate = replace(
+        whole,
+        evidence=whole.evidence.about(decided),
+        second=lenient.evidence,
+        undecided={**whole.undecided, **lenient.undecided},
+    )
+    return replace(despite_rounding(first, second), certificate=certificate)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
@@ -161,8 +161,10 @@ def _model(job: _Job) -> Model:
         model = model_for(load(job.head.source, **job.head.options), job.statement.domain)
     except InputError as error:
         raise InputError(f"a worker cannot open the source: {error}") from error
-    if model.sha256 != job.statement.sha256:
-        raise InputError(f"a worker finds another head at {job.head.source}: its hash differs")
+    require(
+        model.sha256 == job.statement.sha256,
+        f"a worker finds another head at {job.head.source}: its hash differs",
+    )
     return model
 
 

@@ -19,10 +19,9 @@ from certify.machine.files import require_distinct, require_writable
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain, cautions
-from certify.pipeline.campaign import Campaign
+from certify.pipeline.campaign import Campaign, Ledger, in_two_parts
 from certify.pipeline.checking import load_for
 from certify.pipeline.gate import Gate, Watch
-from certify.pipeline.ledger import Ledger, in_two_parts
 from certify.pipeline.observing import observe
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner

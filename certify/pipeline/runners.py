@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import require
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.machine.devices import may_be_a_gpu
@@ -78,8 +78,7 @@ def job_count(jobs: int | None = None) -> int:
     """By default, every core that this process may use."""
     if jobs is None:
         return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    if jobs < 1:
-        raise InputError(f"the number of jobs must be at least 1, not {jobs}")
+    require(jobs >= 1, f"the number of jobs must be at least 1, not {jobs}")
     return jobs
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 
 from certify.kernel.certificate import Certificate
-from certify.kernel.errors import CertifyError, InputError
+from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, same_number
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
-from certify.machine.files import sole_writer
+from certify.machine.files import require_folder, sole_writer
 from certify.pipeline.asking import rescaled
 from certify.pipeline.storing import merged_blocks, read_certificate, write_certificate
 
@@ -59,8 +59,10 @@ class SavedWork:
 
     def _read_blocks(self) -> list[Certificate]:
         if not self.marker.exists():
-            if self.folder.exists() and not self.folder.is_dir():
-                raise InputError(f"cannot save work in {self.folder}: it is not a folder")
+            require(
+                self.folder.is_dir() or not self.folder.exists(),
+                f"cannot save work in {self.folder}: it is not a folder",
+            )
             return []
         try:
             problems = self._differences(read_certificate(self.marker).statement)
@@ -88,10 +90,7 @@ class SavedWork:
 
     def save(self, evidence: Evidence, *, second: bool = False) -> None:
         if not self.marker.exists():
-            try:
-                self.folder.mkdir(exist_ok=True)
-            except OSError as error:
-                raise InputError(f"cannot save work in {self.folder}: {error.strerror}") from error
+            require_folder(self.folder, "save work")
             write_certificate(Certificate(self.statement, Evidence()), self.marker)
         part = Certificate(replace(self.statement, claims=np.sort(evidence.claims)), evidence)
         if second:

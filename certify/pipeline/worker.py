@@ -13,6 +13,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Sweep
 from certify.kernel.floats import Indices
 from certify.kernel.model import Model
+from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget, OutOfTime
 from certify.machine.devices import choose_device, has_cuda
@@ -45,6 +46,11 @@ class Outcome:
     # Why a claim was not decided.
     reasons: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+
+    def evidence(self) -> Any:
+        """For an outcome about one claim: the item that was accepted, or None."""
+        item = next((x.accepted.items[0] for _, x in self.judgements), None)
+        return item.witness(0) if isinstance(item, WitnessBlock) else item
 
 
 class Worker:

@@ -9,7 +9,7 @@ from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax, Question
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
-from certify.questions.inquiry import Flag, Given, Goal, Inquiry
+from certify.questions.inquiry import Flag, Given, Inquiry, ReportGoal
 from certify.text import counted, plural, shown_class, shown_label
 
 
@@ -71,13 +71,13 @@ class ArgmaxInquiry(Inquiry):
     def within_rounding(self, refutation: Refutation) -> str:
         return f"rounding could tip it either way against {self._rivals(refutation)}"
 
-    def goal(self, head: Head) -> Goal:
+    def goal(self, head: Head) -> ReportGoal:
         noun, statement = output_noun(head), self.statement
         predicts = not (head.multi_label or head.argmin or statement.argmin)
         ties = "A tie is no win."
         if statement.first_duplicate_wins:
             ties = f"Of identical {plural(noun)} the first one wins, and any other tie is no win."
-        return Goal(
+        return ReportGoal(
             noun=noun,
             in_full="be its top prediction" if predicts else f"have the {self.highest} score",
             verb="win",

@@ -10,7 +10,7 @@ from certify.kernel.floats import Floats, Indices, frozen_vector
 from certify.kernel.questions import EachLabel
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
-from certify.questions.inquiry import Flag, Given, Goal, Inquiry, Sides
+from certify.questions.inquiry import Flag, Given, Inquiry, ReportGoal, Sides
 from certify.text import counted, shown_label
 
 ON_OR_OFF = "The model gives each label a score, and the label is on if that is above a threshold."
@@ -86,8 +86,8 @@ class EachLabelInquiry(ThresholdInquiry):
         name = shown_label(self.labels[k], width) if self.labels else f"label {k}"
         return name + self.state(claim)
 
-    def goal(self, head: Head) -> Goal:
-        return Goal(
+    def goal(self, head: Head) -> ReportGoal:
+        return ReportGoal(
             noun="label state",
             in_full="occur",
             meaning=f"{ON_OR_OFF} Each label has two states, on and off.",

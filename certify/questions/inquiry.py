@@ -42,7 +42,7 @@ class Flag:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goal:
+class ReportGoal:
     """What a question asks of a claim, in the everyday words of a report."""
 
     # The word for a claim.
@@ -59,7 +59,7 @@ class Goal:
     def nouns(self) -> str:
         return plural(self.noun)
 
-    def at_margin(self, margin: float) -> "Goal":
+    def at_margin(self, margin: float) -> "ReportGoal":
         amount = f"{abs(margin):g}"
         logits = f"{amount} logit{'s' * (amount != '1')}"
         if margin > 0:
@@ -196,7 +196,7 @@ class Inquiry:
 
     # Its wording in a report.
 
-    def goal(self, head: Head) -> Goal:
+    def goal(self, head: Head) -> ReportGoal:
         raise NotImplementedError
 
     def why(self, refutation: Refutation, *, always_loses: bool) -> str:

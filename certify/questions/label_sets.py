@@ -4,7 +4,7 @@ from certify.kernel.floats import Floats
 from certify.kernel.questions import LabelSets
 from certify.model.head import Head
 from certify.questions.each_label import ON_OR_OFF, ThresholdInquiry
-from certify.questions.inquiry import Flag, Given, Goal
+from certify.questions.inquiry import Flag, Given, ReportGoal
 from certify.questions.lists import ListInquiry
 
 
@@ -21,8 +21,8 @@ class LabelSetInquiry(ThresholdInquiry, ListInquiry):
     def asks(self) -> str:
         return f"can exactly the labels of each set be on, above {self._threshold()}"
 
-    def goal(self, head: Head) -> Goal:
-        return Goal(
+    def goal(self, head: Head) -> ReportGoal:
+        return ReportGoal(
             noun="label set",
             in_full="be this model's output",
             meaning=f"{ON_OR_OFF} A set occurs if its labels are on and all others are off. "

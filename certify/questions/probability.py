@@ -13,7 +13,7 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
 from certify.questions.argmax import ArgmaxInquiry, output_noun
-from certify.questions.inquiry import Flag, Given, Goal
+from certify.questions.inquiry import Flag, Given, ReportGoal
 
 
 class ProbabilityInquiry(ArgmaxInquiry):
@@ -81,10 +81,10 @@ class ProbabilityInquiry(ArgmaxInquiry):
     def reason(self, head: Head, refutation: Refutation, *, always_loses: bool) -> str:
         return f"never above {self.question.probability!r}: held down by {self._rivals(refutation)}"
 
-    def goal(self, head: Head) -> Goal:
+    def goal(self, head: Head) -> ReportGoal:
         noun, negated = output_noun(head), " of the negated scores" * self.statement.argmin
         percent = f"{(100 * Decimal(repr(self.question.probability))).normalize():f}%"
-        return Goal(
+        return ReportGoal(
             noun=noun,
             in_full=f"get a probability above {percent}",
             verb=f"exceed {percent}",

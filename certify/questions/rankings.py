@@ -2,7 +2,7 @@
 
 from certify.kernel.questions import Rankings
 from certify.model.head import Head
-from certify.questions.inquiry import NAMED, Flag, Goal, Sides, first_of
+from certify.questions.inquiry import NAMED, Flag, ReportGoal, Sides, first_of
 from certify.questions.lists import ListInquiry
 
 
@@ -13,8 +13,8 @@ class RankingInquiry(ListInquiry):
     def asks(self) -> str:
         return f"can the classes of each ranking have the {self.highest} logits, in that order"
 
-    def goal(self, head: Head) -> Goal:
-        return Goal(
+    def goal(self, head: Head) -> ReportGoal:
+        return ReportGoal(
             noun="ranking",
             in_full="be this model's order of preference",
             meaning=f"A ranking is a list of classes. It occurs if they have the {self.highest} "

@@ -10,7 +10,7 @@ from certify.kernel.questions import Argmax, Question
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
 from certify.questions.argmax import ArgmaxInquiry, output_noun
-from certify.questions.inquiry import Flag, Given, Goal
+from certify.questions.inquiry import Flag, Given, ReportGoal
 
 
 class TopKInquiry(ArgmaxInquiry):
@@ -39,9 +39,9 @@ class TopKInquiry(ArgmaxInquiry):
         by = f", at a margin of {margin:g}" if margin else ""
         return f"never in the top {k}{by}: {k} of {len(refutation.rows):,} rivals always stop it"
 
-    def goal(self, head: Head) -> Goal:
+    def goal(self, head: Head) -> ReportGoal:
         noun, k = output_noun(head), self.question.k
-        return Goal(
+        return ReportGoal(
             noun=noun,
             in_full=f"be among its {k:,} {self.highest} scores",
             verb=f"reach the top {k:,}",

@@ -2,7 +2,7 @@
 
 from certify.kernel.questions import TopSets
 from certify.model.head import Head
-from certify.questions.inquiry import Flag, Goal, Sides
+from certify.questions.inquiry import Flag, ReportGoal, Sides
 from certify.questions.lists import ListInquiry
 
 
@@ -13,8 +13,8 @@ class TopSetInquiry(ListInquiry):
     def asks(self) -> str:
         return f"can the classes of each set have the {self.highest} logits, in any order"
 
-    def goal(self, head: Head) -> Goal:
-        return Goal(
+    def goal(self, head: Head) -> ReportGoal:
+        return ReportGoal(
             noun="top set",
             in_full=f"have this model's {self.highest} scores",
             meaning=f"A top set is a group of classes. It occurs if they have the {self.highest} "

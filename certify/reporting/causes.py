@@ -8,7 +8,7 @@ import numpy as np
 
 from certify.audit.findings import Findings
 from certify.kernel.floats import widen
-from certify.questions.inquiry import Goal
+from certify.questions.inquiry import ReportGoal
 from certify.reporting.names import Names, Parts
 from certify.text import counted
 
@@ -181,7 +181,7 @@ def _shared_conflict(findings: Findings, names: Names) -> tuple[str, Parts]:
     return f"{sentence} {count:,} of these contradictions involve ", [*names.of_class(k), "."]
 
 
-def _in_sentences(facts: list[tuple[int, str]], total: int, goal: Goal) -> str:
+def _in_sentences(facts: list[tuple[int, str]], total: int, goal: ReportGoal) -> str:
     """Each fact is a count, and a phrase that begins with a verb in the plural."""
     sentences: list[str] = []
     for count, phrase in facts:

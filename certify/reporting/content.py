@@ -5,17 +5,14 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.audit.refinement_output import refinement_lines
-from certify.reporting import verdict
 from certify.reporting.causes import in_common, traits_of, usual_causes
-from certify.reporting.caveats import caveats
 from certify.reporting.commands import Commands
 from certify.reporting.figures import Figures
 from certify.reporting.margin_plot import margin_plot
 from certify.reporting.names import Names
 from certify.reporting.region_plot import region_plot
-from certify.reporting.revival import Revival
-from certify.reporting.scope import hashed, is_bounded, scope
-from certify.reporting.tables import MOST_ROWS, against, finding_rows
+from certify.reporting.tables import MOST_ROWS, Revival, against, finding_rows
+from certify.reporting.verdict import caveats, counts, hashed, headline, is_bounded, scope
 
 MOST_GROUPS, MOST_ROWS_OF_A_CARD = 20, 10
 
@@ -31,7 +28,7 @@ def page_content(figures: Figures, commands: Commands) -> dict[str, Any]:
     has_leads = is_argmax and is_bounded(findings) and not findings.head.origin.unknown_scale
     limited = {k: refinement for k, refinement in figures.weakest.items() if not refinement.ray}
     return content | {
-        "counts": verdict.counts(findings),
+        "counts": counts(findings),
         "weakest": [(names.of_claim(k), refinement_lines(findings, r)) for k, r in limited.items()],
         "unlimited": len(figures.weakest) - len(limited),
         "duplicates": [names.of_classes(group) for group in figures.duplicates[:MOST_GROUPS]],
@@ -62,7 +59,7 @@ def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
         "statement": findings.statement,
         "goal": findings.goal,
         "names": names,
-        "headline": verdict.headline(findings),
+        "headline": headline(findings),
         "in_common": in_common(findings, traits, names) if findings.found else None,
         "caveats": caveats(findings),
         "scope": scope(findings),

@@ -68,11 +68,8 @@ class Names:
             return self.of_class(below)
         if max(above, below) >= n:
             return [*self.of_class(min(above, below)), " on" if above < n else " off"]
-        return [
-            *self.of_class(above),
-            " under " if self.inquiry.statement.argmin else " over ",
-            *self.of_class(below),
-        ]
+        relation = " under " if self.inquiry.statement.argmin else " over "
+        return [*self.of_class(above), relation, *self.of_class(below)]
 
     def key(self) -> list[tuple[str, str]]:
         """The marks in the labels that have been named so far, each with its meaning."""

@@ -62,7 +62,7 @@ def test_a_closed_stderr_costs_nothing(shell):
     assert (done.returncode, json.loads(done.stdout)["argmaxable"]) == (0, 4)
 
 
-@pytest.mark.parametrize("module", ["typer", "certify.pipeline.ledger", "torch._C"])
+@pytest.mark.parametrize("module", ["typer", "certify.pipeline.campaign", "torch._C"])
 def test_ctrl_c_during_start_up(here, module):
     arguments = ["prove", "five.npz", "-o", "c", "--json"]
     command = [sys.executable, "-c", INTERRUPTED_IMPORT, module, *arguments]

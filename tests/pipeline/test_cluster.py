@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster
 from certify import Ball, InputError, Rejected, check, load, prove
 from certify.kernel.checker import Checker
 from certify.pipeline import cluster
-from certify.pipeline.ledger import Ledger
+from certify.pipeline.campaign import Ledger
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(600, 4)

@@ -4,8 +4,8 @@ import numpy as np
 
 from certify.kernel.floats import Indices, Mask
 from certify.kernel.problem import Problem
-from certify.kernel.questions import Argmax
 from certify.pipeline.campaign import Campaign
+from certify.questions import inquiry_of
 from certify.search.geometry import Geometry
 
 # Classes for each feature that make a crowd, and by how much a tier of rivals outgrows the last.
@@ -16,7 +16,7 @@ LEAST_CLASSES = 2**16
 
 def is_crowded(problem: Problem) -> bool:
     n, d = problem.model.shape
-    return problem.question.kind == Argmax.kind and n >= max(CROWD * d, LEAST_CLASSES)
+    return inquiry_of(problem.statement).plain and n >= max(CROWD * d, LEAST_CLASSES)
 
 
 def waves(campaign: Campaign) -> list[Mask]:

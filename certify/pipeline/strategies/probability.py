@@ -24,7 +24,8 @@ class Newton(Strategy):
     stages, screens = ("newton",), False
 
     def accepts(self, problem: Problem) -> bool:
-        return isinstance(problem.question, Probability)
+        """Any question with a temperature is about a softmax."""
+        return problem.question.t > 0
 
     def run(self, campaign: Campaign) -> None:
         one_at_a_time(campaign, "newton", newton)
