@@ -118,3 +118,6 @@ def mixed(head, k, rivals):
         for j, own in enumerate(table[k])
     )
     return v, beta
+
+
+LOOPBACK = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}

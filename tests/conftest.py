@@ -3,10 +3,21 @@ import os
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, settings
 
 from certify.cli.application import run
 from tests.cases import FIVE
 from tests.sources.hub import DOWNLOADED
+
+# The same examples in every run, however busy the machine is.
+settings.register_profile(
+    "certify",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("certify")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -70,6 +70,9 @@ def scaled(draw):
     return table * draw(grid(shape, st.sampled_from([2.0**100, 2.0**-100, 1])))
 
 
+DEGENERATE = duplicate() | near_face() | subnormal() | scaled()
+
+
 @st.composite
 def domains(draw, kind, d):
     if kind == "ball":
@@ -95,52 +98,39 @@ def unargmaxable(table, domain, screen=True):
     return np.isin(np.arange(len(table)), result.unargmaxable)
 
 
-@pytest.mark.parametrize("family", [lattice, duplicate, near_face, subnormal, scaled])
 @pytest.mark.parametrize("kind", KINDS)
-@settings(
-    max_examples=8,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+@settings(max_examples=50)
 @given(data=st.data())
-def test_verdicts_are_complete_checked_and_invariant(kind, family, data):
-    table = data.draw(family(), "table")
+def test_verdicts_are_complete_checked_and_invariant(kind, data):
+    table = data.draw(lattice() | DEGENERATE, label="table")
     n, d = len(table), table.shape[1] - 1
-    domain = data.draw(domains(kind, d), "domain")
+    domain = data.draw(domains(kind, d), label="domain")
     verdicts = unargmaxable(table, domain)
 
     # Without the screen, so that the solvers meet these heads too.
-    order = data.draw(st.permutations(range(n)), "order")
+    order = data.draw(st.permutations(range(n)), label="order")
     assert (unargmaxable(table[order], domain, screen=False) == verdicts[order]).all()
 
     # Multiples of a row are as fine as the head itself. Columns that would round stay as they are.
     shift = table[data.draw(st.integers(0, n - 1))] * data.draw(st.sampled_from([-1, 3, 1024]))
-    shift += data.draw(grid(d + 1, st.sampled_from([0, 1, -7, 2.0**30])), "shift")
+    shift += data.draw(grid(d + 1, st.sampled_from([0, 1, -7, 2.0**30])), label="shift")
     shift *= (exactly(table + shift) == exactly(table) + exactly(shift)).all(axis=0)
     assert (unargmaxable(table + shift, domain) == verdicts).all()
 
-    power = data.draw(st.sampled_from([100, -100, 1, -7, 800, -800]), "power")
+    power = data.draw(st.sampled_from([100, -100, 1, -7, 800, -800]), label="power")
     if (exactly(table * 2.0**power) != exactly(table) * Fraction(2) ** power).any():
         power = -power
     assert (unargmaxable(table * 2.0**power, domain) == verdicts).all()
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("kind", KINDS)
-@settings(
-    max_examples=3,
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-@given(data=st.data())
-def test_every_question_is_decided_and_checked_on_degenerate_heads(kind, name, data):
-    table = data.draw(st.one_of(duplicate(), near_face(), subnormal(), scaled()), "table")
+@settings(max_examples=30)
+@given(kind=st.sampled_from(KINDS), data=st.data())
+def test_every_question_is_decided_and_checked_on_degenerate_heads(name, kind, data):
+    table = data.draw(DEGENERATE, label="table")
     head = Head(table[:, :-1], table[:, -1], scale=data.draw(st.sampled_from([1, 0.1, 4])))
-    domain, asked = data.draw(domains(kind, head.shape[1]), "domain"), questions(len(table))[name]
+    domain = data.draw(domains(kind, head.shape[1]), label="domain")
+    asked = questions(len(table))[name]
     result = certify.prove(head, domain, jobs=1, device="cpu", **asked)
     assert not result.undecided, result.certificate.undecided
     assert agreed_on(result.certificate, head) == answer_of(result)

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from certify.audit.bounds import Bound, Interval, best_probability
 from certify.audit.findings import Findings, as_stored
@@ -25,6 +24,7 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
+from certify.machine.devices import blas_threads
 from certify.model.head import Head
 from certify.pipeline.asking import require_known_scale
 from certify.pipeline.runners import Progress, job_count, thread_pool
@@ -96,7 +96,7 @@ def refine_classes(
             refinement, best_probability=best, temperature=findings.head.origin.temperature
         )
 
-    with thread_pool(job_count(), budget) as pool, threadpool_limits(1, user_api="blas"):
+    with thread_pool(job_count(), budget) as pool, blas_threads(1):
         for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
             refined[k] = refinement
             if progress:

@@ -4,7 +4,11 @@ import ctypes
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 from certify.kernel.errors import require
 
@@ -46,3 +50,14 @@ def on_device_thread(device: "torch.device", function: Callable[..., T], *argume
     if thread := DEVICE_THREADS.get(device.type):
         return thread.submit(function, *arguments).result()
     return function(*arguments)
+
+
+def blas_threads(count: int) -> AbstractContextManager[object]:
+    """Hold every BLAS in this process to `count` threads."""
+    return _thread_pools(len(sys.modules)).limit(limits=count, user_api="blas")
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than a small proof, and only an import can load another."""
+    return ThreadpoolController()

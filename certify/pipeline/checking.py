@@ -6,8 +6,6 @@ from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from certify.kernel.certificate import Certificate
 from certify.kernel.checker import Checker, Judgement
 from certify.kernel.domains import Box
@@ -17,6 +15,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.model import Model
 from certify.kernel.reader import parse_statement
 from certify.kernel.statement import Statement
+from certify.machine.devices import blas_threads
 from certify.model.head import Head
 from certify.model.lowering import NotANetwork
 from certify.model.whole import model_for
@@ -159,7 +158,7 @@ def check(
                 progress("check", done, len(evidence.claims))
 
     # Those threads use the cores.
-    with threadpool_limits(1, user_api="blas"), naming(file.name, Unreadable):
+    with blas_threads(1), naming(file.name, Unreadable):
         verdicts = verify(file.data, stated, expected, share)
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))

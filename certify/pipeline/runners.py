@@ -8,12 +8,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from threadpoolctl import threadpool_limits
-
 from certify.kernel.errors import require
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
-from certify.machine.devices import may_be_a_gpu
+from certify.machine.devices import blas_threads, may_be_a_gpu
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
@@ -53,7 +51,7 @@ def open_runner(
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
-    with thread_pool(jobs, settings.budget) as pool, threadpool_limits(jobs, user_api="blas"):
+    with thread_pool(jobs, settings.budget) as pool, blas_threads(jobs):
         yield Threads(Worker(model_for(head, statement.domain), statement, settings), pool, jobs)
 
 
@@ -97,7 +95,7 @@ class Threads:
             return
         threads = max(1, self.jobs // len(tasks))
         uses_torch = tasks[0].uses_torch
-        with threadpool_limits(threads, user_api="blas"), _torch_threads(threads, uses_torch):
+        with blas_threads(threads), _torch_threads(threads, uses_torch):
             waiting = deque(tasks)
             running: dict[Future[Outcome], Task] = {}
             while self._submit(waiting, running, threads):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from certify.audit.findings import Findings, as_stored
 from certify.audit.inspection import row_norms
@@ -19,6 +18,7 @@ from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.machine.devices import blas_threads
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.portions import block_size
 from certify.pipeline.runners import Progress, job_count
@@ -141,7 +141,7 @@ def _least_gaps(floats: Filter, block: WitnessBlock) -> Floats:
         block = WitnessBlock(block.claims, np.eye(len(block.claims)), block.coordinates)
     count, jobs = len(block.claims), job_count()
     parts = map(block.select, row_slices(count, 1, block_size(count, n, jobs)))
-    with ThreadPoolExecutor(jobs) as pool, threadpool_limits(1, user_api="blas"):
+    with ThreadPoolExecutor(jobs) as pool, blas_threads(1):
         return np.concatenate(list(pool.map(partial(_swept, floats), parts)))
 
 

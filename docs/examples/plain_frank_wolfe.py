@@ -13,17 +13,17 @@ with np.load(sys.argv[1]) as head:
     weights, bias, radius = head["W"], head["b"], head["radius"].item()
 
 # For all classes at once, minimise r‖v‖ + β over the rivals' weights. Only v needs to be kept.
-v = weights - weights.mean(axis=0)
+flagged, v = np.arange(len(weights)), weights - weights.mean(axis=0)
 witnesses: dict[int, list[float]] = {}
 for iteration in range(int(sys.argv[2])):
     points = 0.999999 * radius * v / np.linalg.norm(v, axis=1, keepdims=True).clip(min=1e-300)
-    logits = points @ weights.T + bias
-    own = logits.diagonal().copy()
-    np.fill_diagonal(logits, -np.inf)
-    for k in np.flatnonzero(own > logits.max(axis=1)).tolist():
-        witnesses.setdefault(k, points[k].tolist())
+    logits, own = points @ weights.T + bias, (np.arange(len(flagged)), flagged)
+    own_logits, logits[own] = logits[own], -np.inf
+    won = own_logits > logits.max(axis=1)
+    witnesses.update(zip(flagged[won].tolist(), points[won].tolist(), strict=True))
     step = 2 / (iteration + 2)
-    v = (1 - step) * v + step * (weights - weights[logits.argmax(axis=1)])
+    v = (1 - step) * v + step * (weights[flagged] - weights[logits.argmax(axis=1)])
+    flagged, v = flagged[~won], v[~won]
 
-flagged = [k for k in range(len(weights)) if k not in witnesses]
-Path(sys.argv[3]).write_text(json.dumps({"unargmaxable": flagged, "witnesses": witnesses}))
+claims = {"unargmaxable": flagged.tolist(), "witnesses": witnesses}
+Path(sys.argv[3]).write_text(json.dumps(claims))

@@ -6,7 +6,7 @@ import pytest
 
 from certify import Head
 from tests.cases import FIVE, gaps_at, mixed
-from tests.cli.test_check import forget
+from tests.cli.certificates import forget
 
 
 @pytest.fixture

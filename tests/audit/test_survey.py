@@ -9,9 +9,8 @@ from distributed import Client, LocalCluster
 
 from certify import Ball, Head, InputError, check, export, prove, survey
 from certify.pipeline import spreading
-from tests.cases import FIVE
-from tests.cli.test_check import forget
-from tests.pipeline.test_cluster import LOOPBACK
+from tests.cases import FIVE, LOOPBACK
+from tests.cli.certificates import forget
 
 RANDOM = np.random.default_rng(0)
 STACK, BIASES = RANDOM.standard_normal((5, 9, 2)), RANDOM.standard_normal((5, 9))

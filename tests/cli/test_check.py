@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,19 +7,10 @@ import safetensors.numpy
 from certify.kernel.evidence import Evidence
 from certify.kernel.filters import Filter
 from certify.kernel.rules.combination import Refutation
-from certify.pipeline.storing import read_certificate, write_certificate
+from certify.pipeline.storing import read_certificate
 from tests.cases import FIVE
+from tests.cli.certificates import edit, forget
 from tests.sources.folders import HEAD, llama
-
-
-def edit(path, **changes):
-    write_certificate(replace(read_certificate(path), **changes), path)
-
-
-def forget(path, k):
-    """Make class k undecided."""
-    kept = read_certificate(path).evidence.about(np.setdiff1d(range(5), k))
-    edit(path, evidence=kept, undecided={k: "\x1b[2Jno time"})
 
 
 def test_it_prints_the_statement_that_it_verified(certify, here):

@@ -37,15 +37,20 @@ def best_log_odds(head, domain, k, temperature):
     return cp.Problem(cp.Maximize(cp.minimum(odds, 30)), within).solve("CLARABEL")
 
 
-@pytest.mark.parametrize("domain", DOMAINS, ids=str)
-@settings(max_examples=3, deadline=None, derandomize=True)
-@given(st.integers(0, 2**32), st.floats(0.01, 0.99), st.sampled_from([0.2, 1, 3]), st.booleans())
+@settings(max_examples=50)
+@given(
+    domain=st.sampled_from(DOMAINS),
+    seed=st.integers(0, 2**32),
+    p=st.floats(0.01, 0.99),
+    temperature=st.sampled_from([0.2, 1, 3]),
+    screen=st.booleans(),
+)
 def test_probability_agrees_with_cvxpy(domain, seed, p, temperature, screen):
     random = np.random.default_rng(seed)
-    head = Head(random.normal(size=(12, 3)), random.normal(size=12), own_range=domain, scale=1.5)
+    head = Head(random.normal(size=(7, 3)), random.normal(size=7), own_range=domain, scale=1.5)
     result = prove(head, min_probability=p, temperature=temperature, screen=screen, jobs=1)
     assert not result.undecided and not result.always_loses
-    for k in range(12):
+    for k in range(7):
         room = best_log_odds(head, domain, k, temperature) - math.log(p / (1 - p))
         assert abs(room) < 1e-5 or (k in result.argmaxable) == (room > 0)
     assert check(result, head, exact=True).unargmaxable == result.unargmaxable

@@ -28,13 +28,13 @@ def can_be_in_top(head, box, k, claim):
     return False
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=40)
 @given(st.integers(0, 2**32), st.sampled_from(BOXES), st.integers(2, 4), st.booleans())
 def test_top_k_agrees_with_enumeration(seed, box, k, screen):
     random = np.random.default_rng(seed)
-    head = Head(random.integers(-2, 3, (8, 2)), random.integers(-3, 4, 8))
+    head = Head(random.integers(-2, 3, (7, 2)), random.integers(-3, 4, 7))
     result = prove(head, box, top_k=k, screen=screen, jobs=1)
-    assert result.argmaxable == tuple(j for j in range(8) if can_be_in_top(head, box, k, j))
+    assert result.argmaxable == tuple(j for j in range(7) if can_be_in_top(head, box, k, j))
     assert not result.undecided and not result.always_loses
     assert check(result, head, exact=True).unargmaxable == result.unargmaxable
 

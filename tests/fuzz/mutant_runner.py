@@ -4,7 +4,6 @@ It runs the tests once, to learn their cost and the lines that each reaches. The
 each mutant, and runs the tests that reach the changed statement until one fails.
 """
 
-import contextlib
 import gc
 import hashlib
 import inspect
@@ -29,7 +28,6 @@ from _pytest.runner import runtestprotocol
 from _pytest.scope import Scope
 
 import certify
-from certify.pipeline import checking
 from tests.fuzz.mutants import mutants_of
 
 KERNEL = Path("certify/kernel")
@@ -92,8 +90,6 @@ def do_shared_work_once(tests):
         return ANSWERS[key]
 
     checkers.second, certify.load = remembered, loaded
-    # Finding the BLAS libraries takes longer than checking a small file.
-    checking.threadpool_limits = lambda *_, **__: contextlib.nullcontext()
     for test in tests:
         for *_, fixture in test._fixtureinfo.name2fixturedefs.values():
             if fixture.scope == "module":

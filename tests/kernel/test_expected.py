@@ -20,7 +20,7 @@ from certify.kernel.reader import parse_statement
 from certify.model.whole import model_for
 from certify.pipeline.storing import serialise
 from tests.kernel.checkers import FIXTURES, FORMAT_2
-from tests.kernel.test_format2 import VERDICTS
+from tests.kernel.format2 import VERDICTS
 
 LATER = dict.fromkeys(range(5), "not tried")
 

@@ -18,19 +18,12 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.model.head import Head
 from certify.pipeline.asking import state
+from tests.kernel.arithmetic import size, t
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import exactly, random_domain, true_logits
 
 # Just inside a bound nothing may be certain, and just outside it everything must be.
 SIDES = [(0.95, False), (1.05, True)]
-
-
-def size(x, limit=2.0**150):
-    return np.abs(x) + 1 / limit
-
-
-def t(d):
-    return 4 * (3 * d + 16) * 2.0**-52
 
 
 def point_size(block):

@@ -21,25 +21,9 @@ from tests.kernel.checkers import (
     second,
 )
 from tests.kernel.editing import Draft
+from tests.kernel.format2 import VERDICTS, files
 
 # The fields of each fixture's Answer, after the exit code.
-VERDICTS = {
-    "each-label": (4, (1, 2), (2,)),
-    "label-sets": (3, (1,), (1,)),
-    "top-sets": (2, (1,), ()),
-    "rankings": (1, (1, 2), (2,)),
-    "argmin": (4, (4,), (4,)),
-    "duplicates": (3, (2,), ()),
-    "negative-margin": (4, (4,), (4,)),
-    "rmsnorm-radius": (1, (0, 1, 2, 3), ()),
-    "layernorm-radius": (1, (0, 1, 2, 3), (0, 1, 2, 3)),
-    "one-output": (1, (0,), (0,)),
-    "network": (3, (1, 3), (1, 3)),
-    "top-k": (4, (4,), ()),
-    "probability": (4, (4,), ()),
-    "precision": (3, (4,), (4,), (), (1, 5)),
-    "spanning": (0, (4,), ()),
-}
 QUESTIONS = ["each-label", "label-sets", "top-sets", "rankings"]
 MANIFEST = ("version", "question", "argmin", "duplicates", "rows")
 SIZES, MEMBERS, THRESHOLDS = "question.sizes", "question.members", "question.thresholds"
@@ -122,10 +106,6 @@ BROKEN_RULES = [
     ("layernorm-radius", {"domain.radius": [nextafter(2**0.5, 2)]}),
     ("layernorm-radius", {"domain.gain": [1, 0.5]}),
 ]
-
-
-def files(name):
-    return FORMAT_2 / f"{name}.cert", FORMAT_2 / f"{name}.npz"
 
 
 def changed(name, changes):

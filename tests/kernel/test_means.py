@@ -12,9 +12,9 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Means, Refutation
 from certify.pipeline.asking import state
 from certify.rounding import float_above, root_above
+from tests.kernel.arithmetic import size, t
 from tests.kernel.checkers import KINDS
 from tests.kernel.oracle import random_domain
-from tests.kernel.test_filters import size, t
 
 N, D = 12, 5
 QUESTIONS = [{}, {"argmin": True}, {"label_sets": [[1, 2, 5]], "logit_threshold": 0.3}]

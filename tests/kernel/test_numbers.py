@@ -13,8 +13,8 @@ from certify.kernel import floats
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
 from certify.kernel.network.forward import exact_features
+from tests.kernel.arithmetic import flushing_with_torch
 from tests.kernel.oracle import exactly
-from tests.kernel.test_rounding import flushing_with_torch
 from tests.network.trees import chain
 
 ODD = 2**53 + 1

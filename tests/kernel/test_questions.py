@@ -9,8 +9,8 @@ import pytest
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
+from tests.kernel.by_hand import TINY, accepted, block, witness
 from tests.kernel.checkers import VALID, Answer, judged
-from tests.kernel.test_rules import TINY, accepted, block, witness
 
 # With W = I and a scale of 2, the logits at Z are (8, 2, 6, -4).
 Z = [4, 1, 3, -2]

@@ -14,6 +14,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.model.head import Head
 from certify.pipeline.asking import state
+from tests.kernel.arithmetic import flushing_with_torch
 from tests.kernel.checkers import KINDS, REJECTED, VALID, judged
 from tests.kernel.oracle import exactly, random_domain, true_logits
 
@@ -46,18 +47,6 @@ FLUSH_TRAPS = {
     "float64 point": trap(F64, [2.0**100], 0, 2**-931, [2**-1030], 0),
     "float64 weight, huge point": trap(F64, [2**-1030], 0, 2**-8, [2.0**1023], 0),
 }
-
-
-@contextlib.contextmanager
-def flushing_with_torch():
-    import torch
-
-    if not torch.set_flush_denormal(True):
-        pytest.skip("this processor cannot flush subnormal numbers")
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(params=[contextlib.nullcontext, flushing_with_torch], ids=["ieee", "torch"])

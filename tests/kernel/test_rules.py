@@ -1,40 +1,24 @@
 """Rules 4 and 5 at their boundaries, in both checkers. The answers are worked out by hand."""
 
 from fractions import Fraction
-from math import inf, lcm, nextafter
+from math import inf, nextafter
 
 import numpy as np
 import pytest
 
 from certify.kernel.domains import Ball, Box, LayerNormRange, RMSNormRange
 from certify.kernel.rules.combination import Refutation
-from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.kernel.rules.point import WitnessBlock
 from certify.model.head import Head
-from tests.kernel.checkers import REJECTED, VALID, judged
+from tests.kernel.by_hand import TINY, accepted, block, witness
+from tests.kernel.checkers import REJECTED, judged
 
-TINY = Fraction(1, 10**400)
 GAIN, SHIFT = [2, -0.5, 0.25, 3], [0.5, 1, -0.25, 2]
 
 
 def kind_of(value):
     """A test's id, in ASCII."""
     return getattr(value, "kind", None)
-
-
-def witness(k, *point):
-    point = [Fraction(x) for x in point]
-    denominator = lcm(*(x.denominator for x in point))
-    return Witness(k, tuple(int(x * denominator) for x in point), denominator)
-
-
-def block(k, *point):
-    return WitnessBlock(np.array([k]), np.array([point], float))
-
-
-def accepted(*arguments, **options):
-    code = judged(*arguments, **options).code
-    assert code in (VALID, REJECTED)
-    return code == VALID
 
 
 @pytest.mark.parametrize(

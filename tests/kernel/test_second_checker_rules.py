@@ -21,7 +21,7 @@ from tests.kernel.checkers import (
     reported,
     second,
 )
-from tests.kernel.test_format2 import files
+from tests.kernel.format2 import files
 from tests.network.trees import judged, node, tree
 
 PROMISED = Fraction(1, 10**40)

@@ -1,6 +1,5 @@
 """Large heads are worked through in slices of rows, which small heads never show."""
 
-import sys
 from fractions import Fraction
 
 import numpy as np
@@ -8,16 +7,10 @@ import pytest
 
 from certify import Ball, Box, Head
 from certify.kernel.checker import Checker
-from certify.kernel.floats import row_slices
 from certify.kernel.rules.combination import Means, Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline.asking import state
-
-
-def slice_by_twos(monkeypatch):
-    for name, module in list(sys.modules.items()):
-        if name.startswith("certify.kernel.") and hasattr(module, "row_slices"):
-            monkeypatch.setattr(module, "row_slices", lambda n, *_, **__: row_slices(n, 1, 2))
+from tests.kernel.arithmetic import slice_by_twos
 
 
 def quantities(domain, **options):

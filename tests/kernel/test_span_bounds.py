@@ -10,7 +10,7 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules import spanning
 from certify.kernel.rules.spanning import Spanning
 from certify.pipeline.asking import state
-from tests.kernel.test_slices import slice_by_twos
+from tests.kernel.arithmetic import slice_by_twos
 
 WEIGHTS = np.random.default_rng(0).normal(size=(5, 2)) + 1
 

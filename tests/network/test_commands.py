@@ -9,8 +9,8 @@ from distributed import Client, LocalCluster
 
 from certify import InputBox, InputError, as_cvxpy, check, export, prove
 from certify.search.network import branching
+from tests.cases import LOOPBACK
 from tests.network.networks import dense_model, random_matrices
-from tests.pipeline.test_cluster import LOOPBACK
 
 # Features: x0, x1, a dead ReLU and the constant 2. Class 2 needs the dead one, and class 3 is
 # always behind class 0. Over the unit square, the best margins are 1, 1, -0.25 and -1.

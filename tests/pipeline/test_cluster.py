@@ -13,10 +13,9 @@ from certify import Ball, InputError, Rejected, check, load, prove
 from certify.kernel.checker import Checker
 from certify.pipeline import cluster
 from certify.pipeline.campaign import Ledger
-from tests.cases import gaussian_head
+from tests.cases import LOOPBACK, gaussian_head
 
 HEAD = gaussian_head(600, 4)
-LOOPBACK = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
 
 
 @pytest.fixture(scope="module")
