@@ -136,6 +136,14 @@ def test_range_survives_only_what_keeps_it():
     assert read(Relu(), Opaque("Sin"), HEAD).own_range is None
 
 
+def test_merges_give_no_range():
+    start = Node.input((3,))
+    gated = arithmetic("multiply", start, start.then(SIGMOID))
+    assert gated.operator.operation == "silu"
+    for merged in (gated, arithmetic("add", start.then(Relu()), start.then(SIGMOID))):
+        assert head_of(y=merged.then(HEAD)).own_range is None
+
+
 def test_selecting_whole_rows_keeps_a_norm_and_a_head():
     start, last = Node.input((2, 3)), partial(rearranged, move=lambda x: x[-1])
     assert head_of(y=last(start.then(NORM)).then(HEAD)).own_range.kind == "layernorm"

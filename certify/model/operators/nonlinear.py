@@ -75,6 +75,9 @@ class Activation(Operator):
 
     kind = "activation"
     function: str
+    # Written as several steps, such as `x * sigmoid(x)`. It then gives a head no own range,
+    # because certificates about such models state none.
+    spelled_out: bool = False
 
     def apply(self, x: Floats) -> Floats:
         return ACTIVATIONS[self.function].apply(x)

@@ -69,7 +69,7 @@ def _bounds_after(layer: Operator, bounds: _Bounds) -> _Bounds:
     match layer:
         case ops.Relu() | ops.Clip():
             return layer.apply(lower), layer.apply(upper)
-        case ops.Activation():
+        case ops.Activation(spelled_out=False):
             function = ACTIVATIONS[layer.function]
             return _same(function.lower, function.upper)
         case ops.Threshold():
