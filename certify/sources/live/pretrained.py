@@ -1,4 +1,4 @@
-"""A loaded transformers model, which is read as its folder is."""
+"""A loaded transformers model, which is read as its folder is, or run if it has an input's shape."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from certify.sources.choices import Choices
 from certify.sources.formats.pytorch import flatten
 from certify.sources.guards import listed
 from certify.sources.live.torch_copies import hooked_parts
+from certify.sources.live.torch_modules import read_module
 from certify.sources.models.checkpoint import describe_classes
 from certify.sources.models.config import Config
-from certify.sources.models.locating import read_model
+from certify.sources.models.locating import note_task, read_model
 from certify.sources.models.recognising import recognise
 from certify.sources.reading import Reading
 
@@ -19,12 +20,17 @@ def read_pretrained(model: Any, choices: Choices, name: str) -> Reading:
     if type(model).__module__.startswith("transformers.") and recognise(config, tensors) is None:
         # Whatever code its folder offers, this is the library's own class.
         config = Config(settings | {"auto_map": None})
-    reading = read_model(config, tensors, choices, name)
+    is_run = choices.input_shape is not None
+    if is_run:
+        reading = read_module(model, choices, name)
+        note_task(reading, config)
+    else:
+        reading = read_model(config, tensors, choices, name)
     generation = getattr(model, "generation_config", None)
     describe_classes(reading, config, None, generation.to_dict() if generation else {})
     head = (reading.weight_name or "").rpartition(".")[0]
     hooked = [path or name for path in hooked_parts(model) if path in ("", head)]
-    if hooked:
+    if hooked and not is_run:
         reading.warnings.append(
             f"the hooks on {listed(hooked)} are not run, and could change the logits"
         )

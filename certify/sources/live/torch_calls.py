@@ -1,6 +1,11 @@
-"""The arguments of a recorded call, as one sample sees them."""
+"""A recorded call, and the table of the functions that can be translated.
 
-from collections.abc import Callable
+A translator takes the Call, and then torch's own arguments, with a Node for each tensor that
+depends on the input. An argument that its signature lacks makes the call opaque.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,18 +13,45 @@ import numpy as np
 import torch
 
 from certify.kernel.floats import Floats, as_floats
+from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Shape
-from certify.sources.chains.flow import require
+from certify.sources.live.torch_copies import mapped
 from certify.sources.live.torch_trace import Step
+
+Translator = Callable[..., Node]
+
+TRANSLATORS: dict[str, Translator] = {}
+# The functions in which more than the first argument may depend on the input.
+_MERGES: set[str] = set()
+# The record shows the type of each result, and each write in place.
+_HARMLESS = ("inplace", "dtype", "_stacklevel")
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_DECISIONS = ("argmax", "argmin", "gt", "max", "min", "topk")
+
+
+def translates(*functions: str, merge: bool = False) -> Callable[[Translator], Translator]:
+    def register(translator: Translator) -> Translator:
+        TRANSLATORS.update(dict.fromkeys(functions, translator))
+        _MERGES.update(functions if merge else ())
+        return translator
+
+    return register
 
 
 @dataclass(frozen=True)
 class Call:
-    """A step with one source. Its arguments are read by position or by keyword."""
-
     step: Step
-    # Gives the name of a weight or a bias.
-    name_of: Callable[[torch.Tensor, str, str], str]
+    nodes: Mapping[Step, Node]
+    # Each name of a parameter of the module, with its address.
+    parameters: Mapping[str, int]
+
+    @property
+    def function(self) -> str:
+        return self.step.function.strip("_")
+
+    @property
+    def name(self) -> str:
+        return self.step.module
 
     @property
     def before(self) -> Shape:
@@ -29,16 +61,33 @@ class Call:
     def after(self) -> Shape:
         return self.step.shape[1:]
 
-    def get(self, position: int, keyword: str, default: Any = None) -> Any:
-        arguments = self.step.arguments
-        value = arguments[position] if position < len(arguments) else None
-        value = self.step.keywords.get(keyword, value)
-        return default if value is None else value
+    def translate(self) -> Node:
+        """Raises NotUnderstood unless the function and each argument are accounted for."""
+        step, function = self.step, self.function
+        require(function in TRANSLATORS and step.shape)
+        require(all(source.shape[:1] == step.shape[:1] for source in step.sources))
+        keeps_type = step.dtype == step.sources[0].dtype and function not in _MERGES
+        require(step.dtype.is_floating_point or keeps_type or function in _DECISIONS)
+        arguments, given = mapped((step.arguments, step.keywords), self.nodes.get, Step)
+        keywords = {
+            _NUMPY_NAMES.get(key, key): value
+            for key, value in given.items()
+            if value is not None and key not in _HARMLESS
+        }
+        arguments = (keywords.pop("input"), *arguments) if "input" in keywords else arguments
+        require(function in _MERGES or (len(step.sources) == 1 and isinstance(arguments[0], Node)))
+        signature = inspect.signature(TRANSLATORS[function])
+        try:
+            signature.bind(self, *arguments, **keywords)
+        except TypeError:
+            unknown = ", ".join(key for key in keywords if key not in signature.parameters)
+            raise NotUnderstood(f"with {unknown or 'these arguments'}") from None
+        node = TRANSLATORS[function](self, *arguments, **keywords)
+        require(node.shape == self.after)
+        return node
 
-    def floats(self, position: int, keyword: str, default: float | None = None) -> Floats:
-        value = self.get(position, keyword, default)
-        require(not isinstance(value, Step | None))
-        return as_floats(value, f"the {keyword} of {self.step.module or self.step.function}")
+    def floats(self, constant: Any) -> Floats:
+        return as_floats(constant, f"a constant of {self.name or self.function}")
 
     def axis(self, dim: int) -> int:
         """Within a sample."""
@@ -46,20 +95,22 @@ class Call:
         require(axis >= 0, "across the batch")
         return axis
 
-    def dim(self, default: int) -> Any:
-        """The second argument, which torch also takes under NumPy's name."""
-        return self.get(1, "dim", self.get(1, "axis", default))
-
     def each_axis(self, values: Any) -> Shape:
-        """An argument that is one number, or one for each space axis."""
+        """An argument of a function such as conv2d that is one number, or one for each axis."""
+        require(f"{len(self.before) - 1}d" in self.function, "without a batch")
         return tuple(np.broadcast_to(values, len(self.before) - 1).tolist())
 
     def stored(self, weight: torch.Tensor, bias: torch.Tensor | None) -> dict[str, Any]:
         """The keywords of a Dense or a Convolution."""
-        module = self.step.module
         return {
             "bias": bias,
-            "name": self.name_of(weight, module, "weight"),
-            "bias_name": None if bias is None else self.name_of(bias, module, "bias"),
+            "name": self._name_of(weight, "weight"),
+            "bias_name": None if bias is None else self._name_of(bias, "bias"),
             "dtype": str(weight.dtype).removeprefix("torch."),
         }
+
+    def _name_of(self, tensor: torch.Tensor, role: str) -> str:
+        """A parameter's own name, or the usual one where the tensor is computed."""
+        usual = f"{self.name}.{role}".removeprefix(".")
+        names = [name for name, address in self.parameters.items() if address == tensor.data_ptr()]
+        return usual if usual in names or not names else names[0]

@@ -1,249 +1,155 @@
-"""What each torch function that a module called does to one sample."""
+"""torch's arithmetic, activations, reductions and decisions."""
 
 import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
-from certify.model import operators as layers
-from certify.model.operators import Activation, Clip, Opaque, Operator, Reshape, Window
-from certify.sources.chains.flow import (
-    Arithmetic,
-    NotUnderstood,
-    mean_over,
-    require,
-    with_constant,
-    zero_padding,
-)
-from certify.sources.live.torch_calls import Call
-from certify.sources.live.torch_trace import Step
+from certify.model import operators as ops
+from certify.model.building import arithmetic, reduced
+from certify.model.graph import Node, require
+from certify.model.operators import Activation, Clip, Operator, Scale
+from certify.sources.live.torch_calls import Call, translates
 
-_COPIES = ("contiguous", "clone", "detach", "data", "cpu", "to", "type", "float", "double", "half")
-_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")
-_DECISIONS = ("argmax", "argmin", "gt")
 _ENTRYWISE: dict[str, Operator] = {
-    "relu": layers.Relu(),
+    "relu": ops.Relu(),
     "relu6": Clip(0.0, 6.0),
+    "neg": Scale(-1.0),
     "hardswish": Activation("hard_swish"),
     **{name: Activation(name) for name in ("sigmoid", "tanh", "softsign", "exp", "log")},
     **{name: Activation(name) for name in ("selu", "silu", "mish")},
 }
-# An "r" in front swaps the operands, as in `__rsub__`.
-_ARITHMETIC: dict[str, Arithmetic] = {
-    "add": "add",
-    "sub": "subtract",
-    "mul": "multiply",
-    "div": "divide",
-    "truediv": "divide",
-    "true_divide": "divide",
+_ARITHMETIC: dict[str, Any] = {
+    **dict.fromkeys(["add", "radd", "iadd"], "add"),
+    **dict.fromkeys(["sub", "rsub", "isub", "subtract"], "subtract"),
+    **dict.fromkeys(["mul", "rmul", "imul", "multiply"], "multiply"),
+    **dict.fromkeys(["div", "rdiv", "idiv", "truediv", "true_divide", "divide"], "divide"),
+    **dict.fromkeys(["max", "maximum"], "maximum"),
+    **dict.fromkeys(["min", "minimum"], "minimum"),
 }
+# Beyond it, softplus differs from the identity by less than float32 can show.
+_SOFTPLUS_THRESHOLD = 20
 
 
-def translate(call: Call) -> list[Operator]:
-    """Raises NotUnderstood for a function that has no counterpart."""
-    step, source = call.step, call.step.sources[0]
-    function, keeps_batch = step.function.strip("_"), step.shape[:1] == source.shape[:1] != ()
-    if function == "getitem" or (function in _RESHAPES and not keeps_batch):
-        return [_selection(call)]
-    if function in ("permute", "transpose"):
-        return [_transposition(call, function)]
-    if function in ("max", "min") and not step.dtype.is_floating_point:
-        require(source.dtype.is_floating_point)
-        function = f"arg{function}"  # the second of its two results
-    if function == "topk":
-        require(
-            call.get(3, "largest", True) and call.get(2, "dim", -1) in (-1, len(call.before)),
-            "of the least, or along another axis",
-        )
-        raise NotUnderstood
-    truncates = source.dtype.is_floating_point and not step.dtype.is_floating_point
-    require(keeps_batch and step.keywords.get("out") is None)
-    require(not truncates or function in _DECISIONS)
-    if function.removeprefix("r").removeprefix("i") in _ARITHMETIC:
-        return [_arithmetic(call, function)]
-    require(call.get(1 if function == "addmm" else 0, "input") is source)
-    if function in _ENTRYWISE:
-        return [replace(_ENTRYWISE[function], name=step.module)]
-    if function in _COPIES:
-        return []
-    if function in _RESHAPES:
-        require(step.dtype == source.dtype)
-        return [Reshape(call.after, name=step.module)] * (call.before != call.after)
-    if "dropout" in function:
-        require(not call.get(2, "training", call.get(2, "train")), "that stays on in eval mode")
-        return []
-    if function[-2:] in ("1d", "2d", "3d"):
-        require(len(call.before) == int(function[-2]) + 1, "without a batch")
-        return _spatial(call, function[:-2])
-    found = _linear(call, function) or _norm(call, function) or _along_axes(call, function)
-    return found or [_activation(call, function)]
-
-
-def _selection(call: Call) -> Operator:
-    """Indexing, or a reshape that moves the batch axis."""
-    step, source = call.step, call.step.sources[0]
-    require(call.get(0, "input") is source and call.before[-1:] == call.after[-1:] != ())
-    if "getitem" in step.function:
-        index = call.get(1, "indices")
-        parts = index if isinstance(index, tuple) else (index,)
-        require(all(type(part) in (int, slice, type(...)) for part in parts))
-        reaches_last = len(parts) >= len(source.shape) or any(part is ... for part in parts)
-        require(not reaches_last or parts[-1] in (..., slice(None)))
-    return Opaque(step.function.strip("_"), call.after, "rows", name=step.module)
-
-
-def _transposition(call: Call, function: str) -> Operator:
-    order = list(range(len(call.before) + 1))
-    if function == "permute":
-        dims = call.step.keywords.get("dims", call.step.arguments[1:])
-        order = [order[dim] for dim in np.ravel(dims).tolist()]
-    else:
-        one, other = call.get(1, "dim0"), call.get(2, "dim1")
-        order[one], order[other] = order[other], order[one]
-    if order[0] == 0:
-        return layers.Transpose(tuple(axis - 1 for axis in order[1:]))
-    require(order[-1] == len(order) - 1, "across the batch")
-    return Opaque(function, call.after, "rows", name=call.step.module)
-
-
-def _arithmetic(call: Call, function: str) -> Operator:
+@translates(*_ARITHMETIC.keys() - {"max", "min"}, merge=True)
+def _arithmetic(call: Call, left: Any, other: Any, *, alpha: float = 1) -> Node:
     step = call.step
-    require(len(step.arguments) == 2 and not step.keywords and call.before == call.after)
-    constant_is_first = not isinstance(step.arguments[0], Step)
-    constant = call.floats(0 if constant_is_first else 1, "other")
-    return with_constant(
-        _ARITHMETIC[function.removeprefix("r").removeprefix("i")],
-        constant,
-        len(call.before),
-        first=constant_is_first != function.startswith("r"),
-        name=step.module,
-    )
+    # Otherwise broadcasting lines the batch up with another axis.
+    require(all(len(source.shape) == len(step.shape) for source in step.sources))
+    require(step.dtype.is_floating_point)
+    left, other = (x if isinstance(x, Node) else call.floats(x) for x in (left, other))
+    left, other = (other, left) if call.function.startswith("r") else (left, other)
+    if alpha != 1:
+        other = other.then(Scale(alpha)) if isinstance(other, Node) else np.float64(alpha) * other
+    return arithmetic(_ARITHMETIC[call.function], left, other, name=call.name)
 
 
-def _linear(call: Call, function: str) -> list[Operator]:
-    match function:
-        case "linear":
-            weight, bias = call.get(1, "weight"), call.get(2, "bias")
-        case "matmul" | "mm":
-            weight, bias = call.get(1, "other"), None
-        case "addmm" if not call.step.keywords:
-            weight, bias = call.get(2, "mat2"), call.get(0, "input")
-        case _:
-            return []
-    require(weight.ndim == 2 and call.before and (bias is None or bias.shape == call.after[-1:]))
-    return [layers.Dense(weight if function == "linear" else weight.T, **call.stored(weight, bias))]
+@translates(*_ENTRYWISE)
+def _entrywise(call: Call, x: Node) -> Node:
+    return x.then(replace(_ENTRYWISE[call.function], name=call.name))
 
 
-def _spatial(call: Call, function: str) -> list[Operator]:
-    name, space = call.step.module, call.before[1:]
-    if function == "conv":
-        weight, padding = call.get(1, "weight"), call.get(4, "padding", 0)
-        window = _window(call, weight.shape[2:], call.get(3, "stride", 1), padding)
-        window = replace(window, dilations=call.each_axis(call.get(5, "dilation", 1)))
-        window = window.same(space) if padding == "same" else window
-        stored = call.stored(weight, call.get(2, "bias"))
-        return [
-            layers.Convolution(weight, window=window, groups=call.get(6, "groups", 1), **stored)
-        ]
-    if function == "avg_pool" and not call.get(6, "divisor_override"):
-        size = call.get(1, "kernel_size")
-        window = _window(call, size, call.get(2, "stride") or size, call.get(3, "padding", 0))
-        pool = layers.AveragePool(window, call.get(5, "count_include_pad", True), name=name)
-        # ceil_mode adds windows that hang over the edge.
-        require(pool.shape_after(call.before) == call.after, "with ceil_mode")
-        return [pool]
-    if function == "adaptive_avg_pool" and not np.remainder(space, call.after[1:]).any():
-        size = np.floor_divide(space, call.after[1:])
-        return [layers.AveragePool(_window(call, size, size, 0), name=name)]
-    require(function in ("max_pool", "adaptive_max_pool", "adaptive_avg_pool"))
-    return [Opaque(call.step.function, call.after, "bounds", name=name)]
+@translates("leaky_relu")
+def _leaky_relu(call: Call, x: Node, negative_slope: float = 0.01) -> Node:
+    return x.then(ops.LeakyRelu(negative_slope, name=call.name))
 
 
-def _window(call: Call, size: Any, strides: Any, padding: Any) -> Window:
-    pads = call.each_axis(0 if isinstance(padding, str) else padding)
-    plain = Window.plain(call.each_axis(size))
-    return replace(plain, strides=call.each_axis(strides), pads=tuple(zip(pads, pads, strict=True)))
+@translates("prelu")
+def _prelu(call: Call, x: Node, weight: Any) -> Node:
+    return prelu(x, call.floats(weight).reshape(-1, *[1] * len(call.before[1:])), call.name)
 
 
-def _norm(call: Call, function: str) -> list[Operator]:
-    name, rank = call.step.module, len(call.before)
-    match function:
-        case "batch_norm" if "running_mean" in call.step.keywords or len(call.step.arguments) == 3:
-            require(not call.get(5, "training"), "without running statistics")
-            statistics = call.floats(1, "running_mean"), call.floats(2, "running_var")
-            affine = call.floats(3, "weight", 1.0), call.floats(4, "bias", 0.0)
-            mean, variance, gain, shift = (
-                values.reshape(-1, *[1] * (rank - 1)) for values in (*statistics, *affine)
-            )
-            epsilon, name = call.get(7, "eps"), f"BatchNorm {name}".strip()
-            return [layers.Scale.batch_norm(mean, variance, epsilon, gain, shift, name=name)]
-        case "layer_norm" | "rms_norm":
-            require(np.size(call.get(1, "normalized_shape")) == 1, "over several axes")
-            centred, ones = function == "layer_norm", np.ones(call.before[-1], np.float32)
-            shift = call.floats(3, "bias", 0.0) if centred else np.zeros(1)
-            epsilon = call.get(4 if centred else 3, "eps", torch.finfo(call.step.dtype).eps)
-            gain = call.floats(2, "weight", 1.0)
-            return [layers.Norm(gain * ones, shift * ones, epsilon, centred, name=name)]
-    return []
+@translates("hardtanh")
+def _hardtanh(call: Call, x: Node, min_val: float = -1.0, max_val: float = 1.0) -> Node:
+    return _clamp(call, x, min_val, max_val)
 
 
-def _along_axes(call: Call, function: str) -> list[Operator]:
-    name, rank = call.step.module, len(call.before)
-    match function:
-        case "mean":
-            axes = [call.axis(dim) for dim in np.ravel(call.dim(0)).tolist()]
-            return mean_over(axes, call.before, keep=len(call.after) == rank, name=name)
-        case "pad" if call.get(2, "mode", "constant") == "constant" and not call.get(3, "value"):
-            pads = np.reshape(call.get(1, "pad"), (-1, 2)).tolist()[::-1]
-            require(len(pads) < rank, "of the channels")
-            return [zero_padding([[0, 0]] * (rank - 1 - len(pads)) + pads, name)]
-        case "softmax" | "log_softmax" | "argmax" | "argmin":
-            return _along_classes(call, function)
-        case "normalize" if (
-            call.get(1, "p") in (1, 2) and call.axis(call.get(2, "dim")) == rank - 1
-        ):
-            return [Activation(f"l{int(call.get(1, 'p'))}_normalise", name=name)]
-    return []
+@translates("clamp", "clip", "clamp_min")
+def _clamp(call: Call, x: Node, min: Any = None, max: Any = None) -> Node:
+    lower = call.floats(-math.inf if min is None else min)
+    upper = call.floats(math.inf if max is None else max)
+    require(lower.size == upper.size == 1 and lower <= upper, "with these ends")
+    return x.then(Clip(lower.item(), upper.item(), name=call.name))
 
 
-def _along_classes(call: Call, function: str) -> list[Operator]:
-    # Without a dim, softmax takes the classes of a batch of vectors.
-    axis = call.axis(call.dim(1 if len(call.before) == 1 else 0))
-    is_pick, name = function in _DECISIONS, call.step.module
-    last = layers.Pick(function == "argmin") if is_pick else Activation(function, name=name)
+@translates("hardsigmoid")
+def _hard_sigmoid(call: Call, x: Node) -> Node:
+    return x.then(Scale(1 / 6, 0.5, name=call.name), Clip(0.0, 1.0, name=call.name))
+
+
+@translates("gelu")
+def _gelu(call: Call, x: Node, approximate: str = "none") -> Node:
+    return x.then(Activation("gelu" if approximate == "none" else "gelu_tanh", name=call.name))
+
+
+@translates("elu")
+def _elu(call: Call, x: Node, alpha: float = 1.0) -> Node:
+    return elu(x, alpha, call.name)
+
+
+@translates("softplus")
+def _softplus(call: Call, x: Node, beta: float = 1, threshold: float = 20) -> Node:
+    require(threshold >= _SOFTPLUS_THRESHOLD and beta > 0, f"with {beta=}, {threshold=}")
+    curve = Activation("softplus", name=call.name)
+    return x.then(curve) if beta == 1 else x.then(Scale(beta), curve, Scale(1 / beta))
+
+
+@translates("normalize")
+def _normalise(call: Call, x: Node, p: float = 2, dim: Any = 1, eps: float = 1e-12) -> Node:
+    require(p in (1, 2) and dim in (-1, len(call.before)))
+    if eps > 1e-12:
+        return x.then(ops.Opaque(f"normalize with {eps=}", x.shape, lower=-1, upper=1))
+    return x.then(Activation(f"l{int(p)}_normalise", name=call.name))
+
+
+@translates("mean", "sum", "amax", "logsumexp")
+def _reduce(call: Call, x: Node, dim: Any = 0, keepdim: bool = False) -> Node:
+    kind: Any = call.function.removeprefix("a")
+    axes = [call.axis(one) for one in np.ravel(dim).tolist()]
+    return reduced(kind, x, axes, keep=keepdim, name=call.name)
+
+
+@translates("max", "min", merge=True)
+def _extreme(call: Call, x: Any, dim: Any = 0, keepdim: bool = False) -> Node:
+    """Of two tensors; or along an axis, with the values and their indices as its two results."""
+    if not isinstance(dim, int):
+        return _arithmetic(call, x, dim)
+    if call.step.part == 1:
+        return _pick(call, x, dim, keepdim)
+    require(call.function == "max")
+    return _reduce(call, x, dim, keepdim)
+
+
+@translates("argmax", "argmin")
+def _pick(call: Call, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
+    pick = ops.Pick(least=call.function.endswith("min"))
+    return _moved_last(call, x, call.axis(dim or 0)).then(pick, ops.Reshape(call.after))
+
+
+@translates("softmax", "log_softmax")
+def _softmax(call: Call, x: Node, dim: int | None = None) -> Node:
+    # Without a dim, it takes the classes of a batch of vectors.
+    axis, last = call.axis(int(len(call.before) == 1) if dim is None else dim), len(call.before) - 1
+    x = _moved_last(call, x, axis).then(Activation(call.function, name=call.name))
+    return x if axis == last else x.then(ops.Transpose((*range(axis), last, *range(axis, last))))
+
+
+def _moved_last(call: Call, x: Node, axis: int) -> Node:
     order = (*(k for k in range(len(call.before)) if k != axis), axis)
-    there = layers.Transpose(order, name=f"{function} along axis {axis + 1}")
-    back = layers.Transpose(tuple(np.argsort(order).tolist()))
-    moved = axis != len(call.before) - 1
-    return [there] * moved + [last] + ([Reshape(call.after)] if is_pick else [back] * moved)
+    there = ops.Transpose(order, name=f"{call.function} along axis {axis + 1}")
+    return x if axis == len(order) - 1 else x.then(there)
 
 
-def _activation(call: Call, function: str) -> Operator:
-    name = call.step.module
-    match function:
-        case "neg":
-            return layers.Scale(-1.0, name=name)
-        case "leaky_relu":
-            return layers.LeakyRelu(call.get(1, "negative_slope", 0.01), name=name)
-        case "prelu" if call.get(1, "weight").numel() == 1:
-            return layers.LeakyRelu(call.floats(1, "weight").item(), name=name)
-        case "hardtanh":
-            return Clip(call.get(1, "min_val", -1.0), call.get(2, "max_val", 1.0), name=name)
-        case "clamp" | "clip" | "clamp_min":
-            ends = call.floats(1, "min", -math.inf), call.floats(2, "max", math.inf)
-            require(ends[0].size == ends[1].size == 1)
-            return Clip(ends[0].item(), ends[1].item(), name=name)
-        case "gelu":
-            exact = call.get(1, "approximate", "none") == "none"
-            return Activation("gelu" if exact else "gelu_tanh", name=name)
-        case "elu" if call.get(1, "alpha", 1) == 1:
-            return Activation("elu", name=name)
-        case "softplus" if call.get(1, "beta", 1) == 1 and call.get(2, "threshold", 20) >= 20:
-            return Activation("softplus", name=name)
-        case "hardsigmoid":
-            return Opaque(function, call.after, lower=0.0, upper=1.0, name=name)
-        case "gt" if call.before == call.after and call.floats(1, "other").ndim <= 1:
-            return layers.Threshold(call.floats(1, "other"), name=name)
-    raise NotUnderstood
+@translates("topk")
+def _top_k(
+    call: Call, x: Node, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> Node:
+    require(largest and dim in (-1, len(call.before)), "of the least, or along another axis")
+    return x.then(ops.Opaque("TopK", call.after, weighted=False, name=call.name))
+
+
+@translates("gt")
+def _greater(call: Call, x: Node, other: Any) -> Node:
+    require(call.floats(other).ndim <= min(len(call.before), 1))
+    return x.then(ops.Threshold(call.floats(other), name=call.name))

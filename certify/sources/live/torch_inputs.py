@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from certify.kernel.floats import Floats
 from certify.model.operators import Shape
-from certify.sources.chains.self_test import sample_inputs
+from certify.model.passes.self_test import sample_inputs
 
 BATCH = len(sample_inputs(()))
 # Usual sizes first: at a tiny one, a map of scores could pass for one score a class.
@@ -26,13 +27,12 @@ class Input:
     # The size of the vocabulary, if the input is token ids.
     tokens: int | None = None
 
-    def batch(self, module: nn.Module, *, other: bool = False) -> torch.Tensor:
-        """One of two fixed batches."""
-        values = sample_inputs(self.shape) * (-1 if other else 1)
+    def batch(self, module: nn.Module, values: Floats) -> torch.Tensor:
+        """The values in the type that the module takes. Any number stands for some token."""
         if self.tokens:
             return torch.from_numpy((values * 1000).astype(np.int64) % self.tokens)
         floats = (one.dtype for one in module.parameters() if one.is_floating_point())
-        return torch.from_numpy(values).to(next(floats, torch.float32))
+        return torch.tensor(values, dtype=next(floats, torch.float32))
 
 
 def likely_inputs(module: nn.Module, stated: Shape | None) -> list[Input]:
@@ -45,11 +45,7 @@ def likely_inputs(module: nn.Module, stated: Shape | None) -> list[Input]:
     # A module that only has parameters of its own multiplies by one of them.
     matrices = [one for one in module.parameters() if one.ndim == 2][:_LAYERS_ASKED]
     inputs += [Input((size,), True) for matrix in matrices for size in reversed(matrix.shape)]
-    return [one for one in dict.fromkeys(inputs) if one.certain or _is_small(one.shape)]
-
-
-def _is_small(shape: Shape) -> bool:
-    return math.prod(shape) <= _MOST_NUMBERS
+    return [one for one in dict.fromkeys(inputs) if one.certain or math.prod(one.shape) <= _MOST_NUMBERS]
 
 
 def _inputs_of(part: nn.Module) -> Iterator[Input]:

@@ -1,27 +1,30 @@
 """A torch module, read as the functions that it calls in eval mode."""
 
-import warnings
-from collections.abc import Collection
+import math
 from contextlib import suppress
 
 import numpy as np
 from torch import nn
 
 from certify.kernel.errors import InputError
-from certify.model.chain import Chain
-from certify.sources.chains.outputs import tail_start
-from certify.sources.chains.reading import read_bare, read_last_layer
-from certify.sources.chains.several import read_chains
+from certify.model.passes.head import find_head
+from certify.model.passes.self_test import sample_inputs
+from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.files import read_tensors
 from certify.sources.formats.pytorch import flatten
+from certify.sources.graphs import read_bare, read_translation
 from certify.sources.guards import first_line, listed
-from certify.sources.live.torch_copies import applied_state, hooked_parts
+from certify.sources.live.torch_copies import applied_state, hooked_parts, isolated
+from certify.sources.live.torch_graph import differences, graph_of, runtime_of
 from certify.sources.live.torch_inputs import BATCH, Input, likely_inputs
-from certify.sources.live.torch_routes import Route
-from certify.sources.live.torch_trace import Trace, Tracer, isolated
+from certify.sources.live.torch_trace import Step, Trace, Tracer
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
+
+# A module that reads a size is also run on these batches, as far as its steps stay small.
+_OTHER_BATCHES = (1, 2, 3, 16, 32, 64, 128, 256, 1025)
+_MOST_VALUES = 2**25
 
 
 class _CannotRun(Exception):
@@ -31,8 +34,7 @@ class _CannotRun(Exception):
 def read_module(module: nn.Module, choices: Choices, source: str) -> Reading:
     if any(map(nn.parameter.is_lazy, module.parameters())):
         raise InputError(f"this {source} has lazy layers with no weights yet: run it once first")
-    with isolated(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with isolated():
         tensors = flatten(applied_state(module))
         if choices.transpose and choices.weight is None:
             return read_tensors(tensors, choices, source)
@@ -40,14 +42,14 @@ def read_module(module: nn.Module, choices: Choices, source: str) -> Reading:
             tracer, given, trace = _first_run(module, choices, source)
             if trace.escape:
                 return _read_branching(tracer, given, trace, tensors, choices, source)
-            chains = _chains(tracer, given, trace, source)
+            translation = _translation(tracer, given, trace, source)
         except _CannotRun as reason:
             return _read_unrun(module, tensors, choices, source, str(reason))
         except InputError as error:
             if choices.weight is None:
                 raise
             return read_bare(tensors, choices, source, [str(error)])
-    return read_chains(chains, choices, source, tensors)
+    return read_translation(translation, choices, source, tensors)
 
 
 def _read_unrun(
@@ -69,58 +71,66 @@ def _read_unrun(
 def _read_branching(
     tracer: Tracer, given: Input, trace: Trace, tensors: Tensors, choices: Choices, source: str
 ) -> Reading:
-    """Without a chain or a range, if the module's only matrix ends both of two runs."""
+    """Without a graph or a range, if the module's only matrix ends both of two runs."""
     doubt = (
         f"this {source} takes values out of torch ({trace.escape}), so what it computes could "
         "differ from one input to the next"
     )
     runs = trace, _second_run(tracer, given, source)
-    with suppress(InputError):
+    with suppress(InputError, ValueError):
         reading = read_tensors(tensors, choices, source)
-        if all(_ends_in(reading, run, given, tracer.module) for run in runs):
+        if all(_ends_in(reading, tracer, given, run) for run in runs):
             reading.warnings.append(f"{doubt}; in the runs tried, {reading.weight_name} ends it")
             return reading
     raise InputError(f"{doubt}: pass the part that does not, or name the head with --weight")
 
 
-def _ends_in(reading: Reading, trace: Trace, given: Input, module: nn.Module) -> bool:
+def _ends_in(reading: Reading, tracer: Tracer, given: Input, trace: Trace) -> bool:
     """Whether the one output has the reading's logits, which nothing in Python has looked at."""
-    if len(trace.outputs) != 1:
-        return False
-    route = Route(next(iter(trace.outputs.values())), given, module)
-    found = read_last_layer(route.chain, "the module")
-    assert found.chain is not None
+    nodes = graph_of(tracer, given, trace, {})
+    found, *others = (find_head(nodes[step], "the module") for step in trace.outputs.values())
     plain = found.scale == 1 and not (found.soft_cap or found.argmin or found.multi_label)
+    early = [nodes[step] for step in trace.steps[: trace.steps_before_escape]]
     return (
         plain
-        and found.chain.clipping is None
-        and route.position_after(tail_start(route.chain)) >= trace.steps_before_escape
+        and not others
+        and found.graph.clipping is None
+        and found.graph.head not in early
         and np.array_equal(found.weights, reading.weights)
         and bool(np.all(found.bias == (0 if reading.bias is None else reading.bias)))
     )
 
 
-def _chains(tracer: Tracer, given: Input, trace: Trace, source: str) -> dict[str, Chain]:
-    routes = {name: Route(step, given, tracer.module) for name, step in trace.outputs.items()}
-    keep = {position for route in routes.values() for position in route.ends}
-    again = _second_run(tracer, given, source, keep)
-    if _positions(again) != _positions(trace):
-        raise InputError(f"this {source} does not take the same steps in each run")
-    return {name: route.tested(again, source) for name, route in routes.items()}
+def _translation(tracer: Tracer, given: Input, trace: Trace, source: str) -> Translation:
+    doubts = _batch_doubts(tracer, given, trace) if trace.read_a_size else {}
+    unsteady = differences(trace, _second_run(tracer, given, source))
+    doubts |= dict.fromkeys(unsteady, "that differs from run to run")
+    nodes = graph_of(tracer, given, trace, doubts)
+    outputs = {name: nodes[step] for name, step in trace.outputs.items()}
+    return Translation(outputs=outputs, runtime=runtime_of(tracer, given, trace, nodes))
 
 
-def _second_run(tracer: Tracer, given: Input, source: str, keep: Collection[int] = ()) -> Trace:
+def _batch_doubts(tracer: Tracer, given: Input, trace: Trace) -> dict[Step, str]:
+    """The steps that another size of batch changes."""
+    per_sample = sum(math.prod(step.shape) for step in trace.steps) / BATCH
+    doubts: dict[Step, str] = {}
+    for size in (n for n in _OTHER_BATCHES if n == 1 or n * per_sample <= _MOST_VALUES):
+        values = np.resize(sample_inputs(given.shape), (size, *given.shape))
+        # Where the module fails, it computes no other function.
+        with suppress(Exception):
+            changed = differences(trace, tracer.run(given.batch(tracer.module, values)))
+            doubts = dict.fromkeys(changed, f"that differs at a batch size of {size}") | doubts
+    return doubts
+
+
+def _second_run(tracer: Tracer, given: Input, source: str) -> Trace:
     """On other inputs, so that nothing that depends on them can pass for a constant."""
     try:
-        return tracer.run(given.batch(tracer.module, other=True), keep)
+        return tracer.run(given.batch(tracer.module, -sample_inputs(given.shape)))
     except Exception as error:
         raise InputError(
             f"this {source} fails on some inputs ({first_line(error)}): name the head with --weight"
         ) from error
-
-
-def _positions(trace: Trace) -> dict[str, int]:
-    return {name: step.position for name, step in trace.outputs.items()}
 
 
 def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer, Input, Trace]:
@@ -133,7 +143,7 @@ def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer
     unbatched: list[tuple[Tracer, Input, Trace]] = []
     for given in likely_inputs(module, choices.sample_shape()):
         try:
-            trace = tracer.run(given.batch(tracer.module))
+            trace = tracer.run(given.batch(tracer.module, sample_inputs(given.shape)))
         except Exception as error:
             failures.append(first_line(error))
             continue

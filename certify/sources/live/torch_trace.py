@@ -3,34 +3,33 @@
 What is recorded is what ran, so hooks, subclasses and computed weights need no case of their own.
 """
 
-import random
-import sys
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from certify.model.operators import Shape
-from certify.sources.live.torch_copies import copy_for_inference
+from certify.sources.live.torch_copies import Twins, borrowed, copy_for_inference, mapped
 
-# These hand a tensor's values to Python, where the record cannot follow them.
-_ESCAPES = frozenset(
-    {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero", "__contains__"}
-    | {"__bool__", "__float__", "__int__", "__index__", "__array__", "__dlpack__"}
+# Any other call that returns no tensor may hand values to Python, where no record follows them.
+_SIZES = ("shape", "size", "numel", "nelement", "__len__", "nbytes")
+_DESCRIPTIONS = re.compile(
+    r"dim|ndim|ndimension|dtype|type|device|get_device|layout|stride|storage_offset|element_size"
+    r"|itemsize|requires_grad|names|__repr__|__format__|__hash__|is_(?!nonzero).*"
 )
+_IN_PLACE = re.compile(r".*[^_]_|__(set|setitem|i(add|sub|mul|.*div|mod|pow|and|x?or))__")
 
 
 @dataclass(eq=False)
 class Step:
     """A tensor that depends on the input, and the call that made it."""
 
-    # In the order of the run, which the next run repeats. The input is 0.
+    # In the order of the run. The input is 0.
     position: int
     function: str
     # The module that made the call.
@@ -39,26 +38,20 @@ class Step:
     shape: Shape
     dtype: torch.dtype
     # A Step stands in for each tensor that depends on the input; those are the `sources`.
+    sources: list["Step"]
     arguments: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
-    sources: list["Step"] = field(default_factory=list)
-
-
-@dataclass
-class Trace:
-    outputs: dict[str, Step]
-    # Of the outputs and of the steps that were asked for, by position.
-    values: dict[int, torch.Tensor]
-    # The last call that took values out of torch, and how many steps came before it.
-    escape: str | None
-    steps_before_escape: int
+    callee: Callable[..., Any] = NotImplemented
+    # Which of the call's results it is.
+    part: int = 0
 
 
 class Tracer:
     """Runs a copy of the module, in eval mode."""
 
     def __init__(self, module: nn.Module) -> None:
-        self.module, self._twins = copy_for_inference(module)
+        self._original, self._twins = module, Twins(module)
+        self.module = copy_for_inference(module, self._twins)
         self._running = [""]
         for path, part in self.module.named_modules():
             self._watch(path, part)
@@ -70,111 +63,111 @@ class Tracer:
         part.register_forward_pre_hook(lambda *_: self._running.append(path), prepend=True)
         part.register_forward_hook(leave, always_call=True)
 
-    def run(self, inputs: torch.Tensor, keep: Collection[int] = ()) -> Trace:
-        recorder = _Recorder(self._running, self._twins, keep)
-        recorder.note(inputs, "the input")
-        with recorder:
+    def run(self, inputs: torch.Tensor, keep: Collection[int] = ()) -> "Trace":
+        trace = Trace(self._running, keep)
+        trace.note(inputs, "the input", [])
+        # A closure in the copy still refers to the user's own tensors.
+        with trace, self._twins:
             result = self.module(inputs)
-        outputs = {}
-        for name, tensor in _tensors(result, "output"):
-            if (step := recorder.step_of(tensor)) is not None:
-                # As it was returned, so that a change that escaped the record still shows.
-                outputs[name], recorder.values[step.position] = step, tensor
-        return Trace(outputs, recorder.values, recorder.escape, recorder.steps_before_escape)
+        trace.outputs = {name: step for name, x in tensors(result) if (step := trace.step_of(x))}
+        return trace
+
+    def run_original(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The outputs of the user's own object, with nothing recorded."""
+        with borrowed(self._original), self._twins:
+            return dict(tensors(self._original(inputs)))
 
 
-@contextmanager
-def isolated() -> Iterator[None]:
-    """Plain inference, whatever the caller has switched on, that uses up no random numbers."""
-    states = random.getstate(), np.random.get_state()
-    compiling = "torch._dynamo" in sys.modules
-    try:
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.inference_mode(False),
-            torch.no_grad(),
-            torch.autocast("cpu", enabled=False),
-            # Nothing is compiled unless the compiler is loaded, which takes seconds.
-            torch.compiler.set_stance("force_eager") if compiling else nullcontext(),
-        ):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+class Trace(TorchFunctionMode):
+    """The record of one run."""
 
-
-class _Recorder(TorchFunctionMode):
-    def __init__(self, running: list[str], twins: dict[int, Any], keep: Collection[int]) -> None:
+    def __init__(self, running: list[str], keep: Collection[int]) -> None:
         super().__init__()
-        self._running, self._twins, self._keep = running, twins, keep
-        self._steps, self._count = WeakIdKeyDictionary(), 0
+        self._running, self._keep = running, keep
+        # The step and the version of each tensor, and the last step that wrote to each storage.
+        self._known, self._writers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+        self.steps: list[Step] = []
+        self.outputs: dict[str, Step] = {}
+        # Of the steps that were asked for, by position.
         self.values: dict[int, torch.Tensor] = {}
-        self.escape: str | None = None
-        self.steps_before_escape = 0
+        # The last call that took values out of torch, and how many steps came before it.
+        self.escape, self.steps_before_escape = "", 0
+        self.read_a_size = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        # A closure in the copy still refers to the user's own tensors.
-        args, kwargs = _mapped((args, kwargs or {}), lambda one: self._twins.get(id(one), one))
-        sources: list[Step] = []
+        kwargs, sources = kwargs or {}, []
 
-        def marked(tensor: torch.Tensor) -> object:
-            step = self.step_of(tensor)
-            sources.extend([step] if step else [])
-            return step or tensor
+        def recorded(tensor: torch.Tensor) -> object:
+            if step := self.step_of(tensor):
+                sources.append(step)
+            # A vector may be changed later. Larger constants are weights, and are not copied.
+            return step or (tensor.clone() if _is_loose_vector(tensor) else tensor)
 
-        arguments, keywords = _mapped((args, kwargs), marked)
-        result = func(*args, **(kwargs or {}))
+        arguments, keywords = mapped((args, kwargs), recorded)
+        result = func(*args, **kwargs)
+        if not sources:
+            return result
         name = getattr(func, "__name__", str(func))
+        in_place = _IN_PLACE.fullmatch(name) or kwargs.get("inplace")
+        written = [*args, *kwargs.values()][0] if in_place else kwargs.get("out")
         name = func.__self__.__name__ if name == "__get__" else name
-        if sources and name in _ESCAPES:
+        name = f"an assignment to {func.__self__.__name__}" if name == "__set__" else name
+        made = [tensor for _, tensor in tensors(result if written is None else written)]
+        for part, tensor in enumerate(made):
+            step = self.note(tensor, name, sources, arguments, keywords, func, part)
+            if written is not None:
+                self._writers[_memory(tensor)] = step
+        self.read_a_size |= name in _SIZES
+        if not (made or result is None or name in _SIZES or _DESCRIPTIONS.fullmatch(name)):
             self.escape = f"{name} in {self._running[-1] or 'forward'}"
-            self.steps_before_escape = self._count
-        made = args[0] if name == "__setitem__" else result
-        for _, tensor in _tensors(made, "") if sources else ():
-            self.note(tensor, name, arguments, keywords, sources)
+            self.steps_before_escape = len(self.steps)
         return result
 
     def note(self, tensor: torch.Tensor, function: str, *call: Any) -> Step:
         shape = () if tensor.is_nested else tuple(tensor.shape)
-        step = Step(self._count, function, self._running[-1], shape, tensor.dtype, *call)
-        self._steps[tensor] = step, _version(tensor)
-        self._count += 1
+        step = Step(len(self.steps), function, self._running[-1], shape, tensor.dtype, *call)
+        self._known[tensor] = step, _version(tensor)
+        self.steps.append(step)
         if step.position in self._keep:
             self.values[step.position] = tensor.clone()
         return step
 
     def step_of(self, tensor: torch.Tensor) -> Step | None:
-        step, version = self._steps.get(tensor, (None, None))
-        if step is not None and version != _version(tensor):
-            return self.note(tensor, "a change in place, through a view", (), {}, [step])
+        """A write through `.data` leaves the version alone, so writes are also kept by storage."""
+        step, version = self._known.get(tensor, (None, _version(tensor)))
+        writer = self._writers.get(_memory(tensor))
+        if writer and (step is None or writer.position > step.position):
+            cause = f"{writer.function.strip('_')} in place, through a view"
+            return self.note(tensor, cause, [step, writer] if step else [writer])
+        if version != _version(tensor):
+            return self.note(tensor, "a change in place", [step])
         return step
 
 
+def _is_loose_vector(tensor: torch.Tensor) -> bool:
+    return tensor.ndim < 2 and not isinstance(tensor, nn.Parameter)
+
+
+def _memory(tensor: torch.Tensor) -> object:
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
 def _version(tensor: torch.Tensor) -> int:
-    """It counts the changes to the tensor and to all its views."""
+    """It counts the changes to the tensor and to its views, even those made outside Python."""
     return 0 if tensor.is_inference() else tensor._version
 
 
-def _mapped(value: Any, change: Callable[[torch.Tensor], object]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if type(value) in (list, tuple):
-        return type(value)(_mapped(item, change) for item in value)
-    if type(value) is dict:
-        return {key: _mapped(item, change) for key, item in value.items()}
-    return value
-
-
-def _tensors(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
+def tensors(value: Any, name: str = "output") -> Iterator[tuple[str, torch.Tensor]]:
+    """Those in a nested value, with their names."""
     if isinstance(value, torch.Tensor):
         yield name, value
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _tensors(item, str(key))
+            yield from tensors(item, str(key))
     elif isinstance(value, list | tuple):
         for position, item in enumerate(value):
-            yield from _tensors(item, f"{name}[{position}]")
+            yield from tensors(item, f"{name}[{position}]")
     elif hasattr(value, "__dataclass_fields__"):
-        yield from _tensors(vars(value), name)
+        yield from tensors(vars(value), name)

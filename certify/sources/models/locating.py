@@ -65,7 +65,7 @@ def _read_named(config: Config, tensors: Tensors, choices: Choices, source: str)
         reading.warnings.append(
             "the model comes with code, which is not run and may change the head or its logits"
         )
-    _note_task(reading, config)
+    note_task(reading, config)
     return reading
 
 
@@ -91,11 +91,11 @@ def _read_family(
         refuse_reordering(config, family.steps, source)
     is_known_code = family.listed and not config.get("auto_map")
     (note_ignored_keys if is_known_code else note_unknown_keys)(reading, config, family.steps)
-    _note_task(reading, config)
+    note_task(reading, config)
     return reading
 
 
-def _note_task(reading: Reading, config: Config) -> None:
+def note_task(reading: Reading, config: Config) -> None:
     reading.multi_label = config.get("problem_type") == "multi_label_classification"
     if config.get("problem_type") == "regression":
         reading.warnings.append("the model is for regression, not an argmax")

@@ -1,0 +1,112 @@
+"""The recorded steps of a torch module, as a graph."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+
+from certify.kernel.floats import Floats
+from certify.model.graph import Node, NotUnderstood, require
+from certify.model.operators import Opaque
+from certify.model.runtime import Runtime
+
+# These two fill the table of translators.
+from certify.sources.live import torch_functions, torch_layers  # noqa: F401
+from certify.sources.live.torch_calls import Call
+from certify.sources.live.torch_copies import isolated, mapped
+from certify.sources.live.torch_inputs import BATCH, Input
+from certify.sources.live.torch_moves import RESHAPES, moves_whole_rows
+from certify.sources.live.torch_trace import Step, Trace, Tracer, tensors
+
+_NARROW_FIRST = (torch.bfloat16, torch.float16)
+
+
+def graph_of(
+    tracer: Tracer, given: Input, trace: Trace, doubts: Mapping[Step, str]
+) -> dict[Step, Node]:
+    """The node of each step. A step with a doubt is opaque."""
+    parameters = tracer.module.named_parameters(remove_duplicate=False)
+    addresses = {name: tensor.data_ptr() for name, tensor in parameters}
+    start = Node.input(given.shape if given.certain else None)
+    guess = Opaque("an input of a guessed shape; pass input_shape=", given.shape)
+    nodes = {trace.steps[0]: start if given.certain else start.then(guess)}
+    for step in trace.steps[1:]:
+        nodes[step] = _node(Call(step, nodes, addresses), doubts.get(step, ""))
+    return nodes
+
+
+def _node(call: Call, doubt: str) -> Node:
+    step = call.step
+    try:
+        require(not doubt, doubt)
+        return call.translate()
+    except NotUnderstood as reason:
+        unknown = Opaque(
+            f"{call.function} {reason}".strip(),
+            call.after,
+            "rows" if not doubt and moves_whole_rows(call) else None,
+            name=call.name,
+        )
+        return Node.of(unknown, *(call.nodes[source] for source in step.sources))
+
+
+def differences(trace: Trace, other: Trace) -> set[Step]:
+    """Walking back from the outputs, the steps at which the other run did something else."""
+    pending = [(step, other.outputs.get(name)) for name, step in trace.outputs.items()]
+    seen, different = set(), set()
+    while pending:
+        step, twin = pair = pending.pop()
+        if pair in seen:
+            continue
+        seen.add(pair)
+        if twin and _same_call(step, twin):
+            pending += zip(step.sources, twin.sources, strict=True)
+        else:
+            different.add(step)
+    return different
+
+
+def _same_call(step: Step, twin: Step) -> bool:
+    if (step.function, step.part, len(step.sources)) != (twin.function, twin.part, len(twin.sources)):
+        return False
+    # These take the size of the batch as an argument.
+    if step.function in (*RESHAPES, "expand"):
+        return True
+    ours, theirs = (mapped((x.arguments, x.keywords), lambda _: ..., Step) for x in (step, twin))
+    return mapped(ours, lambda _: ...) == mapped(theirs, lambda _: ...) and all(
+        a is b or (a.shape == b.shape and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all()))
+        for (_, a), (_, b) in zip(tensors(ours), tensors(theirs), strict=True)
+    )
+
+
+def runtime_of(tracer: Tracer, given: Input, trace: Trace, nodes: Mapping[Step, Node]) -> Runtime:
+    """The outputs come from the user's own module, and the values within from the record."""
+    names = {step.position: name for name, step in trace.outputs.items()}
+
+    def evaluate_batch(values: Floats, wanted: Sequence[int]) -> list[Floats]:
+        # Each run starts from the same random state.
+        with isolated():
+            outputs = tracer.run_original(given.batch(tracer.module, values))
+        with isolated():
+            inner = tracer.run(given.batch(tracer.module, values), wanted).values
+        found = [outputs[names[k]] if k in names else inner[k] for k in wanted]
+        return [tensor.double().numpy() for tensor in found]
+
+    def evaluate(_: Node, batch: Floats, wanted: Sequence[int]) -> list[Floats]:
+        """In batches of the size that was recorded, so that the steps keep their positions."""
+        filled = np.resize(batch, (math.ceil(len(batch) / BATCH), BATCH, *given.shape))
+        runs = [evaluate_batch(values, wanted) for values in filled]
+        return [np.concatenate(parts)[: len(batch)] for parts in zip(*runs, strict=True)]
+
+    # Where steps share a node, an output stands for it.
+    shown = [step for step in (*nodes, *trace.outputs.values()) if step.shape[:1] == (BATCH,)]
+    types = {step.dtype for step in nodes}
+    narrowest = next((one for one in _NARROW_FIRST if one in types), torch.float32)
+    return Runtime(
+        name="the module",
+        keys={nodes[step]: step.position for step in shown},
+        evaluate=evaluate,
+        entries=[nodes[trace.steps[0]]],
+        precision=str(narrowest).removeprefix("torch."),
+    )
