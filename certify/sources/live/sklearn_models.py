@@ -2,25 +2,30 @@
 
 import sys
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
-from certify.model.chain import Chain
-from certify.model.operators import Dense, Opaque, Pick
-from certify.sources.chains.reading import read_last_layer
-from certify.sources.chains.self_test import compare, sample_inputs, untested
+from certify.model.graph import Node, NotUnderstood
+from certify.model.operators import Column, Dense, Input, Opaque, Pick, Threshold
+from certify.model.runtime import Runtime
+from certify.model.translation import Translation
 from certify.sources.choices import Choices
+from certify.sources.graphs import read_translation
 from certify.sources.guards import first_line
-from certify.sources.live.sklearn_classifiers import Classifier, describe
-from certify.sources.live.sklearn_steps import own_class, transformer_layers
+from certify.sources.live.sklearn_classifiers import Classifier, describe, require_own_methods
+from certify.sources.live.sklearn_columns import (
+    Categories,
+    as_text,
+    categories_of,
+    entries_of,
+    transformed,
+)
+from certify.sources.live.sklearn_steps import Step, flattened, own_class, unknown
 from certify.sources.reading import Reading
-
-# A transformer, and its name in the pipeline.
-_Step = tuple[str, Any]
 
 
 def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
@@ -28,34 +33,39 @@ def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
     steps, final = _unwrap(model)
     classifier = describe(final)
     try:
-        parts = [transformer_layers(step, name) for name, step in steps]
+        features, entry, runner = _features(model, steps, final, classifier)
     except (AttributeError, ValueError) as error:
         raise InputError(f"a step of this {source} is not fitted: {first_line(error)}") from error
-    opaque = [k for k, part in enumerate(parts) if any(isinstance(x, Opaque) for x in part)]
-    hidden = opaque[-1] + 1 if opaque else 0
-    # What the test feeds is the whole model, or else all that follows the last unknown step.
-    fed = [*(step for _, step in steps[hidden:]), final] if hidden else [model]
-    unknown = [layer for part in parts[:hidden] for layer in part]
-    known = [layer for part in parts[hidden:] for layer in part] + classifier.scores
-    width = _width([step for _, step in steps[hidden:]], known)
-    if unknown:
-        # One stands for them all, since only the last one's output has a known shape.
-        unknown = [
-            replace(layer, shape=(width,)) for layer in unknown[-1:] if isinstance(layer, Opaque)
-        ]
-    chain = Chain(None if unknown else (width,), [*unknown, *known, classifier.decision])
-    chain = _tested(chain, len(unknown), fed, final, classifier, source)
-    return replace(read_last_layer(chain, source), why=classifier.why, labels=classifier.labels)
+    scores, level = features.then(*classifier.scores), classifier.threshold
+    link = classifier.link or [Opaque(f"the predict_proba of this {type(final).__name__}")]
+    outputs = {
+        "predict": scores.then(Pick() if level is None else Threshold(np.array(level))),
+        "decision_function": scores,
+        "predict_proba": scores.then(*link),
+    }
+    outputs = {method: node for method, node in outputs.items() if hasattr(final, method)}
+    keys = {entry: "input"} | {node: method for method, node in outputs.items()}
+    no_probability = f"this {type(final).__name__} gives no probabilities"
+    translation = Translation(
+        outputs=outputs,
+        runtime=Runtime(
+            name="the estimator", keys=keys, evaluate=runner, entries=[entry], precision="float32"
+        ),
+        labels={"predict": list(map(str, final.classes_))} if level is None else {},
+        no_probability=None if "predict_proba" in outputs else no_probability,
+    )
+    return replace(read_translation(translation, choices, f"this {source}"), why=classifier.why)
 
 
-def _unwrap(model: Any) -> tuple[list[_Step], Any]:
+def _unwrap(model: Any) -> tuple[list[Step], Any]:
     """The transformers in order, and the classifier."""
     kind = own_class(model)
+    require_own_methods(model)
     if kind == "FrozenEstimator":
         return _unwrap(model.estimator)
     if isinstance(getattr(model, "steps", None), list):
         steps, final = _unwrap(model.steps[-1][1])
-        return _flattened(model.steps[:-1]) + steps, final
+        return flattened(model.steps[:-1]) + steps, final
     if hasattr(model, "best_estimator_"):
         return _unwrap(model.best_estimator_)
     if hasattr(model, "best_params_"):
@@ -66,58 +76,73 @@ def _unwrap(model: Any) -> tuple[list[_Step], Any]:
     return [], model
 
 
-def _flattened(steps: list[_Step]) -> list[_Step]:
-    flat = []
-    for name, step in steps:
-        if own_class(step) == "FrozenEstimator":
-            flat += _flattened([(name, step.estimator)])
-        elif own_class(step) == "Pipeline":
-            flat += _flattened(step.steps)
-        elif not isinstance(step, str | None):
-            flat.append((name, step))
-    return flat
+def _features(
+    model: Any, steps: list[Step], final: Any, classifier: Classifier
+) -> tuple[Node, Node, "_Runner"]:
+    """What the classifier takes; and the node after the last unknown step, where a run starts."""
+    assert isinstance(classifier.scores[0], Dense)
+    estimators = [*(step for _, step in steps), final]
+    widths = [getattr(step, "n_features_in_", None) for _, step in steps]
+    widths.append(classifier.scores[0].weights.shape[1])
+    categories = categories_of(steps)
+    node = entry = _input(estimators[0], widths[0], categories)
+    runner = _Runner([model], final, categories)
+    for k, (name, step) in enumerate(steps, 1):
+        try:
+            node, categories = transformed(node, categories, step, name)
+        except NotUnderstood as reason:
+            node = entry = node.then(unknown(step, name, widths[k], str(reason)))
+            runner, categories = _Runner(estimators[k:], final, {}), {}
+    return node, entry, runner
 
 
-def _width(steps: list[Any], layers: list[Any]) -> int:
-    """How many numbers go into these transformers, or into the layers that stand for them."""
-    stated = [step.n_features_in_ for step in steps if hasattr(step, "n_features_in_")]
-    matrices = [layer.weights.shape[1] for layer in layers if isinstance(layer, Dense)]
-    return int([*stated, *matrices][0])
+def _input(first: Any, width: int | None, categories: Categories) -> Node:
+    if width is None:
+        return Node.input(None)
+    names, texts = getattr(first, "feature_names_in_", [None] * width), as_text(categories)
+    columns = tuple(Column(name, texts.get(k)) for k, name in enumerate(names))
+    return Node(Input(columns), (), (entries_of(width, categories)[-1].stop,))
 
 
-def _tested(
-    chain: Chain, start: int, fed: list[Any], final: Any, classifier: Classifier, source: str
-) -> Chain:
-    """Both the scores and the predictions must be those of the chain."""
-    batch = sample_inputs(chain.shapes[start] or (), chain.layers[start:]).astype(np.float64)
-    # Points between the samples make it likelier that a shifted decision shows.
-    inputs = np.vstack([batch, (batch[:-1] + batch[1:]) / 2, (batch[:-1] - batch[1:]) / 2])
-    has_scores = classifier.method is not None and hasattr(fed[-1], classifier.method)
-    try:
-        predicted = _call(fed, "predict", inputs)
-        scores = _call(fed, classifier.method or "", inputs) if has_scores else None
-    except Exception as error:  # The model's own code ran.
-        return untested(chain, f"it fails on random inputs ({first_line(error)})")
-    runtime, source = f"its own predict{f' and {classifier.method}' * has_scores}", f"this {source}"
-    if isinstance(classifier.decision, Pick):
-        matches = predicted.reshape(-1, 1) == np.asarray(final.classes_)
-        predicted = np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
-        if scores is not None and scores.size == len(inputs):
-            scores = np.column_stack([np.zeros(len(inputs)), scores])
-    if scores is not None:
-        compare(chain, inputs, scores, runtime, source, start=start, stop=-1)
-    return compare(chain, inputs, predicted, runtime, source, start=start)
+@dataclass(frozen=True)
+class _Runner:
+    """Calls the user's own estimators, one after another, on rows as they take them."""
 
+    estimators: list[Any]
+    classifier: Any
+    categories: Categories
 
-def _call(fed: list[Any], method: str, inputs: Floats) -> Any:
-    # A step with copy=False overwrites what it is given.
-    values: Any = inputs.copy()
-    names = getattr(fed[0], "feature_names_in_", None)
-    if names is not None and "pandas" in sys.modules:
-        values = sys.modules["pandas"].DataFrame(values, columns=names)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        for step in fed[:-1]:
-            values = step.transform(values)
-        result = getattr(fed[-1], method)(values)
-    return np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+    def __call__(self, _: Node, batch: Floats, methods: list[str]) -> list[Floats]:
+        entries, rows = self._rows(batch)
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            return [entries if name == "input" else self._call(name, rows) for name in methods]
+
+    def _rows(self, batch: Floats) -> tuple[Floats, Any]:
+        """The entries with a single 1 for each column's category, and the same as raw rows."""
+        entries = batch.astype(np.float64)
+        width = entries.shape[1] - sum(len(values) - 1 for values in self.categories.values())
+        spans = entries_of(width, self.categories)
+        rows = entries[:, [span.start for span in spans]].astype(object if self.categories else float)
+        for k, values in self.categories.items():
+            chosen = entries[:, spans[k]].argmax(axis=1)
+            entries[:, spans[k]] = chosen[:, None] == np.arange(len(values))
+            rows[:, k] = values[chosen]
+        names = getattr(self.estimators[0], "feature_names_in_", None)
+        if names is not None and "pandas" in sys.modules:
+            rows = sys.modules["pandas"].DataFrame(rows, columns=names).infer_objects()
+        return entries, rows
+
+    def _call(self, method: str, rows: Any) -> Floats:
+        # A step with copy=False overwrites what it is given.
+        rows = rows.copy()
+        for step in self.estimators[:-1]:
+            rows = step.transform(rows)
+        result = getattr(self.estimators[-1], method)(rows)
+        if isinstance(result, list):
+            return np.column_stack([off_and_on[:, 1] for off_and_on in result])
+        result = np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+        if result.ndim > 1:
+            return result
+        if method == "predict":
+            return (result[:, None] == self.classifier.classes_).argmax(axis=1)
+        return np.column_stack([np.zeros(len(result)), result])

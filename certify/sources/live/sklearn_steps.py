@@ -4,104 +4,109 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.floats import Floats
-from certify.model.operators import Activation, Clip, Dense, Opaque, Operator, Scale
-from certify.sources.chains.flow import NotUnderstood, require
+from certify.model.attributes import Attributes
+from certify.model.graph import NotUnderstood, require
+from certify.model.operators import Activation, Clip, Dense, Opaque, Operator, Scale, Select
 
-# Choosing columns is written as a matrix, which for a vocabulary would not fit in memory.
+# A transformer, and its name in the pipeline.
+Step = tuple[str, Any]
+
+# The parameters that only steer fitting, or the container that comes out.
+HARMLESS = {
+    *("copy", "n_jobs", "verbose", "random_state", "tol", "batch_size", "n_iter", "algorithm"),
+    *("quantile_range", "unit_variance", "strategy", "fill_value", "keep_empty_features"),
+    *("n_components", "svd_solver", "iterated_power", "n_oversamples"),
+    *("power_iteration_normalizer", "validate", "accept_sparse", "sparse_output"),
+    *("inverse_func", "inv_kw_args", "check_inverse", "feature_names_out"),
+    *("feature_name_combiner", "verbose_feature_names_out", "force_int_remainder_cols"),
+    *("transformers", "remainder", "sparse_threshold"),
+}
+# Chosen columns are written as a matrix, unless there are as many as in a vocabulary.
 _MOST_CELLS = 2**22
 
 
 def own_class(model: object) -> str:
-    """The name of a class of scikit-learn's, or "". A subclass may compute something else."""
-    return type(model).__name__ if type(model).__module__.startswith("sklearn.") else ""
+    """The name of a class of scikit-learn's, or "". Anything else may compute something else."""
+    patched = "transform" in getattr(model, "__dict__", ())
+    is_own = type(model).__module__.startswith("sklearn.") and not patched
+    return type(model).__name__ if is_own else ""
 
 
-def transformer_layers(step: Any, name: str) -> list[Operator]:
-    try:
-        return _translate(step, name)
-    except NotUnderstood:
-        return [Opaque(type(step).__name__, name=name)]
+def flattened(steps: list[Step]) -> list[Step]:
+    """Without nested pipelines, and without "passthrough"."""
+    flat = []
+    for name, step in steps:
+        if own_class(step) == "FrozenEstimator":
+            flat += flattened([(name, step.estimator)])
+        elif own_class(step) == "Pipeline":
+            flat += flattened(step.steps)
+        elif not isinstance(step, str | None):
+            flat.append((name, step))
+    return flat
 
 
-def _translate(step: Any, name: str) -> list[Operator]:
-    if step is None or (isinstance(step, str) and step == "passthrough"):
-        return []
-    kind = own_class(step)
-    match kind:
+def operators_of(step: Any, name: str) -> list[Operator]:
+    """Raises NotUnderstood for a step, or a parameter of one, that nobody has accounted for."""
+    require(own_class(step))
+    if hasattr(step, "get_support"):
+        return [choosing(step.get_support(indices=True), len(step.get_support()), name)]
+    with Attributes(step.get_params(deep=False), HARMLESS) as given:
+        return _translate(step, given, name)
+
+
+def _translate(step: Any, given: Attributes, name: str) -> list[Operator]:
+    match own_class(step):
         case "StandardScaler":
-            centre = step.mean_ if step.with_mean else 0
-            return [_centred(centre, step.scale_ if step.with_std else 1, name)]
+            centre = step.mean_ if given["with_mean"] else 0
+            return [_centred(centre, step.scale_ if given["with_std"] else 1, name)]
         case "RobustScaler":
-            centre = step.center_ if step.with_centering else 0
-            return [_centred(centre, step.scale_ if step.with_scaling else 1, name)]
+            centre = step.center_ if given["with_centering"] else 0
+            return [_centred(centre, step.scale_ if given["with_scaling"] else 1, name)]
         case "MinMaxScaler":
-            clip = [Clip(*map(float, step.feature_range), name=name)] * step.clip
+            clip = [Clip(*map(float, given["feature_range"]), name=name)] * given["clip"]
             return [Scale(step.scale_, step.min_, name=name), *clip]
         case "MaxAbsScaler":
-            clip = [Clip(-1.0, 1.0, name=name)] * getattr(step, "clip", False)
+            clip = [Clip(-1.0, 1.0, name=name)] * given.take("clip", False)
             return [_centred(0, step.scale_, name), *clip]
         case "PCA" | "IncrementalPCA":
             projection = [_centred(step.mean_, 1, name), Dense(step.components_, name=name)]
             deviation = np.sqrt(step.explained_variance_)
             deviation = np.maximum(deviation, np.finfo(deviation.dtype).eps)
-            return projection + [_centred(0, deviation, name)] * step.whiten
+            return projection + [_centred(0, deviation, name)] * given["whiten"]
         case "TruncatedSVD":
             return [Dense(step.components_, name=name)]
-        case "Normalizer" if step.norm != "max":
+        case "Normalizer":
+            given.expect("norm", "l1", "l2")
             return [Activation(f"{step.norm}_normalise", name=name)]
-        case "FunctionTransformer" if step.func is None:
+        case "FunctionTransformer" if given["func"] is None:
+            given.take("kw_args")
             return []
-        case "SimpleImputer" if _fills_only_gaps(step):
+        case "SimpleImputer":
+            # It must leave every row without gaps as it is, and so keep each column.
+            given.expect("add_indicator", False)
+            require(str(given["missing_values"]) in ("nan", "None", "<NA>"), "of a real value")
+            require("nan" not in map(str, step.statistics_), "that drops a column")
             return []
-        case "ColumnTransformer":
-            return _columns(step, name)
-        case "Binarizer" | "OneHotEncoder":
-            return [Opaque(kind, lower=0.0, upper=1.0, name=name)]
-        case "CountVectorizer" | "TfidfVectorizer":
-            normalised = getattr(step, "norm", None) is not None
-            return [Opaque(kind, lower=0.0, upper=1.0 if normalised else np.inf, name=name)]
-    require(kind and hasattr(step, "get_support"))
-    return [_choosing(step.get_support(indices=True), len(step.get_support()), name)]
+    raise NotUnderstood
+
+
+def unknown(step: Any, name: str, width: int | None, reason: str) -> Opaque:
+    """It stands for a step that is not understood, with the bounds that it is known to keep."""
+    lower, upper = -np.inf, np.inf
+    if own_class(step) in ("Binarizer", "OneHotEncoder"):
+        lower, upper = 0.0, 1.0
+    elif own_class(step) in ("CountVectorizer", "TfidfVectorizer"):
+        lower, upper = 0.0, 1.0 if getattr(step, "norm", None) else np.inf
+    operator, shape = f"{type(step).__name__} {reason}".strip(), (width,) if width else None
+    return Opaque(operator, shape, lower=lower, upper=upper, name=name)
+
+
+def choosing(columns: Any, width: int, name: str) -> Operator:
+    if len(columns) * width > _MOST_CELLS:
+        return Select(np.array(columns), name=name)
+    return Dense((np.arange(width) == np.reshape(columns, (-1, 1))).astype(np.float32), name=name)
 
 
 def _centred(centre: Any, deviation: Any, name: str) -> Scale:
     centre, deviation = np.asarray(centre, np.float64), np.asarray(deviation, np.float64)
     return Scale(1 / deviation, -centre / deviation, name=name)
-
-
-def _fills_only_gaps(imputer: Any) -> bool:
-    """Then it leaves every row of real numbers as it is."""
-    marks_with_nan = isinstance(imputer.missing_values, float) and np.isnan(imputer.missing_values)
-    keeps_all = imputer.statistics_.dtype.kind == "f" and not np.isnan(imputer.statistics_).any()
-    return marks_with_nan and keeps_all and not imputer.add_indicator
-
-
-def _choosing(columns: Any, width: int, name: str) -> Dense:
-    require(len(columns) * width <= _MOST_CELLS)
-    return Dense((np.arange(width) == np.reshape(columns, (-1, 1))).astype(np.float32), name=name)
-
-
-def _columns(step: Any, name: str) -> list[Operator]:
-    """One that only chooses, orders and scales columns."""
-    require(not step.transformer_weights)
-    order: list[int] = []
-    factors: list[Floats] = []
-    shifts: list[Floats] = []
-    for part_name, part, _ in step.transformers_:
-        columns = step._transformer_to_input_indices[part_name]
-        if (isinstance(part, str) and part == "drop") or not len(columns):
-            continue
-        inner = [one for _, one in part.steps] if own_class(part) == "Pipeline" else [part]
-        factor, shift = np.ones(len(columns)), np.zeros(len(columns))
-        for layer in (layer for one in inner for layer in _translate(one, name)):
-            if not isinstance(layer, Scale):
-                raise NotUnderstood
-            factor, shift = layer.factor * factor, layer.factor * shift + layer.shift
-        order += list(columns)
-        factors.append(factor)
-        shifts.append(shift)
-    scale = Scale(np.concatenate(factors), np.concatenate(shifts), name=name)
-    if order == list(range(step.n_features_in_)):
-        return [scale]
-    return [_choosing(order, step.n_features_in_, name), scale]

@@ -25,7 +25,7 @@ TRANSLATORS: dict[str, Translator] = {}
 _MERGES: set[str] = set()
 # The record shows the type of each result, and each write in place.
 _HARMLESS = ("inplace", "dtype", "_stacklevel")
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_OTHER_NAMES = {"axis": "dim", "keepdims": "keepdim", "train": "training"}
 _DECISIONS = ("argmax", "argmin", "gt", "max", "min", "topk")
 
 
@@ -64,13 +64,13 @@ class Call:
     def translate(self) -> Node:
         """Raises NotUnderstood unless the function and each argument are accounted for."""
         step, function = self.step, self.function
-        require(function in TRANSLATORS and step.shape)
+        require(function in TRANSLATORS and min(step.shape, default=0) > 0)
         require(all(source.shape[:1] == step.shape[:1] for source in step.sources))
         keeps_type = step.dtype == step.sources[0].dtype and function not in _MERGES
         require(step.dtype.is_floating_point or keeps_type or function in _DECISIONS)
         arguments, given = mapped((step.arguments, step.keywords), self.nodes.get, Step)
         keywords = {
-            _NUMPY_NAMES.get(key, key): value
+            _OTHER_NAMES.get(key, key): value
             for key, value in given.items()
             if value is not None and key not in _HARMLESS
         }

@@ -81,7 +81,7 @@ def moves_whole_rows(call: Call) -> bool:
     """Whether each vector along the result's last axis is one of the argument's, in any sample."""
     step, source = call.step, call.step.sources[0]
     moves = call.function in (*RESHAPES, *_TRANSPOSES, *_SELECTIONS) and len(step.sources) == 1
-    if not (moves and step.dtype == source.dtype and call.before[-1:] == call.after[-1:] != ()):
+    if not (moves and step.dtype == source.dtype and call.before[-1:] == call.after[-1:] > (0,)):
         return False
     width = call.after[-1]
     rows = _origins(step).reshape(-1, width)
