@@ -117,7 +117,7 @@ def test_pipelines_are_whole_chains(steps):
     raw = features * [1, 10, 100, 1] + 50
     model = make_pipeline(*steps, LogisticRegression(C=1e4)).fit(raw.copy(), names)
     head = load(model)
-    assert head.chain.input_shape == (4,) and "whole chain" in head.chain.self_test.note
+    assert head.chain.input_shape == (4,) and "whole model" in head.chain.self_test.note
     scores = head.graph.forward(raw, stop=head.graph.logits)
     np.testing.assert_allclose(scores, model.decision_function(raw.copy()), atol=1e-8)
 

@@ -185,8 +185,8 @@ def test_reading_changes_nothing():
 def test_a_closure_does_not_reach_the_original():
     norm = nn.BatchNorm1d(6)
     module = Net(lambda net, x: net.fc(norm(net.body(x))))
-    module.norm = norm
-    load(module)
+    module.norm, module.lock = norm, threading.Lock()
+    assert "whole model" in load(module).graph.self_test.note
     assert norm.num_batches_tracked == 0 and not norm.running_mean.any()
 
 
@@ -231,19 +231,19 @@ def shifted_behind_the_record(net, y):
     ("tail", "cause"),
     [
         (lambda net, y: y.abs(), "abs follows"),
-        (lambda net, y: y[:, :3], "getitem follows"),
-        (lambda net, y: y[:, [1, 0, 2, 3]], "getitem follows"),
-        (lambda net, y: y.flip(1), "flip follows"),
+        (lambda net, y: y[:, :3], "(getitem) follows"),
+        (lambda net, y: y[:, [1, 0, 2, 3]], "(getitem) follows"),
+        (lambda net, y: y.flip(1), "(flip) follows"),
         (lambda net, y: 1 / y, "follows"),
         (lambda net, y: y.long(), "long follows"),
-        (lambda net, y: torch.div(y, 2, rounding_mode="floor"), "div follows"),
+        (lambda net, y: torch.div(y, 2, rounding_mode="floor"), "div with rounding_mode follows"),
         (lambda net, y: F.dropout(y), "stays on in eval mode"),
-        (lambda net, y: y + y.roll(1, 1), "comes from add"),
+        (lambda net, y: y + y.roll(1, 1), "comes from sum"),
         (lambda net, y: y if y.sum() < 1e6 else -y, "takes values out of torch"),
-        (lambda net, y: y + torch.randn(4), "disagree"),
+        (lambda net, y: y + torch.randn(4), "differs from run to run"),
         (masked, "setitem follows"),
         (masked_through_a_view, "in place"),
-        (shifted_behind_the_record, "disagree"),
+        (shifted_behind_the_record, "setitem in place"),
     ],
 )
 def test_anything_else_after_the_head_is_refused_by_name(tail, cause):
@@ -404,7 +404,7 @@ def test_one_output_and_a_sigmoid_is_one_label():
 
 def test_a_residual_body_leaves_the_head_and_its_range():
     head = load(Net(lambda net, x: net.fc(torch.sigmoid(net.body(x) + x.repeat(1, 2)))))
-    assert str(head.chain.layers[0]) == "add" and head.own_range.upper.max() == 1
+    assert "sum" in map(str, head.graph.layers) and head.own_range.upper.max() == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
@@ -419,13 +419,11 @@ def test_other_precisions_and_modes(dtype):
 def test_a_module_that_cannot_be_run_is_read_by_its_names():
     layer = nn.Linear(3, 4)
     expected = Head(layer.weight, layer.bias).sha256
-    locked = nn.Sequential(layer)
-    locked.lock = threading.Lock()
-    for module in (nn.ModuleList([layer]), torch.jit.script(layer), locked):
+    for module in (nn.ModuleList([layer]), torch.jit.script(layer)):
         head = load(module)
         assert head.sha256 == expected and "could not be run" in head.origin.warnings[-1]
     layer.register_forward_hook(lambda _, __, y: -y)
-    assert "hooks on 0" in refusal(locked)
+    assert "hooks on 0" in refusal(nn.ModuleList([layer]))
     assert "run it once" in refusal(nn.LazyLinear(4))
 
 

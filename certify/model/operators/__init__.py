@@ -27,12 +27,13 @@ from certify.model.operators.nonlinear import (
     Relu,
     Threshold,
 )
-from certify.model.operators.operator import Input, Opaque, Operator, Shape
+from certify.model.operators.operator import Column, Input, Opaque, Operator, Shape
 
 __all__ = [
     "Activation",
     "AveragePool",
     "Clip",
+    "Column",
     "Concatenate",
     "Convolution",
     "Deferred",

@@ -43,8 +43,23 @@ class Operator:
             object.__setattr__(self, key, frozen(values, f"the {key} of {self}"))
 
 
+@dataclass(frozen=True)
+class Column:
+    """Of a table. With categories, it is one entry of 0 or 1 for each of them; else one entry."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+    @property
+    def entry_names(self) -> list[str]:
+        return [f"{self.name}={category}" for category in self.categories or ()] or [self.name]
+
+
+@dataclass(frozen=True, eq=False)
 class Input(Operator):
     kind = "input"
+    # In the order of the entries, where the model takes a table.
+    columns: tuple[Column, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,9 @@ def own_range(node: Node, features: int) -> tuple[Domain | None, str]:
         return kind(norm.gain, norm.shift), norm.name or norm.operation
     bounds = _same(-math.inf, math.inf)
     causes: list[str] = []
+    start = line[0].operator
+    if isinstance(start, ops.Input) and start.columns and all(x.categories for x in start.columns):
+        bounds, causes = _same(0, 1), ["one-hot encoding"]
     for layer in operators_of(line):
         before, bounds = bounds, _bounds_after(layer, bounds)
         if np.isinf(bounds[0]).all() and np.isinf(bounds[1]).all():

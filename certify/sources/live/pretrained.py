@@ -1,11 +1,11 @@
-"""A loaded transformers model, which is read as its folder is, or run if it has an input's shape."""
+"""A loaded transformers model: read as its folder is, or run if its input's shape is given."""
 
 from typing import Any
 
 from certify.sources.choices import Choices
 from certify.sources.formats.pytorch import flatten
 from certify.sources.guards import listed
-from certify.sources.live.torch_copies import hooked_parts
+from certify.sources.live.torch_loans import hooked_parts
 from certify.sources.live.torch_modules import read_module
 from certify.sources.models.checkpoint import describe_classes
 from certify.sources.models.config import Config

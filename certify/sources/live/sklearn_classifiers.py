@@ -158,4 +158,6 @@ def _perceptron(model: Any) -> Classifier:
         scores += _HIDDEN[model.activation]
     names = f"coefs_[{last}]", f"intercepts_[{last}]"
     dense, why = _last_layer(model, model.coefs_[last].T, model.intercepts_[last], threshold, names)
-    return Classifier([*scores, dense], why, [_SOFTMAX if threshold is None else _SIGMOID], threshold)
+    return Classifier(
+        [*scores, dense], why, [_SOFTMAX if threshold is None else _SIGMOID], threshold
+    )

@@ -1,6 +1,6 @@
 """The scikit-learn steps that treat a table column by column.
 
-A column that a OneHotEncoder takes is, in the graph, one entry of 0 or 1 for each of its categories.
+In the graph, a column that a OneHotEncoder takes is one entry of 0 or 1 for each category.
 """
 
 import itertools
@@ -12,7 +12,7 @@ import numpy as np
 from certify.model.attributes import Attributes
 from certify.model.building import concatenate
 from certify.model.graph import Node, require
-from certify.model.operators import Dense, Scale, Select
+from certify.model.operators import Clip, Dense, Scale, Select
 from certify.sources.live.sklearn_steps import (
     HARMLESS,
     Step,
@@ -26,7 +26,14 @@ from certify.sources.live.sklearn_steps import (
 Categories = Mapping[int, Any]
 
 # The fitted attributes show what these did, and every input is of a known category.
-_OF_THE_ENCODER = {"categories", "drop", "min_frequency", "max_categories", "handle_unknown", "dtype"}
+_OF_THE_ENCODER = {
+    "categories",
+    "drop",
+    "min_frequency",
+    "max_categories",
+    "handle_unknown",
+    "dtype",
+}
 
 
 def categories_of(steps: list[Step]) -> Categories:
@@ -48,7 +55,9 @@ def entries_of(width: int, categories: Categories) -> list[range]:
     return list(itertools.starmap(range, itertools.pairwise([0, *itertools.accumulate(sizes)])))
 
 
-def transformed(node: Node, categories: Categories, step: Any, name: str) -> tuple[Node, Categories]:
+def transformed(
+    node: Node, categories: Categories, step: Any, name: str
+) -> tuple[Node, Categories]:
     """What a step makes of the node, and the columns that still have categories after it."""
     if own_class(step) == "ColumnTransformer":
         return _by_column(node, categories, step, name), {}
@@ -120,7 +129,9 @@ def _encoded(node: Node, categories: Categories, step: Any, name: str) -> Node:
     if max(map(len, groups)) == 1:
         return node.then(Select(np.ravel(groups), name=name))
     every = np.arange(entries.stop)
-    return node.then(Dense(np.array([np.isin(every, group) for group in groups], float), name=name))
+    sums = Dense(np.array([np.isin(every, group) for group in groups], float), name=name)
+    # The clip changes no row of categories, and shows the range.
+    return node.then(sums, Clip(0.0, 1.0, name=name))
 
 
 def as_text(categories: Categories) -> dict[int, tuple[str, ...]]:

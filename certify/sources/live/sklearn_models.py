@@ -9,7 +9,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
-from certify.model.graph import Node, NotUnderstood
+from certify.model.graph import Graph, Node, NotUnderstood
 from certify.model.operators import Column, Dense, Input, Opaque, Pick, Threshold
 from certify.model.runtime import Runtime
 from certify.model.translation import Translation
@@ -37,7 +37,7 @@ def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
     except (AttributeError, ValueError) as error:
         raise InputError(f"a step of this {source} is not fitted: {first_line(error)}") from error
     scores, level = features.then(*classifier.scores), classifier.threshold
-    link = classifier.link or [Opaque(f"the predict_proba of this {type(final).__name__}")]
+    link = classifier.link or [Opaque("an unknown link", weighted=False)]
     outputs = {
         "predict": scores.then(Pick() if level is None else Threshold(np.array(level))),
         "decision_function": scores,
@@ -48,10 +48,9 @@ def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
     no_probability = f"this {type(final).__name__} gives no probabilities"
     translation = Translation(
         outputs=outputs,
-        runtime=Runtime(
-            name="the estimator", keys=keys, evaluate=runner, entries=[entry], precision="float32"
-        ),
+        runtime=Runtime(name="the estimator", keys=keys, evaluate=runner, entries=[entry]),
         labels={"predict": list(map(str, final.classes_))} if level is None else {},
+        input_names=_entry_names(features, model),
         no_probability=None if "predict_proba" in outputs else no_probability,
     )
     return replace(read_translation(translation, choices, f"this {source}"), why=classifier.why)
@@ -99,9 +98,20 @@ def _features(
 def _input(first: Any, width: int | None, categories: Categories) -> Node:
     if width is None:
         return Node.input(None)
-    names, texts = getattr(first, "feature_names_in_", [None] * width), as_text(categories)
+    names, texts = (
+        getattr(first, "feature_names_in_", [f"x{k}" for k in range(width)]),
+        as_text(categories),
+    )
     columns = tuple(Column(name, texts.get(k)) for k, name in enumerate(names))
     return Node(Input(columns), (), (entries_of(width, categories)[-1].stop,))
+
+
+def _entry_names(node: Node, model: Any) -> list[str] | None:
+    """None unless the model was fitted on named columns."""
+    start = Graph(node).inputs[0].operator
+    assert isinstance(start, Input)
+    names = [name for column in start.columns for name in column.entry_names]
+    return names if hasattr(model, "feature_names_in_") else None
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,9 @@ class _Runner:
         entries = batch.astype(np.float64)
         width = entries.shape[1] - sum(len(values) - 1 for values in self.categories.values())
         spans = entries_of(width, self.categories)
-        rows = entries[:, [span.start for span in spans]].astype(object if self.categories else float)
+        rows = entries[:, [span.start for span in spans]].astype(
+            object if self.categories else float
+        )
         for k, values in self.categories.items():
             chosen = entries[:, spans[k]].argmax(axis=1)
             entries[:, spans[k]] = chosen[:, None] == np.arange(len(values))

@@ -15,7 +15,7 @@ import torch
 from certify.kernel.floats import Floats, as_floats
 from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Shape
-from certify.sources.live.torch_copies import mapped
+from certify.sources.live.torch_loans import mapped
 from certify.sources.live.torch_trace import Step
 
 Translator = Callable[..., Node]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certify.model import operators as ops
-from certify.model.building import arithmetic, reduced
+from certify.model.building import along_axis, arithmetic, elu, hard_sigmoid, prelu, reduced
 from certify.model.graph import Node, require
 from certify.model.operators import Activation, Clip, Operator, Scale
 from certify.sources.live.torch_calls import Call, translates
@@ -75,7 +75,7 @@ def _clamp(call: Call, x: Node, min: Any = None, max: Any = None) -> Node:
 
 @translates("hardsigmoid")
 def _hard_sigmoid(call: Call, x: Node) -> Node:
-    return x.then(Scale(1 / 6, 0.5, name=call.name), Clip(0.0, 1.0, name=call.name))
+    return hard_sigmoid(x, 1 / 6, 0.5, call.name)
 
 
 @translates("gelu")
@@ -124,28 +124,22 @@ def _extreme(call: Call, x: Any, dim: Any = 0, keepdim: bool = False) -> Node:
 @translates("argmax", "argmin")
 def _pick(call: Call, x: Node, dim: int | None = None, keepdim: bool = False) -> Node:
     pick = ops.Pick(least=call.function.endswith("min"))
-    return _moved_last(call, x, call.axis(dim or 0)).then(pick, ops.Reshape(call.after))
+    return along_axis(pick, x, call.axis(dim or 0)).then(ops.Reshape(call.after))
 
 
 @translates("softmax", "log_softmax")
 def _softmax(call: Call, x: Node, dim: int | None = None) -> Node:
     # Without a dim, it takes the classes of a batch of vectors.
-    axis, last = call.axis(int(len(call.before) == 1) if dim is None else dim), len(call.before) - 1
-    x = _moved_last(call, x, axis).then(Activation(call.function, name=call.name))
-    return x if axis == last else x.then(ops.Transpose((*range(axis), last, *range(axis, last))))
-
-
-def _moved_last(call: Call, x: Node, axis: int) -> Node:
-    order = (*(k for k in range(len(call.before)) if k != axis), axis)
-    there = ops.Transpose(order, name=f"{call.function} along axis {axis + 1}")
-    return x if axis == len(order) - 1 else x.then(there)
+    axis = call.axis(int(len(call.before) == 1) if dim is None else dim)
+    return along_axis(Activation(call.function, name=call.name), x, axis)
 
 
 @translates("topk")
 def _top_k(
     call: Call, x: Node, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Node:
-    require(largest and dim in (-1, len(call.before)), "of the least, or along another axis")
+    require(largest, "with largest=0")
+    require(dim in (-1, len(call.before)), "along another axis")
     return x.then(ops.Opaque("TopK", call.after, weighted=False, name=call.name))
 
 

@@ -14,8 +14,8 @@ from certify.model.runtime import Runtime
 # These two fill the table of translators.
 from certify.sources.live import torch_functions, torch_layers  # noqa: F401
 from certify.sources.live.torch_calls import Call
-from certify.sources.live.torch_copies import isolated, mapped
 from certify.sources.live.torch_inputs import BATCH, Input
+from certify.sources.live.torch_loans import isolated, mapped
 from certify.sources.live.torch_moves import RESHAPES, moves_whole_rows
 from certify.sources.live.torch_trace import Step, Trace, Tracer, tensors
 
@@ -26,13 +26,11 @@ def graph_of(
     tracer: Tracer, given: Input, trace: Trace, doubts: Mapping[Step, str]
 ) -> dict[Step, Node]:
     """The node of each step. A step with a doubt is opaque."""
-    parameters = tracer.module.named_parameters(remove_duplicate=False)
-    addresses = {name: tensor.data_ptr() for name, tensor in parameters}
     start = Node.input(given.shape if given.certain else None)
     guess = Opaque("an input of a guessed shape; pass input_shape=", given.shape)
     nodes = {trace.steps[0]: start if given.certain else start.then(guess)}
     for step in trace.steps[1:]:
-        nodes[step] = _node(Call(step, nodes, addresses), doubts.get(step, ""))
+        nodes[step] = _node(Call(step, nodes, tracer.addresses), doubts.get(step, ""))
     return nodes
 
 
@@ -46,6 +44,7 @@ def _node(call: Call, doubt: str) -> Node:
             f"{call.function} {reason}".strip(),
             call.after,
             "rows" if not doubt and moves_whole_rows(call) else None,
+            weighted=any(x.ndim > 1 for _, x in tensors((step.arguments, step.keywords))),
             name=call.name,
         )
         return Node.of(unknown, *(call.nodes[source] for source in step.sources))
@@ -68,7 +67,11 @@ def differences(trace: Trace, other: Trace) -> set[Step]:
 
 
 def _same_call(step: Step, twin: Step) -> bool:
-    if (step.function, step.part, len(step.sources)) != (twin.function, twin.part, len(twin.sources)):
+    if (step.function, step.part, len(step.sources)) != (
+        twin.function,
+        twin.part,
+        len(twin.sources),
+    ):
         return False
     # These take the size of the batch as an argument.
     if step.function in (*RESHAPES, "expand"):
@@ -81,26 +84,17 @@ def _same_call(step: Step, twin: Step) -> bool:
 
 
 def runtime_of(tracer: Tracer, given: Input, trace: Trace, nodes: Mapping[Step, Node]) -> Runtime:
-    """The outputs come from the user's own module, and the values within from the record."""
-    names = {step.position: name for name, step in trace.outputs.items()}
-
-    def evaluate_batch(values: Floats, wanted: Sequence[int]) -> list[Floats]:
-        # Each run starts from the same random state.
-        with isolated():
-            outputs = tracer.run_original(given.batch(tracer.module, values))
-        with isolated():
-            inner = tracer.run(given.batch(tracer.module, values), wanted).values
-        found = [outputs[names[k]] if k in names else inner[k] for k in wanted]
-        return [tensor.double().numpy() for tensor in found]
-
     def evaluate(_: Node, batch: Floats, wanted: Sequence[int]) -> list[Floats]:
         """In batches of the size that was recorded, so that the steps keep their positions."""
         filled = np.resize(batch, (math.ceil(len(batch) / BATCH), BATCH, *given.shape))
-        runs = [evaluate_batch(values, wanted) for values in filled]
-        return [np.concatenate(parts)[: len(batch)] for parts in zip(*runs, strict=True)]
+        with isolated():
+            runs = [tracer.run(given.batch(tracer.module, x), wanted).values for x in filled]
+        found = (torch.cat([run[k] for run in runs]).double().numpy() for k in wanted)
+        # Where the batch is no longer the first axis, that axis stands in for it.
+        return [np.resize(values, (len(batch), *values.shape[1:])) for values in found]
 
     # Where steps share a node, an output stands for it.
-    shown = [step for step in (*nodes, *trace.outputs.values()) if step.shape[:1] == (BATCH,)]
+    shown = [step for step in (*nodes, *trace.outputs.values()) if step.shape]
     types = {step.dtype for step in nodes}
     narrowest = next((one for one in _NARROW_FIRST if one in types), torch.float32)
     return Runtime(

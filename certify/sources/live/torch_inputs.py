@@ -45,7 +45,9 @@ def likely_inputs(module: nn.Module, stated: Shape | None) -> list[Input]:
     # A module that only has parameters of its own multiplies by one of them.
     matrices = [one for one in module.parameters() if one.ndim == 2][:_LAYERS_ASKED]
     inputs += [Input((size,), True) for matrix in matrices for size in reversed(matrix.shape)]
-    return [one for one in dict.fromkeys(inputs) if one.certain or math.prod(one.shape) <= _MOST_NUMBERS]
+    return [
+        one for one in dict.fromkeys(inputs) if one.certain or math.prod(one.shape) <= _MOST_NUMBERS
+    ]
 
 
 def _inputs_of(part: nn.Module) -> Iterator[Input]:

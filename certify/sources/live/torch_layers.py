@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from certify.model.building import concatenate, padded, pooled, rearranged, reduced
+from certify.model.building import padded, pooled, rearranged
 from certify.model.graph import Node, require
 from certify.model.operators import Convolution, Dense, Norm, Scale, Window
 from certify.sources.live.torch_calls import Call, translates
@@ -97,12 +97,16 @@ def _adaptive_pool(call: Call, x: Node, output_size: Any, return_indices: bool =
     if not np.remainder(lengths, counts).any():
         size = np.floor_divide(lengths, counts).tolist()
         return pooled(kind, x, _window(call, size, size, 0), name=call.name)
-    # The windows differ in size, so each is pooled by itself, along one axis at a time.
+    # Along one axis at a time, the entries of each window are repeated until all are equally long.
     for axis, (length, count) in enumerate(zip(lengths, counts, strict=True), 1):
-        spans = [range(k * length // count, math.ceil((k + 1) * length / count)) for k in range(count)]
-        parts = [rearranged(x, partial(np.take, indices=span, axis=axis)) for span in spans]
-        pools = [reduced(kind, part, [axis], keep=True, name=call.name) for part in parts]
-        x = concatenate(pools, axis, name=call.name)
+        spans = [
+            range(k * length // count, math.ceil((k + 1) * length / count)) for k in range(count)
+        ]
+        common = math.lcm(*map(len, spans))
+        entries = np.concatenate([np.repeat(span, common // len(span)) for span in spans])
+        size = [common if k == axis else 1 for k in range(1, len(call.before))]
+        x = rearranged(x, partial(np.take, indices=entries, axis=axis), call.name)
+        x = pooled(kind, x, _window(call, size, size, 0), name=call.name)
     return x
 
 
@@ -140,7 +144,12 @@ def _batch_norm(
 
 @translates("layer_norm")
 def _layer_norm(
-    call: Call, x: Node, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: Any = 1e-5
+    call: Call,
+    x: Node,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: Any = 1e-5,
 ) -> Node:
     require(np.size(normalized_shape) == 1, "over several axes")
     ones = np.ones(call.before[-1], np.float32)

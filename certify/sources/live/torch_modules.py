@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 from torch import nn
+from torch.jit import ScriptModule
 
 from certify.kernel.errors import InputError
 from certify.model.passes.head import find_head
@@ -15,9 +16,9 @@ from certify.sources.files import read_tensors
 from certify.sources.formats.pytorch import flatten
 from certify.sources.graphs import read_bare, read_translation
 from certify.sources.guards import first_line, listed
-from certify.sources.live.torch_copies import applied_state, hooked_parts, isolated
 from certify.sources.live.torch_graph import differences, graph_of, runtime_of
 from certify.sources.live.torch_inputs import BATCH, Input, likely_inputs
+from certify.sources.live.torch_loans import applied_state, hooked_parts, isolated
 from certify.sources.live.torch_trace import Step, Trace, Tracer
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
@@ -135,10 +136,12 @@ def _second_run(tracer: Tracer, given: Input, source: str) -> Trace:
 
 def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer, Input, Trace]:
     """The module's own code runs here, and may raise anything."""
+    if any(isinstance(part, ScriptModule) for part in module.modules()):
+        raise _CannotRun("TorchScript cannot be followed")
     try:
         tracer = Tracer(module)
     except Exception as error:
-        raise _CannotRun(f"it cannot be copied and followed ({first_line(error)})") from error
+        raise _CannotRun(f"it cannot be followed ({first_line(error)})") from error
     failures = []
     unbatched: list[tuple[Tracer, Input, Trace]] = []
     for given in likely_inputs(module, choices.sample_shape()):

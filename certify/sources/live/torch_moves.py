@@ -9,9 +9,9 @@ import torch
 from certify.kernel.floats import Indices
 from certify.model.building import concatenate
 from certify.model.graph import Node, require
-from certify.model.operators import Opaque, Reshape, Select, Transpose
+from certify.model.operators import Reshape, Select, Transpose
 from certify.sources.live.torch_calls import Call, translates
-from certify.sources.live.torch_copies import mapped
+from certify.sources.live.torch_loans import mapped
 from certify.sources.live.torch_trace import Step, tensors
 
 RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze")

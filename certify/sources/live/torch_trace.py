@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from certify.model.operators import Shape
-from certify.sources.live.torch_copies import Twins, borrowed, copy_for_inference, mapped
+from certify.sources.live.torch_loans import Loan, mapped
 
 # Any other call that returns no tensor may hand values to Python, where no record follows them.
 _SIZES = ("shape", "size", "numel", "nelement", "__len__", "nbytes")
@@ -47,14 +47,15 @@ class Step:
 
 
 class Tracer:
-    """Runs a copy of the module, in eval mode."""
+    """Runs the module in eval mode."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._original, self._twins = module, Twins(module)
-        self.module = copy_for_inference(module, self._twins)
-        self._running = [""]
-        for path, part in self.module.named_modules():
-            self._watch(path, part)
+        self.module, self._loan, self._running = module, Loan(module), [""]
+        with self._loan.active():
+            parameters = module.named_parameters(remove_duplicate=False)
+            self.addresses = {name: tensor.data_ptr() for name, tensor in parameters}
+            for path, part in module.named_modules():
+                self._watch(path, part)
 
     def _watch(self, path: str, part: nn.Module) -> None:
         def leave(*_: object) -> None:
@@ -64,40 +65,37 @@ class Tracer:
         part.register_forward_hook(leave, always_call=True)
 
     def run(self, inputs: torch.Tensor, keep: Collection[int] = ()) -> "Trace":
-        trace = Trace(self._running, keep)
+        trace = Trace(self._running, self._loan.twins, keep)
         trace.note(inputs, "the input", [])
-        # A closure in the copy still refers to the user's own tensors.
-        with trace, self._twins:
+        with self._loan.active(), trace:
             result = self.module(inputs)
-        trace.outputs = {name: step for name, x in tensors(result) if (step := trace.step_of(x))}
+        for name, tensor in tensors(result):
+            if step := trace.step_of(tensor):
+                # As it was returned, so that a change that escaped the record still shows.
+                trace.outputs[name], trace.values[step.position] = step, tensor
         return trace
-
-    def run_original(self, inputs: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The outputs of the user's own object, with nothing recorded."""
-        with borrowed(self._original), self._twins:
-            return dict(tensors(self._original(inputs)))
 
 
 class Trace(TorchFunctionMode):
     """The record of one run."""
 
-    def __init__(self, running: list[str], keep: Collection[int]) -> None:
+    def __init__(self, running: list[str], twins: Any, keep: Collection[int]) -> None:
         super().__init__()
-        self._running, self._keep = running, keep
+        self._running, self._twins, self._keep = running, twins, keep
         # The step and the version of each tensor, and the last step that wrote to each storage.
         self._known, self._writers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
         self.steps: list[Step] = []
         self.outputs: dict[str, Step] = {}
-        # Of the steps that were asked for, by position.
+        # Of the outputs and of the steps that were asked for, by position.
         self.values: dict[int, torch.Tensor] = {}
         # The last call that took values out of torch, and how many steps came before it.
         self.escape, self.steps_before_escape = "", 0
         self.read_a_size = False
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs, sources = kwargs or {}, []
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # A closure may refer to the user's own tensors.
+        args, kwargs = mapped((args, kwargs or {}), lambda one: self._twins.get(one, one))
+        sources = []
 
         def recorded(tensor: torch.Tensor) -> object:
             if step := self.step_of(tensor):

@@ -1,11 +1,12 @@
-"""Ways to run a torch module that leave the user's own as it was."""
+"""Runs the user's own torch module, and leaves it as it was."""
 
 import copy
 import random
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,37 +16,46 @@ from torch.nn.utils import parametrize
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
-from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 # Each sets a weight anew before every call, so until then the attribute is stale.
 _WEIGHT_HOOKS = (WeightNorm, SpectralNorm, BasePruningMethod)
 _STORED_PARTS = ("_g", "_v", "_u", "_orig", "_mask")
+_LENDING = threading.RLock()
 
 
-class Twins(TorchFunctionMode):
-    """Copies of a module's tensors on the CPU. While it is active, they stand in for those."""
+class Loan:
+    """A second set of attributes for each part of a module, with copies of its tensors on the CPU.
+
+    The parts stay the same objects, so closures and hooks that refer to them work as they do for
+    the user, which they would not in a deep copy.
+    """
 
     def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        # They are kept, so that their ids stay their own.
-        self._originals = [
-            value
+        self.twins = WeakIdKeyDictionary()
+        self._attributes = {
+            part: {name: self._copied(value) for name, value in vars(part).items()}
             for part in module.modules()
-            for value in (*part.parameters(False), *part.buffers(False), *vars(part).values())
-            if isinstance(value, torch.Tensor)
-        ]
-        self.by_id = {id(tensor): _twin(tensor) for tensor in self._originals}
+        }
+        with self.active():
+            module.eval()
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        args, kwargs = mapped((args, kwargs or {}), lambda one: self.by_id.get(id(one), one))
-        return func(*args, **(kwargs or {}))
+    def _copied(self, value: Any) -> Any:
+        return mapped(copy.copy(value) if isinstance(value, dict | set) else value, self._twin)
 
+    def _twin(self, tensor: torch.Tensor) -> Any:
+        twin = tensor.detach().to("cpu", copy=True)
+        is_parameter = isinstance(tensor, nn.Parameter)
+        return self.twins.setdefault(tensor, nn.Parameter(twin, False) if is_parameter else twin)
 
-def _twin(tensor: torch.Tensor) -> torch.Tensor:
-    twin = tensor.detach().to("cpu", copy=True)
-    return nn.Parameter(twin, False) if isinstance(tensor, nn.Parameter) else twin
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Meanwhile the module is in eval mode, and whatever it changes is the loan's."""
+        with _LENDING, ExitStack() as stack:
+            for part, attributes in self._attributes.items():
+                stack.callback(object.__setattr__, part, "__dict__", vars(part))
+                object.__setattr__(part, "__dict__", attributes)
+            yield
 
 
 def mapped(value: Any, change: Callable[[Any], object], kind: type = torch.Tensor) -> Any:
@@ -57,27 +67,6 @@ def mapped(value: Any, change: Callable[[Any], object], kind: type = torch.Tenso
     if type(value) is dict:
         return {key: mapped(item, change, kind) for key, item in value.items()}
     return value
-
-
-def copy_for_inference(module: nn.Module, twins: Twins) -> nn.Module:
-    duplicate = copy.deepcopy(module, dict(twins.by_id))
-    duplicate.eval()
-    return duplicate
-
-
-@contextmanager
-def borrowed(module: nn.Module) -> Iterator[None]:
-    """Puts the module in eval mode, and afterwards gives each part its attributes back."""
-    saved = [(vars(part), dict(vars(part))) for part in module.modules()]
-    try:
-        for now, before in saved:
-            now.update({k: copy.copy(v) for k, v in before.items() if isinstance(v, list | dict)})
-        module.eval()
-        yield
-    finally:
-        for now, before in saved:
-            now.clear()
-            now.update(before)
 
 
 @contextmanager
@@ -107,16 +96,16 @@ def applied_state(module: nn.Module) -> dict[str, Any]:
     for path, part in module.named_modules():
         if not (parametrize.is_parametrized(part) or _weight_hooks(part)):
             continue
-        prefix, twin = f"{path}." * bool(path), copy_for_inference(part, Twins(part))
-        names = list(getattr(twin, "parametrizations", ()))
-        for hook in _weight_hooks(twin):
-            hook(twin, ())
-            names.append(getattr(hook, "name", None) or hook._tensor_name)
-        for name in names:
-            parts = [prefix + name + ending for ending in _STORED_PARTS]
-            parts += [key for key in state if key.startswith(f"{prefix}parametrizations.{name}.")]
-            state = {key: value for key, value in state.items() if key not in parts}
-            state[prefix + name] = getattr(twin, name)
+        with Loan(part).active():
+            names = list(getattr(part, "parametrizations", ()))
+            for hook in _weight_hooks(part):
+                hook(part, ())
+                names.append(getattr(hook, "name", None) or hook._tensor_name)
+            applied = {f"{path}.{name}".removeprefix("."): getattr(part, name) for name in names}
+        stored = {name + ending for name in applied for ending in _STORED_PARTS}
+        inner = f"{path}.parametrizations.".removeprefix(".")
+        state = {k: v for k, v in state.items() if not (k in stored or k.startswith(inner))}
+        state |= applied
     return state
 
 
