@@ -38,7 +38,7 @@ _OF_THE_ENCODER = {
 
 def categories_of(steps: list[Step]) -> Categories:
     """Of the columns that reach an encoder through these steps unchanged."""
-    step = next((one for _, one in steps if own_class(one) != "SimpleImputer"), None)
+    step: Any = next((one for _, one in steps if own_class(one) != "SimpleImputer"), None)
     if own_class(step) == "OneHotEncoder":
         return dict(enumerate(step.categories_))
     parts = _parts(step) if own_class(step) == "ColumnTransformer" else ()

@@ -89,7 +89,7 @@ def runtime_of(tracer: Tracer, given: Input, trace: Trace, nodes: Mapping[Step, 
         filled = np.resize(batch, (math.ceil(len(batch) / BATCH), BATCH, *given.shape))
         with isolated():
             runs = [tracer.run(given.batch(tracer.module, x), wanted).values for x in filled]
-        found = (torch.cat([run[k] for run in runs]).double().numpy() for k in wanted)
+        found = (np.concatenate([run[k].double().numpy() for run in runs]) for k in wanted)
         # Where the batch is no longer the first axis, that axis stands in for it.
         return [np.resize(values, (len(batch), *values.shape[1:])) for values in found]
 
