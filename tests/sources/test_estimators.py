@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
 from sklearn import preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -16,6 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import (
     LinearRegression,
     LogisticRegression,
+    LogisticRegressionCV,
     Perceptron,
     RidgeClassifier,
     SGDClassifier,
@@ -30,8 +32,12 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+import certify
+from certify.kernel.errors import InputError
 from certify.model.head import Head
+from certify.model.operators import Activation, Column
 from certify.sources import load
+from certify.sources.live import sklearn_classifiers
 from tests.sources.folders import refusal
 from tests.sources.recorded import from_features, from_inputs
 
@@ -208,3 +214,88 @@ def test_estimators_that_are_no_head():
     assert "not a fitted classifier" in refusal(LinearRegression().fit(features, features))
     fitted = LinearSVC().fit(features, names)
     assert "not fitted" in refusal(make_pipeline(StandardScaler(), fitted))
+
+
+def test_a_method_of_its_own_is_refused_even_where_no_sample_shows_it():
+    model = LogisticRegression().fit(*samples(3))
+    model.predict = lambda x: np.where(x[:, 0] > 1e6, "cat", LogisticRegression.predict(model, x))
+    assert "a predict of its own" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (LogisticRegression(), 2),
+        (LogisticRegression(), 3),
+        (LogisticRegressionCV(Cs=1, cv=2), 3),
+        (LinearDiscriminantAnalysis(), 2),
+        (SGDClassifier("log_loss", alpha=1, random_state=0), 2),
+        (OneVsRestClassifier(LogisticRegression()), 2),
+        (perceptron(), 2),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_probabilities_that_are_a_softmax(model, classes):
+    features, names = samples(classes)
+    head = load(model.fit(features, names))
+    assert head.origin.unknown_probability is None
+    logits = head.graph.forward(features, stop=head.graph.logits) / head.origin.temperature
+    np.testing.assert_allclose(softmax(logits, axis=1), model.predict_proba(features), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        (OneVsRestClassifier(LogisticRegression()), 3),
+        (SGDClassifier("log_loss", random_state=0), 3),
+        (SGDClassifier("modified_huber", random_state=0), 2),
+        (SGDClassifier(random_state=0), 2),
+        (LinearSVC(), 3),
+    ],
+)
+def test_other_probabilities_are_refused(model, classes):
+    head = load(model.fit(*samples(classes)))
+    with pytest.raises(InputError, match="probabilit"):
+        certify.prove(head, probability=0.5)
+
+
+def test_the_self_test_compares_probabilities(monkeypatch):
+    monkeypatch.setattr(sklearn_classifiers, "_link", lambda _: [Activation("softmax")])
+    assert "disagree" in refusal(SGDClassifier("log_loss", alpha=1).fit(*samples(3)))
+
+
+def patients():
+    features, names = samples(3)
+    frame = pd.DataFrame({"age": 50 + 9 * features[:, 0], "smoker": names, "dose": features[:, 1]})
+    return frame, np.where(features[:, 0] > 0.5, names, "none")
+
+
+def test_an_encoded_column_is_an_entry_for_each_category():
+    frame, names = patients()
+    columns = make_column_transformer(
+        (preprocessing.OneHotEncoder(drop="first"), ["smoker"]),
+        (StandardScaler(), ["age"]),
+        remainder="passthrough",
+    )
+    model = make_pipeline(columns, LogisticRegression()).fit(frame, names)
+    graph = load(model).graph
+    assert graph.input_names == ["age", "smoker=cat", "smoker=dog", "smoker=eel", "dose"]
+    assert graph.inputs[0].operator.columns[1] == Column("smoker", ("cat", "dog", "eel"))
+    rows = np.column_stack([frame.age, pd.get_dummies(frame.smoker), frame.dose])
+    for predicted in (graph.forward(rows), graph.run(rows)):
+        assert list(model.classes_[predicted.astype(int)]) == list(model.predict(frame))
+
+
+@pytest.mark.parametrize("options", [{}, {"max_categories": 2}])
+def test_encoded_columns_alone_lie_between_0_and_1(options):
+    frame, names = patients()
+    model = make_pipeline(preprocessing.OneHotEncoder(**options), LinearSVC())
+    head = load(model.fit(frame[["smoker"]], names))
+    assert (set(head.own_range.lower), set(head.own_range.upper)) == ({0}, {1})
+
+
+def test_a_parameter_that_nobody_knows_makes_its_step_opaque():
+    model = make_pipeline(StandardScaler(), LinearSVC()).fit(*samples(3))
+    known = model[0].get_params()
+    model[0].get_params = lambda deep: known | {"winsorise": True}
+    assert "StandardScaler with winsorise" in str(load(model).graph.layers[0])
