@@ -256,7 +256,7 @@ def test_probabilities_that_are_a_softmax(model, classes):
 def test_other_probabilities_are_refused(model, classes):
     head = load(model.fit(*samples(classes)))
     with pytest.raises(InputError, match="probabilit"):
-        certify.prove(head, probability=0.5)
+        certify.prove(head, min_probability=0.5)
 
 
 def test_the_self_test_compares_probabilities(monkeypatch):
