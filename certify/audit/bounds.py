@@ -18,8 +18,7 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
 from certify.model.head import Head
 from certify.pipeline.storing import write_certificate
-from certify.pipeline.strategies.probability import newton
-from certify.pipeline.strategies.solvers import each_claim
+from certify.pipeline.strategies.probability import Newton
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker
 from certify.search.softmax import SoftmaxSearch
@@ -78,7 +77,7 @@ def best_probability(head: Head, statement: Statement, claim: int, settings: Set
 
     def end(log_odds_against: float, rows: Indices, *, holds: bool) -> Bound | None:
         probability, worker = asking(log_odds_against)
-        found = each_claim(worker, newton, {claim: rows}).evidence()
+        found = Newton().take_each(worker, {claim: rows}).evidence()
         fits = isinstance(found, Witness | Refutation) and found.holds == holds
         return Bound(probability, found, worker.problem.statement) if fits else None
 

@@ -17,8 +17,8 @@ from certify.kernel.questions import LabelSets, Listed
 from certify.model.head import Head
 from certify.sources.class_lists import ClassNames, class_indices
 from certify.sources.files import open_tensors
-from certify.sources.list_text import Line, matrix_rows, split_lines
-from certify.sources.text import read_text
+from certify.sources.list_text import matrix_rows, split_lines
+from certify.sources.text import Row, read_json, read_text
 from certify.text import counted, shown_class, shown_label
 
 # Where a list stands, for messages, and its entries: indices, or text as a class list has it.
@@ -122,10 +122,7 @@ def _of_file(path: Path, head: Head, kind: type[Listed]) -> Iterable[_Entry]:
         return _of_object(tensors[0].read(), head, kind, str(path))
     text = read_text(path)
     if re.match(r"\s*\[\s*[\[\]]", text):
-        try:
-            return _of_object(json.loads(text), head, kind, str(path))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is cut off or is not valid JSON ({error})") from error
+        return _of_object(read_json(path), head, kind, str(path))
     lines = split_lines(text, ClassNames(head).by_label)
     if kind is LabelSets and (matrix := matrix_rows(lines, head.shape[0], str(path))):
         header, rows = matrix
@@ -133,10 +130,10 @@ def _of_file(path: Path, head: Head, kind: type[Listed]) -> Iterable[_Entry]:
         return ((f"line {number}", order[columns].tolist()) for number, columns in rows)
     if lines and _is_heading(lines[0], head):
         lines = lines[1:]
-    return ((f"line {line.number}", [] if line.filled == ["-"] else line.filled) for line in lines)
+    return ((f"line {line.line}", [] if line.filled == ["-"] else line.filled) for line in lines)
 
 
-def _is_heading(line: Line, head: Head) -> bool:
+def _is_heading(line: Row, head: Head) -> bool:
     words = [cell.strip('"') for cell in line.filled]
     return all(_HEADING.fullmatch(word) and word not in (head.labels or ()) for word in words)
 

@@ -44,8 +44,7 @@ def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Floats:
         if len(fitting) > 1:
             warn(f"{path}: the rows of {listed([x.name for x in fitting])} are all taken as data")
         tensors = fitting
-    if not tensors:
-        raise InputError(f"{path} holds no array")
+    require(tensors, f"{path} holds no array")
     return np.concatenate([_samples(x.numbers(), shape, noun, str(path)) for x in tensors])
 
 
@@ -63,8 +62,7 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
             f"{name} has samples of shape {array.shape[1:]}, and the model takes {shape}: "
             "put their axes in the model's order"
         )
-    if not len(array):
-        raise InputError(f"{name} has no rows")
+    require(len(array), f"{name} has no rows")
     return array.reshape(len(array), width)
 
 

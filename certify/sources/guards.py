@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 
 # Enough to hold the name of an archive's first member.
 START_BYTES = 512
@@ -37,8 +37,7 @@ def first_bytes(path: Path) -> bytes:
             raise InputError(f"{path} is a pipe or a device: save its contents to a file first")
         with path.open("rb") as file:
             start = file.read(START_BYTES)
-    if not start:
-        raise InputError(f"{path} is empty")
+    require(start, f"{path} is empty")
     if start.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the file itself: run `git lfs pull`")
     if start.lstrip().lower().startswith((b"<!doctype html", b"<html")):

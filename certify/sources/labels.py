@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.formats.table_layout import INDEX_NAME, LABEL_NAME
 from certify.sources.guards import first_bytes, quoted
 from certify.sources.numerals import counts_up
@@ -22,8 +22,7 @@ def read_labels(path: Path, count: int, warn: Warn) -> list[str]:
         is_table = path.suffix.lower() in (".csv", ".tsv") or _is_numbered(text)
         rows = split_rows(text, str(path), spaces=False) if is_table else _lines(text, count)
         labels = _from_rows([row for row in rows if row.filled or not is_table], count, path, warn)
-    if len(labels) != count:
-        raise InputError(f"{path} has {len(labels)} labels for {count} classes")
+    require(len(labels) == count, f"{path} has {len(labels)} labels for {count} classes")
     return labels
 
 
@@ -70,8 +69,7 @@ def _from_rows(rows: list[Row], count: int, path: Path, warn: Warn) -> list[str]
         )
     elif rows and _is_header(rows[0]):
         warn(f"{path}, line {rows[0].line}: {quoted(rows[0].filled[0])} is read as a label")
-    if len(rows) != count:
-        raise InputError(f"{path} has {len(rows)} labels for {count} classes")
+    require(len(rows) == count, f"{path} has {len(rows)} labels for {count} classes")
     blank = next((row for row in rows if not row.filled), None)
     if blank is not None:
         warn(f"{path}, line {blank.line}: this blank line is read as a label")

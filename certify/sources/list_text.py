@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
+from certify.sources.text import Row
 
 # What spreadsheets use in place of the comma.
 _OTHER_SEPARATORS = "\t;|"
@@ -17,18 +17,7 @@ _WHOLE_NUMBER = re.compile(r"[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
 _BIT = re.compile(r'(?i)"?(?:(1(?:\.0*)?(?:e\+0+)?|true)|0(?:\.0*)?(?:e\+0+)?|false)"?')
 
 
-@dataclass(frozen=True)
-class Line:
-    number: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        """Without the empty cells that a spreadsheet pads short lines with."""
-        return [cell for cell in self.cells if cell not in ("", '""')]
-
-
-def split_lines(text: str, labels: Collection[str]) -> list[Line]:
+def split_lines(text: str, labels: Collection[str]) -> list[Row]:
     """The lines that hold something, other than comments."""
     text = re.sub(r'(?m)^ *# .*|\A"?sep=."?$', "", text)
     if not any(label.isdigit() for label in labels):
@@ -36,7 +25,7 @@ def split_lines(text: str, labels: Collection[str]) -> list[Line]:
         text = re.sub(r'(?m)(?<![^,;|\t\n])"([0-9]+)"(?![^,;|\t\n])', r"\1", text)
     separator, lines = _separator(text, labels), []
     for number, written in enumerate(text.split("\n"), 1):
-        line = Line(number, _cells(written, separator))
+        line = Row(number, _cells(written, separator))
         if len(line.filled) == 1:
             line = _unpacked(line, labels)
         if line.filled:
@@ -57,13 +46,13 @@ def _separator(text: str, labels: Collection[str]) -> str:
     return ","
 
 
-def _unpacked(line: Line, labels: Collection[str]) -> Line:
+def _unpacked(line: Row, labels: Collection[str]) -> Row:
     """A spreadsheet may hold a whole list in one cell."""
     [only] = line.filled
     if only[0] == only[-1] == '"':
         only = only[1:-1].replace('""', '"')
     cells = [] if only in labels else _cells(only, ",")
-    return Line(line.number, cells) if len(cells) > 1 or cells == ["-"] else line
+    return Row(line.line, cells) if len(cells) > 1 or cells == ["-"] else line
 
 
 def _cells(written: str, separator: str) -> list[str]:
@@ -72,7 +61,8 @@ def _cells(written: str, separator: str) -> list[str]:
         cells = re.sub(r"(?<=[0-9]) *- *(?=[0-9])", "-", bare).split()
     elif '"' in written:
         cell = rf" *({_QUOTED} *(?={split})|[^{split}]*){split}"
-        cells = [found.strip() for found in re.findall(cell, written + separator)]
+        quoted = (found.strip() for found in re.findall(cell, written + separator))
+        cells = ["" if found == '""' else found for found in quoted]
     else:
         cells = [cell.strip() for cell in written.split(separator)]
     return [_plain(cell) for cell in cells] if "e+" in written.lower() else cells
@@ -85,14 +75,14 @@ def _plain(cell: str) -> str:
 
 
 def matrix_rows(
-    lines: list[Line], n: int, name: str
+    lines: list[Row], n: int, name: str
 ) -> tuple[list[str], list[tuple[int, Indices]]] | None:
     """If the lines are a 0/1 matrix with n columns: its header, and where each line has ones."""
     if not lines:
         return None
     header: list[str] = []
     # pandas and R head a column of row names with nothing.
-    named_rows = len(lines[0].cells) == n + 1 and lines[0].cells[0] in ("", '""')
+    named_rows = len(lines[0].cells) == n + 1 and not lines[0].cells[0]
     rows = [line.cells[1:] if named_rows else line.filled for line in lines]
     is_list = rows[0][:1] in (["-"], ["#0"], ["#1"])
     if named_rows or (len(rows[0]) == n and not is_list and _ones(rows[0], n) is None):
@@ -102,13 +92,13 @@ def matrix_rows(
     for line, row in zip(lines, rows, strict=True):
         if (ones := _ones(row, n)) is None:
             return None
-        found.append((line.number, ones))
+        found.append((line.line, ones))
     if not found:
         return None
     could_be_indices = all(sorted(row) == [str(k) for k in range(n)] for row in rows)
     if could_be_indices and not header:
         raise InputError(
-            f"{name}, line {lines[0].number}: this could be indices or a 0/1 matrix: write an "
+            f"{name}, line {lines[0].line}: this could be indices or a 0/1 matrix: write an "
             "index as #0, or head the matrix's columns with their labels"
         )
     return header, found

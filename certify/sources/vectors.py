@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, widen
 from certify.sources.files import TABLE, format_of, open_tensors
 from certify.sources.guards import first_bytes, quoted
@@ -36,8 +36,7 @@ def _numeric_rows(rows: list[Row], path: Path) -> list[Row]:
     # Dropping a number by mistake would change the count, which the caller checks.
     while rows and _is_heading(rows[0], rows[1:]):
         header, rows = rows[0], rows[1:]
-    if not rows:
-        raise InputError(f"{path} holds no numbers")
+    require(rows, f"{path} holds no numbers")
     rows = [Row(row.line, _trimmed(row.cells, is_column=len(rows) > 1)) for row in rows]
     first = [row.cells[0] for row in rows]
     is_index = header is not None and len(rows) > 1 and counts_up(first)

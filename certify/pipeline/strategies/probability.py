@@ -12,33 +12,28 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
-from certify.pipeline.campaign import Campaign
-from certify.pipeline.strategies.solvers import one_at_a_time, solve_as_argmax
-from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.strategies.solvers import OneAtATime, solve_as_argmax
+from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.rounding import float_above
 from certify.search.softmax import SoftmaxSearch
 
 
-class Newton(Strategy):
-    stages, screens = ("newton",), False
+class Newton(OneAtATime):
+    title, stages, screens = "newton", ("newton",), False
 
     def accepts(self, problem: Problem) -> bool:
         """Any question with a temperature is about a softmax."""
         return problem.question.t > 0
 
-    def run(self, campaign: Campaign) -> None:
-        one_at_a_time(campaign, "newton", newton)
+    def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+        def candidates() -> Iterator[Item]:
+            with suppress(ArithmeticError, np.linalg.LinAlgError):
+                yield from SoftmaxSearch(geometry_of(worker), claim, rows, worker.budget).propose()
+            yield from _by_margins(worker, claim, rows)
+            outcome.reasons[claim] = "its best probability is too close to P for floats to tell"
 
-
-def newton(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
-    def candidates() -> Iterator[Item]:
-        with suppress(ArithmeticError, np.linalg.LinAlgError):
-            yield from SoftmaxSearch(geometry_of(worker), claim, rows, worker.budget).propose()
-        yield from _by_margins(worker, claim, rows)
-        outcome.reasons[claim] = "its best probability is too close to P for floats to tell"
-
-    settle(worker, "newton", claim, candidates(), outcome)
+        settle(worker, "newton", claim, candidates(), outcome)
 
 
 def _by_margins(worker: Worker, claim: int, rows: Indices) -> Iterator[Item]:

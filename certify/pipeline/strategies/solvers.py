@@ -1,8 +1,8 @@
 """Takes claims one at a time: a float solver, then SCS if it gave no answer, then rationals."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,40 +21,41 @@ from certify.search.working_set import WorkingSet
 
 NO_ECOS = "ECOS is not installed, so Clarabel was used; the extra `ecos` installs it"
 
-# Works on one claim, from some of its rows, and records what came of that.
-TakeClaim = Callable[[Worker, int, Indices, Outcome], None]
+
+class OneAtATime(Strategy):
+    """Takes the open claims singly, in small blocks, each with its working set."""
+
+    # What the progress bar says.
+    title: ClassVar[str]
+
+    def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+        """Work on one claim, from some of its rows, and record what came of that."""
+        raise NotImplementedError
+
+    def take_each(self, worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+        outcome = Outcome()
+        for claim, rows in leads.items():
+            if not worker.budget.spent:
+                self.take(worker, claim, rows, outcome)
+        return outcome
+
+    def run(self, campaign: Campaign) -> None:
+        ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
+        pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
+        size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
+        blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
+        leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
+        campaign.run(self.title, [Task(self.take_each, (block,), len(block)) for block in leads])
 
 
-class Solvers(Strategy):
-    stages, screens = (*SOLVERS, "rationals"), False
+class Solvers(OneAtATime):
+    title, stages, screens = "solvers", (*SOLVERS, "rationals"), False
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.every_row
 
-    def run(self, campaign: Campaign) -> None:
-        one_at_a_time(campaign, "solvers", solve)
-
-
-def one_at_a_time(campaign: Campaign, title: str, function: TakeClaim) -> None:
-    """Run `function` on small blocks of the open claims, each with its working set."""
-    ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
-    pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
-    size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
-    blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
-    leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
-    campaign.run(title, [Task(each_claim, (function, block), len(block)) for block in leads])
-
-
-def each_claim(worker: Worker, function: TakeClaim, leads: Mapping[int, Indices]) -> Outcome:
-    outcome = Outcome()
-    for claim, rows in leads.items():
-        if not worker.budget.spent:
-            function(worker, claim, rows, outcome)
-    return outcome
-
-
-def solve(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
-    solve_claim(worker, WorkingSet(geometry_of(worker), claim, rows, worker.budget), outcome)
+    def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+        solve_claim(worker, WorkingSet(geometry_of(worker), claim, rows, worker.budget), outcome)
 
 
 def solve_claim(worker: Worker, working: WorkingSet, outcome: Outcome) -> None:

@@ -14,9 +14,8 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item
-from certify.pipeline.campaign import Campaign
-from certify.pipeline.strategies.solvers import one_at_a_time, solve_as_argmax
-from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
+from certify.pipeline.strategies.solvers import OneAtATime, solve_as_argmax
+from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.search.children import SolveFailed, isolated
 from certify.search.counting import propose_by_counting
@@ -26,35 +25,27 @@ from certify.search.packing import pack, unspoilable
 CUT = 0.95
 
 
-class Counting(Strategy):
+class Counting(OneAtATime):
     """Finds most witnesses that the screen missed, at a small part of the cost of branching."""
 
-    stages = ("newton",)
+    title, stages = "newton", ("newton",)
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.spare > 0
 
-    def run(self, campaign: Campaign) -> None:
-        one_at_a_time(campaign, "newton", count)
+    def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+        candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
+        settle(worker, "newton", claim, candidates, outcome)
 
 
-def count(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
-    candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
-    settle(worker, "newton", claim, candidates, outcome)
-
-
-class BranchAndCut(Strategy):
-    stages, screens = ("branching",), False
+class BranchAndCut(OneAtATime):
+    title, stages, screens = "branching", ("branching",), False
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.spare > 0
 
-    def run(self, campaign: Campaign) -> None:
-        one_at_a_time(campaign, "branching", branch)
-
-
-def branch(worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
-    settle(worker, "branching", claim, _Tree(worker, claim, rows).propose(), outcome)
+    def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
+        settle(worker, "branching", claim, _Tree(worker, claim, rows).propose(), outcome)
 
 
 class _Holds(Exception):

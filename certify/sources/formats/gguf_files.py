@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.guards import extra, first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
 
@@ -67,8 +67,7 @@ def _open(path: Path) -> Any:
     first_bytes(path)
     with parsing(path, "GGUF"):
         reader = extra("gguf").GGUFReader(path)
-    if reader.byte_order != "I":
-        raise InputError(f"{path} is in the other byte order: convert it first")
+    require(reader.byte_order == "I", f"{path} is in the other byte order: convert it first")
     return reader
 
 

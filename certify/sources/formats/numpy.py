@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.model.head import require_within_limits
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import Tensor, Tensors
@@ -27,8 +27,7 @@ def open_tensors(path: Path) -> Tensors:
             return {ONLY_ARRAY: _tensor(path, ONLY_ARRAY, lambda: path.open("rb"))}
     with parsing(path, "npy" if path.suffix == ".npy" else "npz"), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.namelist() if member.endswith(".npy")]
-        if len(set(members)) < len(members):
-            raise InputError(f"{path} holds two arrays of the same name")
+        require(len(set(members)) == len(members), f"{path} holds two arrays of the same name")
         tensors = [_tensor(path, name[:-4], partial(_member, path, name)) for name in members]
     return {tensor.name: tensor for tensor in tensors}
 

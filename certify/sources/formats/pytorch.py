@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, as_floats
 from certify.sources.guards import first_bytes, parsing
 from certify.sources.tensors import QUANTISED, Tensor, Tensors
@@ -41,15 +41,13 @@ def flatten(saved: object) -> Tensors:
     """Every array in nested dictionaries and lists, under its keys joined by dots."""
     tensors = {}
     for tensor in _walk(saved, ()):
-        if tensor.name in tensors:
-            raise InputError(f"two tensors are both named {tensor.name}")
+        require(tensor.name not in tensors, f"two tensors are both named {tensor.name}")
         tensors[tensor.name] = tensor
     return tensors
 
 
 def _walk(value: object, keys: tuple[str, ...]) -> Iterator[Tensor]:
-    if len(keys) > _DEEPEST:
-        raise InputError(f"the checkpoint is nested more than {_DEEPEST} levels deep")
+    require(len(keys) <= _DEEPEST, f"the checkpoint is nested more than {_DEEPEST} levels deep")
     if isinstance(value, np.ndarray) or hasattr(value, "detach"):
         yield _tensor(".".join(keys) or "tensor", value)
     elif keys and _CALIBRATION.search(keys[-1]) and _is_plain_numbers(value):

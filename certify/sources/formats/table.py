@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.formats.table_layout import BIAS_NAME, INDEX_NAME, LABEL_NAME, Layout, lay_out
 from certify.sources.guards import quoted
@@ -145,8 +145,7 @@ def _doubt_first_row(rows: list[Row], name: str, warn: Warn) -> None:
     by_hand = len(cells) < 4 and _has_whole_numbers([row.cells for row in rows[1:]])
     if counts_up(cells, starts=(0,) if by_hand or len(cells) == 1 else (0, 1)) and len(rows) > 2:
         doubt = f"{name}, line {rows[0].line}: these numbers count up like a header"
-        if not by_hand:
-            raise InputError(f"{doubt}; pass --header if they are one, or else --no-header")
+        require(by_hand, f"{doubt}; pass --header if they are one, or else --no-header")
         warn(f"{doubt}, but are read as a class; pass --header if they are one")
 
 
@@ -179,8 +178,7 @@ def _bias_column(names: list[str], choices: Choices, name: str, warn: Warn) -> i
     found = [j for j, title in enumerate(names) if BIAS_NAME.fullmatch(title)]
     if not found and choices.bias is None:
         found = [j for j, title in enumerate(names) if is_intercept(title)]
-    if len(found) > 1:
-        raise InputError(f"{name}: several columns are named as a bias; name one with --bias")
+    require(len(found) <= 1, f"{name}: several columns are named as a bias; name one with --bias")
     if found and choices.bias is not None:
         instead = "" if str(choices.bias) == NO_BIAS else ", for the one that --bias gives"
         warn(f"{name}: the column {quoted(names[found[0]])} is left out{instead}")

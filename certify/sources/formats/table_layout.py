@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.guards import listed, quoted
 from certify.sources.numerals import counts_up, is_number, is_word
 from certify.sources.reference import is_intercept
@@ -57,8 +57,7 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
     if header or (header is None and (_is_header(top) or _numbers_columns(body))):
         names, body = [cell.strip() for cell in top.cells], body[1:]
         names[0] = re.sub(r"^#\s*(?=\S)", "", names[0])
-    if not body:
-        raise InputError(f"{name} holds no rows of numbers")
+    require(body, f"{name} holds no rows of numbers")
     if names is None and all(len(row.cells) > width for row in body):
         warn(f"{name}: column {width + 1} is skipped, as it is empty")
     body = [_fitted(row, width, name) for row in body]
@@ -69,8 +68,7 @@ def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layo
 
 def _without_gaps(rows: list[Row], name: str, warn: Warn) -> list[Row]:
     kept = [row for row in rows if any(map(str.strip, row.cells))]
-    if not kept:
-        raise InputError(f"{name} holds no rows of numbers")
+    require(kept, f"{name} holds no rows of numbers")
     # A row of missing values is saved as bare delimiters too.
     gaps = [str(row.line) for row in rows if not any(map(str.strip, row.cells))]
     if gaps:

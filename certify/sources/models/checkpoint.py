@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.choices import Choices
 from certify.sources.files import BY_SUFFIX, TABLE, format_of, open_tensors, read_file, read_tensors
 from certify.sources.formats.gguf_files import is_later_part
@@ -93,8 +93,7 @@ def _find_weights(folder: Folder, chosen: str | None) -> str:
         and file != "training_args.bin"
         and not is_later_part(file)
     )
-    if not files:
-        raise InputError(f"{folder.name} holds no weights in a format that can be read")
+    require(files, f"{folder.name} holds no weights in a format that can be read")
     if len(files) > 1:
         raise InputError(f"{folder.name} holds several weight files; name one: {listed(files)}")
     if "-of-0" in files[0] and not files[0].endswith(".gguf"):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.files import BY_SUFFIX
 from certify.sources.guards import Unavailable, first_line
 from certify.sources.models.checkpoint import MAIN_WEIGHTS
@@ -67,8 +67,7 @@ def parse_address(text: str, revision: str | None) -> Address | None:
         raise InputError(
             f"{text} is not a Hugging Face URL of a model: download the file and name that"
         ) from error
-    if uri.type != "model":
-        raise InputError(f"{text} is not the address of a model")
+    require(uri.type == "model", f"{text} is not the address of a model")
     if revision is not None and uri.revision not in (None, "main", revision):
         raise InputError(f"the URL names revision {uri.revision}, but --revision {revision}")
     path = inside(uri.path_in_repo, text)
@@ -98,8 +97,7 @@ def open_repository(address: Address) -> Repository:
         base, _, file = base.rpartition("/")
     prefix = f"{base}/" if base else ""
     within = frozenset(path.removeprefix(prefix) for path in files if path.startswith(prefix))
-    if not within:
-        raise InputError(f"{name} has no file or folder {address.path}")
+    require(within, f"{name} has no file or folder {address.path}")
 
     def is_here(path: str) -> bool:
         return isinstance(hub.try_to_load_from_cache(name, prefix + path, revision=commit), str)

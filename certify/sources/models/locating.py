@@ -6,7 +6,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.guards import Unavailable
+from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
 from certify.sources.models.family import Family
 from certify.sources.models.logits import (
@@ -17,16 +17,17 @@ from certify.sources.models.logits import (
 )
 from certify.sources.models.own_range import read_range
 from certify.sources.models.recognising import recognise
-from certify.sources.models.refusals import hint, refuse_altered_head
-from certify.sources.picking import named
+from certify.sources.picking import NEVER_HEADS, named
 from certify.sources.reading import Reading
 from certify.sources.state.reading import (
     account_for_neighbours,
     as_applied,
     read_state,
+    suggestions,
 )
-from certify.sources.tensors import Tensors, exact_sum
+from certify.sources.tensors import Tensors, at_hand, exact_sum, matrix_names
 
+_ALTERED = re.compile(r"qweight|scale|lora_|base_layer|packed|quant")
 _TASK_HEAD = re.compile(r"(score|classifier|classification_head|qa_outputs)\.")
 
 
@@ -38,7 +39,7 @@ def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) 
     if choices.weight is None or (
         family and family.stored(family.head, [choices.weight], ".weight")
     ):
-        refuse_altered_head(family, tensors, source)
+        _refuse_altered_head(family, tensors, source)
     try:
         if family is None:
             kind = config.architecture or config.get("model_type")
@@ -48,7 +49,7 @@ def read_model(config: Config, tensors: Tensors, choices: Choices, source: str) 
         raise
     except InputError as error:
         if choices.weight is None:
-            raise InputError(f"{error}; {hint(config, tensors, source)}") from error
+            raise InputError(f"{error}; {_hint(config, tensors, source)}") from error
         return _read_named(config, tensors, choices, source)
     if choices.overrule(name):
         reading = _read_named(config, tensors, choices, source)
@@ -159,3 +160,32 @@ def _join(reading: Reading, module: str, source: str) -> None:
     reading.why = f"{reading.why}, with {weight.name} beside it and the two biases added"
     if reading.bias is not None:
         reading.bias = exact_sum(reading.bias, bias.vector())
+
+
+def _hint(config: Config, tensors: Tensors, source: str) -> str:
+    """The end of a refusal. Where the config gives the head's size, only that size is suggested."""
+    known = at_hand(tensors)
+    fitting = {name: x for name, x in known.items() if x.shape[:-1] == (config.classes,)}
+    likely = {name: x for name, x in fitting.items() if not NEVER_HEADS.search(name)}
+    if not likely and not config.is_classifier and config.get("tie_word_embeddings") is not False:
+        likely = fitting
+    if likely or config.classes is None or len(known) < len(tensors):
+        return suggestions(tensors, source, among=likely or tensors)
+    matrices = [str(known[name]) for name in matrix_names(tensors)]
+    return f"no layer has the config's {config.classes} outputs, among {listed(matrices) or 'none'}"
+
+
+def _refuse_altered_head(family: Family | None, tensors: Tensors, source: str) -> None:
+    """Without a hint, since no other tensor is the head either."""
+    modules = ("lm_head",) if family is None else family.head
+    if family is not None and family.stored(modules, tensors, ".weight") is None:
+        embeddings = family.stored(family.embeddings, tensors, ".weight")
+        modules += (embeddings.removesuffix(".weight"),) if embeddings else ()
+    for module in modules:
+        parts = [key for key in tensors if key.startswith(f"{module}.")]
+        strange = sorted(set(parts) - {f"{module}.weight", f"{module}.bias"})
+        if strange and (family is not None or _ALTERED.search(" ".join(strange))):
+            raise InputError(
+                f"the head of {source} has parts that are not read ({listed(strange, 3)}): if it "
+                "is quantised or has an adapter, use the unquantised, merged model"
+            )

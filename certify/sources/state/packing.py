@@ -8,10 +8,6 @@ from certify.kernel.floats import Floats
 WORD_BITS = 32
 
 
-class UnknownPacking(Exception):
-    """Says how a weight's quantisation differs from those that are read."""
-
-
 def unpack(words: Floats, bits: int) -> NDArray[np.uint8]:
     """The codes in each row of 32-bit words, from the lowest bits up. `bits` divides 8."""
     octets = words.astype(np.int64).astype("<u4", order="C").view(np.uint8)

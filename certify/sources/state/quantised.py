@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from certify.kernel.floats import Floats, row_slices
+from certify.model.graph import NotUnderstood, require
 from certify.sources.guards import listed
 from certify.sources.state.assembled import Recipe, assemble, computed, unreadable, wide
-from certify.sources.state.mlx import MLX_PARTS, mlx_weight
-from certify.sources.state.packing import WORD_BITS, UnknownPacking, unpack
+from certify.sources.state.packing import WORD_BITS, unpack
 from certify.sources.tensors import QUANTISED, Tensor, Tensors
 
+_MLX_PARTS = {"weight", "scales", "biases"}
 _INT8, _FP8 = ("int8",), ("float8_e4m3fn", "float8_e5m2")
 _SCALE_TYPES = ("float64", "float32", "float16", "bfloat16", "float8_e8m0fnu")
 
@@ -52,7 +53,7 @@ def dequantise(tensors: Tensors, settings: object = None) -> Tensors:
     recipes = {}
     for prefix, parts in layers.items():
         is_scaled = _LAYOUTS.keys() & parts and {"weight", "weight_packed"}.intersection(parts)
-        if is_scaled or set(parts) - {"bias"} == MLX_PARTS:
+        if is_scaled or set(parts) - {"bias"} == _MLX_PARTS:
             stored = {part: prefix + part for part in parts if part != "bias"}
             make = partial(_dequantised, f"{prefix}weight", stored, settings)
             recipes[f"{prefix}weight"] = Recipe(tuple(stored.values()), make)
@@ -81,9 +82,9 @@ def _dequantised(
 ) -> Tensor:
     parts = {part: tensors[stored] for part, stored in names.items()}
     try:
-        decode = mlx_weight if parts.keys() == MLX_PARTS else _scaled_weight
+        decode = _mlx_weight if parts.keys() == _MLX_PARTS else _scaled_weight
         return replace(decode(name, parts, settings), warnings=(QUANTISED,))
-    except UnknownPacking as error:
+    except NotUnderstood as error:
         reason = f"is quantised in a way that is not read ({error}): use the unquantised model"
         return unreadable(name, (parts.get("weight_packed") or parts["weight"]).shape, reason)
 
@@ -95,7 +96,7 @@ def _scaled_weight(name: str, parts: Tensors, settings: Mapping[str, Any]) -> Te
     codes, zero = _unpacked(parts, settings) if "weight_packed" in parts else (stored, zero)
     block = _block(codes, scale, settings)
     if zero is not None and math.prod(zero.shape) != math.prod(scale.shape):
-        raise UnknownPacking(f"{zero} does not fit {scale}")
+        raise NotUnderstood(f"{zero} does not fit {scale}")
     compute = partial(_scaled, codes, zero, scale, block, _LAYOUTS[scale_name].full_code)
     return computed(name, codes, compute, f"{stored.name} dequantised with {scale.name}")
 
@@ -107,17 +108,17 @@ def _scale_name(parts: Tensors, stored: Tensor, settings: Mapping[str, Any]) -> 
         p for p in parts if p not in (name, *_OF_WEIGHTS) and not _OF_ACTIVATIONS.fullmatch(p)
     ]
     if others:
-        raise UnknownPacking(f"it has {listed(others, 3)}")
+        raise NotUnderstood(f"it has {listed(others, 3)}")
     if method is not None and method not in layout.methods:
-        raise UnknownPacking(f"{name} by the method {method}")
+        raise NotUnderstood(f"{name} by the method {method}")
     if stored.dtype not in (("int32",) if "weight_packed" in parts else layout.types):
-        raise UnknownPacking(f"{stored.dtype} with {name}")
+        raise NotUnderstood(f"{stored.dtype} with {name}")
     if len(stored.shape) != 2 or 0 in stored.shape:
-        raise UnknownPacking(f"{stored} is no matrix")
+        raise NotUnderstood(f"{stored} is no matrix")
     if parts[name].dtype not in _SCALE_TYPES:
-        raise UnknownPacking(f"scales of type {parts[name].dtype}")
+        raise NotUnderstood(f"scales of type {parts[name].dtype}")
     if "weight_format" in parts and wide(parts["weight_format"]).any():
-        raise UnknownPacking("its codes are in a GPU's own order")
+        raise NotUnderstood("its codes are in a GPU's own order")
     return name
 
 
@@ -145,8 +146,7 @@ def _block(codes: Tensor, scale: Tensor, settings: Mapping[str, Any]) -> tuple[i
             case [int(rows), int(columns)] if min(rows, columns) > 0:
                 if scale.shape == (math.ceil(n / rows), math.ceil(d / columns)):
                     fitting.add((rows, columns))
-    if len(fitting) != 1:
-        raise UnknownPacking(f"no config.json gives the size of the blocks of {scale}")
+    require(len(fitting) == 1, f"no config.json gives the size of the blocks of {scale}")
     return fitting.pop()
 
 
@@ -154,7 +154,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
     """Codes are packed into words along each row, and their zero points along each column."""
     packed, zero = parts["weight_packed"], parts.get("weight_zero_point")
     if "weight_shape" not in parts or parts["weight_shape"].shape != (2,):
-        raise UnknownPacking("its shape is not stored")
+        raise NotUnderstood("its shape is not stored")
     n, d = map(int, wide(parts["weight_shape"]))
     stated = [s.get("num_bits") for s in _schemes(settings) if s.get("type", "int") == "int"]
     fitting = [
@@ -163,7 +163,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
         if bits in stated and packed.shape == (n, math.ceil(d * bits / WORD_BITS))
     ]
     if fitting not in ([4], [8]):
-        raise UnknownPacking(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
+        raise NotUnderstood(f"no config.json says that {packed} holds codes of 4 or of 8 bits")
     bits = fitting[0]
 
     def signed(words: Floats, count: int) -> Floats:
@@ -173,7 +173,7 @@ def _unpacked(parts: Tensors, settings: Mapping[str, Any]) -> tuple[Tensor, Tens
     if zero is None or zero.dtype != "int32":
         return codes, zero
     if len(zero.shape) != 2 or zero.shape[0] != math.ceil(n * bits / WORD_BITS):
-        raise UnknownPacking(f"{zero} does not fit {packed}")
+        raise NotUnderstood(f"{zero} does not fit {packed}")
     shape = (n, zero.shape[1])
     return codes, Tensor(zero.name, shape, codes.dtype, lambda: signed(wide(zero).T, n).T)
 
@@ -190,3 +190,28 @@ def _scaled(
         blocks = np.ix_(np.arange(n)[rows] // block[0], np.arange(d) // block[1])
         weights[rows] = (weights[rows] - zeros[blocks]) * scales[blocks]
     return weights
+
+
+def _mlx_weight(name: str, parts: Tensors, settings: Mapping[str, Any]) -> Tensor:
+    """MLX's affine quantisation, in which a weight is code × scale + offset."""
+    words, scales, offsets = parts["weight"], parts["scales"], parts["biases"]
+    own = settings.get(name.removesuffix(".weight"))
+    settings = own if isinstance(own, Mapping) else settings
+    bits, group = settings.get("bits"), settings.get("group_size")
+    if bits not in (2, 4, 8) or settings.get("mode", "affine") != "affine":
+        raise NotUnderstood(f"no config.json says that {words} holds MLX's codes of 2, 4 or 8 bits")
+    if words.dtype != "uint32" or len(words.shape) != 2 or not isinstance(group, int) or group < 1:
+        raise NotUnderstood(f"{words} is not packed in groups")
+    bits = int(bits)
+    n, d = words.shape[0], words.shape[1] * WORD_BITS // bits
+    if d % group or not scales.shape == offsets.shape == (n, d // group):
+        raise NotUnderstood(f"{scales} does not fit {words}")
+
+    def compute() -> Floats:
+        weights = unpack(words.numbers(), bits).astype(np.float64).reshape(n, d // group, group)
+        weights *= wide(scales)[..., None]
+        weights += wide(offsets)[..., None]
+        return weights.reshape(n, d)
+
+    like = replace(words, shape=(n, d), dtype=f"uint{bits}")
+    return computed(name, like, compute, f"{words.name} dequantised with {scales.name}")
