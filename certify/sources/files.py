@@ -1,5 +1,6 @@
 """Tells a file's format and hands it to that format's reader."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,9 +58,16 @@ FORMATS = (
     TABLE,
 )
 BY_SUFFIX = {suffix: kind for kind in FORMATS for suffix in kind.suffixes.split()}
+_KERAS_PARTS = ("config.json", "metadata.json", "model.weights.h5")
+
+
+def is_keras_folder(path: Path) -> bool:
+    return all(os.path.isfile(path / name) for name in _KERAS_PARTS)  # noqa: PTH113  (never raises)
 
 
 def format_of(path: Path) -> Format:
+    if is_keras_folder(path):
+        return BY_SUFFIX[".keras"]
     start = first_bytes(path)
     refuse_by_content(path, start)
     for kind in FORMATS:

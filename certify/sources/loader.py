@@ -10,7 +10,7 @@ from certify.kernel.errors import InputError
 from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.sources.choices import Choices
-from certify.sources.files import read_file
+from certify.sources.files import is_keras_folder, read_file
 from certify.sources.finishing import finish
 from certify.sources.foreign import FOREIGN_FOLDERS, refuse_by_suffix
 from certify.sources.models.checkpoint import is_main_weights, read_folder
@@ -78,7 +78,7 @@ def load(source: object, **options: Any) -> Head:
 
 def _load_path(path: Path, choices: Choices) -> Head:
     choices.forbid("revision", source=f"{path}, which is on this machine")
-    if path.is_dir():
+    if path.is_dir() and not is_keras_folder(path):
         if path.suffix.lower() in FOREIGN_FOLDERS:
             refuse_by_suffix(path)
         reading = read_folder(local_folder(path), choices)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from certify.model.operators import Convolution
+
 FIXTURES = Path(__file__).parent / "fixtures" / "keras"
 
 
@@ -13,9 +15,11 @@ def recorded(name):
 
 def from_features(head, features):
     """The model's outputs, by way of the head's own weights."""
+    if isinstance(head.graph.head.operator, Convolution):
+        features = features.reshape(len(features), -1)
     logits = head.scale * (features @ head.weights.T + head.bias)
-    return head.chain.forward(logits, head.graph.logits)
+    return head.graph.forward(logits, head.graph.logits)
 
 
 def from_inputs(head, inputs):
-    return from_features(head, head.chain.forward(inputs, stop=head.graph.features))
+    return from_features(head, head.graph.forward(inputs, stop=head.graph.features))

@@ -15,8 +15,12 @@ from certify.kernel.domains import LayerNormRange
 from certify.model.operators import Opaque
 from certify.sources import load
 from tests.sources.folders import refusal
+from tests.sources.random_keras import keras
 from tests.sources.recorded import FIXTURES, from_features, from_inputs, recorded
 
+Dense = keras.layers.Dense
+# Keras's own use of NumPy, torch and HDF5.
+pytestmark = pytest.mark.filterwarnings("ignore:::keras")
 WHOLE = [
     f"{model}_{version}.{suffix}"
     for model in ("dense", "images", "series", "nested")
@@ -38,18 +42,20 @@ def edited(name, tmp_path, change):
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_the_whole_chain_gives_the_outputs_of_keras(name):
+def test_the_whole_graph_gives_the_outputs_of_keras(name):
     head, run = load(FIXTURES / name), recorded(name)
-    assert head.chain.input_shape == run["inputs"].shape[1:]
-    assert not any(isinstance(layer, Opaque) for layer in head.chain.layers)
+    assert head.graph.input_shape == run["inputs"].shape[1:]
+    assert not any(isinstance(layer, Opaque) for layer in head.graph.layers)
     np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=2e-5)
-    assert not head.chain.self_test.ran
+    # Keras 3 cannot load all that Keras 2 wrote, nor its own functions from HDF5.
+    assert head.graph.self_test.ran or "Keras cannot run it" in head.graph.self_test.note
+    assert head.graph.self_test.ran or not name.endswith("3.keras")
     assert head.multi_label == name.startswith(("tags", "binary"))
 
 
 @pytest.mark.parametrize("ending", ["2.h5", "3.keras"])
 @pytest.mark.parametrize("model", ["residual", "backbone", "tagger"])
-def test_the_head_after_layers_that_are_no_chain(model, ending):
+def test_the_head_after_layers_that_keras_recorded(model, ending):
     head, run = load(FIXTURES / f"{model}_{ending}"), recorded(f"{model}_{ending}")
     np.testing.assert_allclose(from_features(head, run["features"]), run["outputs"], atol=1e-5)
     if model == "residual":
@@ -93,7 +99,7 @@ def test_an_input_shape_that_the_model_leaves_open(tmp_path):
             layer.pop("build_config", None)
 
     path, run = edited("mobile_3.keras", tmp_path, change), recorded("mobile_3.keras")
-    assert load(path).chain.input_shape is None
+    assert load(path).graph.input_shape is None
     head = load(path, input_shape="5,5,2")
     np.testing.assert_allclose(from_inputs(head, run["inputs"]), run["outputs"], atol=1e-5)
     assert head.sha256 == load(path).sha256
@@ -113,7 +119,7 @@ def test_a_lambda_is_named_and_never_run(tmp_path):
 
     head = load(edited("lambda_before_3.keras", tmp_path, change))
     assert "Lambda (square)" in head.origin.range_note
-    assert not mark.exists()
+    assert not mark.exists() and "never run" in head.graph.self_test.note
 
 
 @pytest.mark.parametrize(
@@ -123,6 +129,7 @@ def test_a_lambda_is_named_and_never_run(tmp_path):
         ({}, {"activation": "my_function"}, "the activation my_function"),
         ({}, {"activation": {"module": "builtins", "config": "relu"}}, "the activation relu"),
         ({}, {"dtype": "int4_from_float32"}, "with int4 weights"),
+        ({}, {"a_later_option": 1}, "Dense with a_later_option"),
         ({}, {"use_bias": False}, "variables do not fit"),
     ],
 )
@@ -139,11 +146,86 @@ def test_a_softmax_over_another_axis_is_refused(tmp_path):
     assert "Softmax along another axis" in refusal(path)
 
 
-def test_a_model_that_is_called_in_training_mode_is_refused(tmp_path):
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"training": True}, "in training mode"),
+        ({"training": 1}, "in training mode"),
+        ({"later": 1}, "with further arguments"),
+    ],
+)
+def test_arguments_of_a_call_that_are_not_read_are_named(tmp_path, options, cause):
     def change(layers):
-        layers[-2]["inbound_nodes"][0]["kwargs"]["training"] = True
+        layers[-2]["inbound_nodes"][0]["kwargs"].update(options)
 
-    assert "in training mode" in refusal(edited("nested_3.keras", tmp_path, change))
+    assert cause in refusal(edited("nested_3.keras", tmp_path, change))
+
+
+def saved(tmp_path, shape, build):
+    inputs = keras.Input(shape)
+    model = keras.Model(inputs, build(inputs))
+    model.save(tmp_path / "model.keras")
+    return tmp_path / "model.keras"
+
+
+def test_a_mask_on_the_softmax_is_refused(tmp_path):
+    mask = np.array([[True, False, True]])
+    path = saved(tmp_path, (2,), lambda x: keras.layers.Softmax()(Dense(3)(x), mask=mask))
+    assert "Softmax with a mask" in refusal(path)
+
+
+def test_a_mask_that_keras_passes_on_makes_a_mean_opaque(tmp_path):
+    embedding = keras.layers.Embedding(5, 3, mask_zero=True)
+    stack = [embedding, Dense(3, "relu"), keras.layers.GlobalAveragePooling1D(), Dense(4)]
+    head = load(saved(tmp_path, (6,), keras.Sequential(stack)))
+    assert "GlobalAveragePooling1D with a mask" in str(head.graph.features.operator)
+    assert head.graph.self_test.ran and not head.own_range.lower.any()
+
+
+def test_a_scale_for_each_channel_is_opaque_where_channels_may_come_first(tmp_path):
+    def layers_of(layout):
+        stack = [keras.layers.Rescaling([1, 2, 3]), keras.layers.Flatten(layout), Dense(4)]
+        return load(saved(tmp_path, (3, 3, 3), keras.Sequential(stack))).graph.layers
+
+    assert "may come first" in str(layers_of("channels_first")[0])
+    assert layers_of("channels_last")[0].factor.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_a_model_that_ends_in_an_argmin(tmp_path, keepdims):
+    path = saved(tmp_path, (2,), lambda x: keras.ops.argmin(Dense(3)(x), 1, keepdims=keepdims))
+    assert load(path).argmin and load(path).graph.self_test.ran
+    across_the_batch = saved(tmp_path, (2,), lambda x: keras.ops.argmax(Dense(3)(x)))
+    assert "Argmax along another axis" in refusal(across_the_batch)
+
+
+def test_an_einsum_as_the_head(tmp_path):
+    layer = keras.layers.EinsumDense("abc,bcd->ad", 4, "softmax", bias_axes="d")
+    head = load(saved(tmp_path, (2, 3), layer))
+    assert head.shape == (4, 6) and head.graph.self_test.ran
+
+
+def test_a_model_that_is_saved_as_a_folder(tmp_path):
+    with zipfile.ZipFile(FIXTURES / "dense_3.keras") as archive:
+        archive.extractall(tmp_path)
+    assert load(tmp_path).sha256 == load(FIXTURES / "dense_3.keras").sha256
+    assert load(tmp_path).graph.self_test.ran
+
+
+def test_a_misreading_is_refused(monkeypatch):
+    monkeypatch.setattr("certify.sources.formats.keras_activations._DEFAULT_SLOPE", 0.3)
+    assert "Keras disagree" in refusal(FIXTURES / "dense_3.keras")
+
+
+def test_without_keras_the_file_is_read_and_not_tested(monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras", None)
+    self_test = load(FIXTURES / "dense_3.keras").graph.self_test
+    assert not self_test.ran and "argmax-certify[keras]" in self_test.note
+
+
+def test_an_unknown_key_of_a_nested_model_is_named(tmp_path):
+    path = edited("nested_3.keras", tmp_path, lambda layers: layers[-2]["config"].update(later=1))
+    assert "Sequential with later" in refusal(path)
 
 
 def test_mixed_precision_is_mentioned(tmp_path):

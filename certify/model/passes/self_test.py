@@ -175,6 +175,8 @@ def disagreement(
     expected, noise = evaluate(given, scores), _NOISE[precision]
     spreads = [np.zeros_like(values) for values in expected]
     noisy = partial(_noisy, noise, np.random.default_rng(0))
+    # A ReLU can hide all of an entry's noise, so one grid's entries share the largest spread.
+    rounds = _rounds([node for node in ancestors(scores, given) if node not in given])
     # A sample on which the runtime overflows says nothing.
     count = len(expected[0])
     usable = ~np.any([np.isnan(x).reshape(count, -1).any(axis=1) for x in found.values()], axis=0)
@@ -185,7 +187,7 @@ def disagreement(
             if run:
                 others = zip(spreads, evaluate(given, scores, noisy), expected, strict=True)
                 spreads = [np.maximum(spread, np.abs(x - y)) for spread, x, y in others]
-            pairs = zip(spreads, expected, strict=True)
+            pairs = zip(map(_largest, spreads) if rounds else spreads, expected, strict=True)
             allowed = [_SPREADS_ALLOWED * (spread + noise * (1 + abs(x))) for spread, x in pairs]
             differences = map(
                 partial(_difference, usable), decisions, expected, allowed, found.values()
@@ -226,6 +228,10 @@ def _difference(
     return f"{wanted[wrong][0]:.6g} against {found[wrong][0]:.6g}" if wrong.any() else None
 
 
+def _largest(batch: Floats) -> Floats:
+    return np.abs(batch).max(tuple(range(1, batch.ndim)), keepdims=True, initial=_UNDERFLOW)
+
+
 def _noisy(
     noise: float, random: np.random.Generator, layer: Operator, inputs: list[Floats]
 ) -> Floats:
@@ -234,8 +240,7 @@ def _noisy(
     )
     if not isinstance(layer, ops.Quantise):
         return x
-    largest = np.abs(x).max(tuple(range(1, x.ndim)), keepdims=True, initial=_UNDERFLOW)
-    step = layer.step or largest / _DYNAMIC_STEPS
+    step = layer.step or _largest(x) / _DYNAMIC_STEPS
     # The sign depends on the value before any noise, since equal entries round alike.
     phase = layer.apply(*inputs) / step * random.uniform(1, 9) + random.uniform(0, 2 * math.pi)
     return x + np.copysign(step / 2, np.sin(phase))

@@ -1,39 +1,55 @@
-"""Models of Keras 2 and 3, in `.keras` and HDF5 files. Neither Keras nor their code is run."""
+"""Models of Keras 2 and 3: `.keras` files and folders, and HDF5 files."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from certify.kernel.errors import InputError
-from certify.sources.chains.self_test import untested
-from certify.sources.chains.several import read_chains
+from certify.model.operators import Shape
+from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.files import read_tensors
 from certify.sources.formats.keras_file import Saved, open_model
-from certify.sources.formats.keras_graph import outputs
-from certify.sources.formats.keras_layers import policy
+from certify.sources.formats.keras_graph import Walk
+from certify.sources.formats.keras_runtime import runtime_of
+from certify.sources.graphs import read_translation
 from certify.sources.guards import listed, parsing
 from certify.sources.reading import Reading
-from certify.sources.tensors import Tensor, Tensors
+from certify.sources.tensors import Tensors
 
-_NO_RUNTIME = "Keras is not run, since loading a model in it can run the file's code"
 # How the name of a kernel ends, and that of its bias.
 _BIAS_OF = {"/kernel": "/bias", "/kernel:0": "/bias:0", "/vars/0": "/vars/1"}
+_NARROW_POLICIES = ("mixed_bfloat16", "bfloat16", "mixed_float16", "float16")
 
 
 def read_head(path: Path, choices: Choices) -> Reading:
-    with parsing(path, "Keras or HDF5"), open_model(path) as (model, tensors):
+    with parsing(path, "Keras or HDF5"), open_model(path) as (model, version, tensors):
         if model is None or not model.layers:
             return _read_arrays(path, model, tensors, choices)
-        flows = outputs(model, choices.sample_shape())
-    chains = {name: untested(flow.chain(), _NO_RUNTIME) for name, flow in flows.items()}
-    reading = read_chains(chains, choices, str(path))
-    narrow = {policy(layer) for layer in model.descendants()} & {"mixed_float16", "mixed_bfloat16"}
-    if narrow:
+        translation = _translation(path, model, version, choices.sample_shape())
+    reading = read_translation(translation, choices, str(path))
+    if (policy := _narrowest_policy(model)).startswith("mixed"):
         reading.warnings.append(
-            f"the model computes in {min(narrow)}: the claim is about its weights as they are "
+            f"the model computes in {policy}: the claim is about its weights as they are "
             "stored, before that rounding"
         )
     return reading
+
+
+def translate(path: Path) -> Translation:
+    with parsing(path, "Keras"), open_model(path) as (model, version, _):
+        if model is None or not model.layers:
+            raise InputError(f"{path} holds arrays, but no Sequential or functional model")
+        return _translation(path, model, version, None)
+
+
+def _translation(path: Path, model: Saved, version: int, shape: Shape | None) -> Translation:
+    walk, precision = Walk(model, version, shape), _narrowest_policy(model).removeprefix("mixed_")
+    return Translation(outputs=walk.outputs, runtime=runtime_of(path, model, walk, precision))
+
+
+def _narrowest_policy(model: Saved) -> str:
+    used = {layer.policy for layer in model.descendants()}
+    return next((policy for policy in _NARROW_POLICIES if policy in used), "float32")
 
 
 def _read_arrays(path: Path, model: Saved | None, tensors: Tensors, choices: Choices) -> Reading:
@@ -63,10 +79,8 @@ def _read_arrays(path: Path, model: Saved | None, tensors: Tensors, choices: Cho
         raise InputError(f"Keras stores {choices.weight} as features by classes: pass --transpose")
     # --bias and the norm's flags are looked up after the file is closed.
     reading.tensors = {
-        name: _in_memory(one) for name, one in tensors.items() if one.length is not None
+        name: replace(one, read=one.read().copy)
+        for name, one in tensors.items()
+        if one.length is not None
     }
     return reading
-
-
-def _in_memory(tensor: Tensor) -> Tensor:
-    return replace(tensor, read=tensor.read().copy)

@@ -1,13 +1,16 @@
 """Keras's activations, as functions that a config names and as layers."""
 
+from collections.abc import Callable
 from typing import Any
 
-from certify.model.operators import Activation, Clip, LeakyRelu, Opaque, Operator, Relu
-from certify.sources.chains.flow import NotUnderstood, require
-from certify.sources.formats.keras_file import Config
+from certify.model import building
+from certify.model.graph import Node, require
+from certify.model.operators import Activation, Clip, LeakyRelu, Opaque, Relu, Scale
+from certify.sources.formats.keras_call import Call
+from certify.sources.formats.keras_file import describe
 
 _SAME_NAME = ("sigmoid", "tanh", "softsign", "softplus", "elu", "selu", "gelu", "silu", "mish")
-_FUNCTIONS = {name: name for name in (*_SAME_NAME, "softmax", "log_softmax", "hard_swish")} | {
+FUNCTIONS = {name: name for name in (*_SAME_NAME, "softmax", "log_softmax", "hard_swish")} | {
     "swish": "silu",
     "hard_silu": "hard_swish",
     "exponential": "exp",
@@ -18,67 +21,67 @@ _FUNCTIONS = {name: name for name in (*_SAME_NAME, "softmax", "log_softmax", "ha
 _DEFAULT_SLOPE = 0.2
 
 
-def activation(saved: Any, name: str) -> list[Operator]:
-    """What a layer's `activation` stands for."""
-    if isinstance(saved, dict):
-        kind, config = str(saved.get("class_name")), saved.get("config")
-        is_keras = str(saved.get("module", "keras")).split(".")[0] in ("keras", "tf_keras")
-        if is_keras and isinstance(config, dict) and config.get("axis", -1) == -1:
-            try:
-                return activation_layer(kind, config, name)
-            except NotUnderstood:
-                pass
-        return [Opaque(f"the activation {config if isinstance(config, str) else kind}", name=name)]
+def activated(call: Call, node: Node, saved: Any) -> Node:
+    """After what a config's `activation` stands for: a function's name, a function or a layer."""
+    name = call.name
     match saved:
         case None | "linear":
-            return []
+            return node
         case "relu":
-            return [Relu(name=name)]
-        case "relu6":
-            return [Clip(0.0, 6.0, name=name)]
-        case "hard_tanh":
-            return [Clip(-1.0, 1.0, name=name)]
+            return node.then(Relu(name=name))
+        case "relu6" | "hard_tanh":
+            return node.then(Clip(*(0.0, 6.0) if saved == "relu6" else (-1.0, 1.0), name=name))
         case "leaky_relu":
-            return [LeakyRelu(_DEFAULT_SLOPE, name=name)]
+            return node.then(LeakyRelu(_DEFAULT_SLOPE, name=name))
+        case "hard_sigmoid" if call.setting.major_version >= 3:
+            return node.then(Scale(1 / 6, 0.5, name=name), Clip(0.0, 1.0, name=name))
         case "hard_sigmoid":
-            # Its slope differs between Keras 2 and 3.
-            return [Opaque(saved, lower=0.0, upper=1.0, name=name)]
-    if saved in _FUNCTIONS:
-        return [Activation(_FUNCTIONS[saved], name=name)]
-    return [Opaque(f"the activation {saved}", name=name)]
+            # Keras 2 gives it a slope of 1/5, and Keras 3 loads the same file with 1/6.
+            return node.then(Opaque(saved, node.shape, lower=0.0, upper=1.0, name=name))
+        case str() if saved in FUNCTIONS:
+            return node.then(Activation(FUNCTIONS[saved], name=name))
+        case {"module": "keras.ops" | "keras.ops.nn", "class_name": "function", "config": "gelu"}:
+            return node.then(Activation("gelu_tanh", name=name))
+        case {"module": "keras.ops" | "keras.ops.nn" | "keras.activations", "config": str(word)}:
+            return activated(call, node, word)
+        case {"class_name": kind, "config": dict()} if kind in ACTIVATION_LAYERS:
+            inner = Call(describe(saved), name, [node], call.setting)
+            require(inner.layer.built_in, f"with the activation {kind}")
+            with inner.config:
+                return ACTIVATION_LAYERS[kind](inner)
+        case {"config": str(saved)} | {"class_name": saved}:
+            pass
+    return node.then(Opaque(f"the activation {saved}", name=name))
 
 
-def activation_layer(kind: str, config: Config, name: str) -> list[Operator]:
-    """A layer that is nothing but an activation, along the last axis."""
-    match kind:
-        case "Activation":
-            return activation(config["activation"], name)
-        case "Softmax":
-            return activation("softmax", name)
-        case "UnitNormalization":
-            return [Activation("l2_normalise", name=name)]
-        case "ELU" if config["alpha"] == 1:
-            return activation("elu", name)
-        case "LeakyReLU":
-            slope = config["alpha"] if "alpha" in config else config["negative_slope"]
-            return [LeakyRelu(_number(slope), name=name)]
-        case "ReLU":
-            return _relu(config, name)
-    raise NotUnderstood
+def along_last_axis(call: Call, function: str) -> Node:
+    call.require_last_axis()
+    return call.input.then(Activation(function, name=call.name))
 
 
-def _relu(config: Config, name: str) -> list[Operator]:
-    require(not _number(config.get("threshold", 0)), "with a threshold")
-    slope, top = _number(config.get("negative_slope", 0)), config.get("max_value")
+def relu(call: Call) -> Node:
+    config, name = call.config, call.name
+    require(not config.take("threshold"), "with a threshold")
+    slope, top = float(config.take("negative_slope", 0)), config.take("max_value")
+    if top is None:
+        return call.input.then(LeakyRelu(slope, name=name) if slope else Relu(name=name))
+    require(min(slope, top) >= 0, "with a slope or a ceiling below 0")
     if not slope:
-        return [Relu(name=name) if top is None else Clip(0.0, _number(top), name=name)]
-    cap = [] if top is None else [Clip(upper=_number(top), name=name)]
-    return [LeakyRelu(slope, name=name), *cap]
+        return call.input.then(Clip(0.0, float(top), name=name))
+    return call.input.then(LeakyRelu(slope, name=name), Clip(upper=float(top), name=name))
 
 
-def _number(saved: Any) -> float:
-    """Keras 2 holds these as NumPy arrays, which a `.keras` file wraps."""
-    if isinstance(saved, dict):
-        require(saved.get("class_name") == "__numpy__")
-        saved = saved["config"]["value"]
-    return float(saved)
+def leaky_relu(call: Call) -> Node:
+    slope = call.config.take("alpha", call.config.take("negative_slope", _DEFAULT_SLOPE))
+    return call.input.then(LeakyRelu(float(slope), name=call.name))
+
+
+ACTIVATION_LAYERS: dict[str, Callable[[Call], Node]] = {
+    "Activation": lambda call: activated(call, call.input, call.config["activation"]),
+    "Softmax": lambda call: along_last_axis(call, "softmax"),
+    "UnitNormalization": lambda call: along_last_axis(call, "l2_normalise"),
+    "ReLU": relu,
+    "LeakyReLU": leaky_relu,
+    "ELU": lambda call: building.elu(call.input, float(call.config.take("alpha", 1)), call.name),
+    "PReLU": lambda call: building.prelu(call.input, call.variables(a=True)["a"], call.name),
+}

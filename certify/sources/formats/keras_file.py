@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from certify.kernel.errors import InputError
 from certify.sources.guards import extra, first_bytes
 from certify.sources.tensors import Tensor
@@ -44,6 +46,26 @@ class Saved:
     def is_model(self) -> bool:
         return self.built_in and self.kind in _MODELS
 
+    @property
+    def is_function(self) -> bool:
+        """Such as `x + 1` or `keras.ops.argmax(x)`. Every real layer is trainable or not."""
+        has_layers_keys = "trainable" in self.config or self.is_model
+        return self.built_in and (self.kind == "TFOpLambda" or not has_layers_keys)
+
+    @property
+    def input_sizes(self) -> tuple[int | None, ...] | None:
+        keys = ("batch_shape", "batch_input_shape", "build_input_shape")
+        return _sample_sizes(next(filter(None, map(self.config.get, keys)), None))
+
+    @property
+    def policy(self) -> str:
+        """Such as "float32", "mixed_float16" or "int8_from_float32"."""
+        match self.config.get("dtype"):
+            case {"config": {"mode": mode, "source_name": source}}:
+                return f"{mode}_from_{source}"
+            case {"config": {"name": name}} | name:
+                return str(name)
+
     def descendants(self) -> Iterator["Saved"]:
         yield self
         for layer in self.layers:
@@ -51,33 +73,34 @@ class Saved:
 
 
 @contextmanager
-def open_model(path: Path) -> Iterator[tuple[Saved | None, dict[str, Tensor]]]:
-    """The model, if the file describes one, and every array in it. They are read while inside."""
+def open_model(path: Path) -> Iterator[tuple[Saved | None, int, dict[str, Tensor]]]:
+    """The model if the file describes one, the major version of Keras, and every array.
+
+    The arrays can be read while inside.
+    """
     h5py = extra("keras", "h5py")
-    if first_bytes(path).startswith(b"PK"):
-        with zipfile.ZipFile(path) as archive:
-            model = _describe(_parse(archive.read("config.json")))
-            version = json.loads(archive.read("metadata.json"))["keras_version"]
-            weights = io.BytesIO(archive.read("model.weights.h5"))
-        with h5py.File(weights, "r") as file:
+    if path.is_dir() or first_bytes(path).startswith(b"PK"):
+        # Keras saves the same files in an archive or in a folder.
+        folder = path if path.is_dir() else zipfile.Path(io.BytesIO(path.read_bytes()))
+        model = describe(_parse((folder / "config.json").read_bytes()))
+        version = int(json.loads((folder / "metadata.json").read_bytes())["keras_version"][0])
+        with h5py.File(io.BytesIO((folder / "model.weights.h5").read_bytes()), "r") as file:
             tensors = _arrays(file, h5py)
-            _attach_by_position(model, "", tensors, {}, counts_shared=version.split(".")[0] != "2")
-            yield model, tensors
+            _attach_by_position(model, "", tensors, {}, counts_shared=version >= 3)
+            yield model, version, tensors
         return
     with h5py.File(path, "r") as file:
-        tensors = _arrays(file, h5py)
-        if "model_config" not in file.attrs:
-            yield None, tensors
-            return
-        model = _describe(_parse(file.attrs["model_config"]))
-        for layer in model.layers:
+        tensors, config = _arrays(file, h5py), file.attrs.get("model_config")
+        whole = None if config is None else describe(_parse(config))
+        for layer in whole.layers if whole else ():
             group = f"model_weights/{layer.name}"
-            names = _weight_names(file[group].attrs) if _is_in(group, tensors) else []
+            is_stored = any(name.startswith(f"{group}/") for name in tensors)
+            names = _weight_names(file[group].attrs) if is_stored else []
             _attach_by_name(layer, {name: tensors[f"{group}/{name}"] for name in names})
-        yield model, tensors
+        yield whole, int(np.asarray(file.attrs.get("keras_version", "2"), "U1")), tensors
 
 
-def _describe(entry: Config) -> Saved:
+def describe(entry: Config) -> Saved:
     kind, config = entry["class_name"], entry["config"]
     if isinstance(config, list):  # A Sequential of Keras 2.2 or older.
         config = {"layers": config}
@@ -94,7 +117,7 @@ def _describe(entry: Config) -> Saved:
         config=config,
         calls=entry.get("inbound_nodes", []),
         built_in=built_in,
-        layers=[_describe(layer) for layer in inner],
+        layers=[describe(layer) for layer in inner],
         built_for=_sample_sizes((entry.get("build_config") or {}).get("input_shape")),
         identity=entry.get("shared_object_id"),
     )
@@ -106,12 +129,17 @@ def _sample_sizes(shape: Any) -> tuple[int | None, ...] | None:
 
 
 def _parse(text: str | bytes) -> Config:
-    """Tuples are marked as such in some files, and are lists here."""
+    """Tuples become lists, and arrays and slices themselves."""
 
     def plain(entry: Config) -> Any:
-        if entry.get("class_name") == "__tuple__":
-            return entry["items"] if "items" in entry else entry["config"]["value"]
-        return entry
+        match entry.get("class_name"), entry.get("config"):
+            case "__tuple__", _:
+                return entry["items"] if "items" in entry else entry["config"]["value"]
+            case "__numpy__" | "__tensor__", {"value": value}:
+                return np.asarray(value)
+            case "__slice__", {"start": start, "stop": stop, "step": step}:
+                return slice(start, stop, step)
+        return ... if entry.get("class_name") == "__ellipsis__" else entry
 
     return json.loads(text, object_hook=plain)
 
@@ -131,10 +159,6 @@ def _arrays(file: Any, h5py: Any) -> dict[str, Tensor]:
     # This passes over links, which can lead out of the file.
     file.visititems(note)
     return tensors
-
-
-def _is_in(group: str, tensors: dict[str, Tensor]) -> bool:
-    return any(name.startswith(f"{group}/") for name in tensors)
 
 
 def _attach_by_position(

@@ -1,130 +1,84 @@
 """What each of Keras's own layers computes at inference."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from certify.kernel.floats import Floats
-from certify.model import operators as layers
-from certify.model.operators import Opaque, Operator, Shape, Window
-from certify.sources.chains.flow import channels_last, mean_over, require, zero_padding
-from certify.sources.formats.keras_activations import activation, activation_layer
-from certify.sources.formats.keras_file import Config, Saved
+from certify.model import building, operators
+from certify.model.graph import Node, require
+from certify.model.operators import (
+    Convolution,
+    Opaque,
+    Operator,
+    Reshape,
+    Scale,
+    Shape,
+    Transpose,
+    Window,
+)
+from certify.sources.formats.keras_activations import ACTIVATION_LAYERS, activated
+from certify.sources.formats.keras_call import Call
 
-# A sample's shape, of which some sizes or even the number of axes may be unknown.
-Sizes = tuple[int | None, ...] | None
 _LEAST_DEVIATION = 1e-7
 _ONLY_IN_TRAINING = re.compile(
     r"(Spatial|Gaussian|Alpha)?Dropout(\dD)?|GaussianNoise|ActivityRegularization|Identity"
     r"|Random(Flip|Rotation|Zoom|Translation|Contrast|Brightness)"
 )
+_MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
+# An einsum that keeps the first axes of its input, and maps the others to the last of its output.
+_DENSE_EQUATION = re.compile(r"([\w.]+?)(\w+),\2(\w+)->\1\3")
 
 
-@dataclass(frozen=True)
-class Call:
-    """A layer at one of the places where a model uses it."""
-
-    layer: Saved
-    # With the names of the nested models around it.
-    name: str
-    sizes: Sizes
-
-    @property
-    def config(self) -> Config:
-        return self.layer.config
-
-    @property
-    def shape(self) -> Shape | None:
-        return known(self.sizes)
-
-    @property
-    def space_axes(self) -> int:
-        """The 2 of Conv2D."""
-        return int(self.layer.kind[-2])
-
-    @property
-    def is_channels_last(self) -> bool:
-        return self.config.get("data_format") != "channels_first"
-
-    def variables(self, **present: object) -> dict[str, Floats]:
-        """Takes the names in Keras's order, each with whether the layer has that variable."""
-        names = [name for name, wanted in present.items() if wanted]
-        require(len(self.layer.variables) == len(names), "whose saved variables do not fit it")
-        floats = (one.dtype.startswith(("float", "bfloat")) for one in self.layer.variables)
-        return {
-            name: tensor.floats() if is_float else tensor.read()
-            for name, tensor, is_float in zip(names, self.layer.variables, floats, strict=True)
-        }
-
-    def is_last(self, axis: int | Sequence[int]) -> bool:
-        """Keras counts the batch as axis 0."""
-        axes = np.ravel(axis).tolist()
-        return axes == [-1] or (self.sizes is not None and axes == [len(self.sizes)])
-
-    def along(self, axis: int | Sequence[int], values: Floats) -> Floats:
-        """Values for each index along `axis`, shaped to broadcast against a sample."""
-        if values.size == 1 or self.is_last(axis):
-            return values.reshape(-1)
-        require(self.sizes is not None, "on an input of unknown shape")
-        rank = len(self.sizes or ()) + 1
-        axes = sorted(one % rank for one in np.ravel(axis).tolist())
-        require(0 not in axes and len(axes) == values.ndim)
-        return np.expand_dims(values, [k - 1 for k in range(1, rank) if k not in axes])
-
-    def in_layout(self, *steps: Operator) -> list[Operator]:
-        return channels_last(self.space_axes, *steps) if self.is_channels_last else list(steps)
-
-    def window(self, size: Shape, strides: Sequence[int], dilations: Sequence[int]) -> Window:
-        window = replace(Window.plain(size), strides=tuple(strides), dilations=tuple(dilations))
-        if self.config["padding"] == "causal":
-            return replace(window, pads=(((size[0] - 1) * dilations[0], 0),))
-        if self.config["padding"] == "valid":
-            return window
-        # With strides of 1, the padding is the same for every length.
-        space = size if set(strides) == {1} else None
-        if self.shape is not None:
-            space = self.shape[:-1] if self.is_channels_last else self.shape[1:]
-        require(space is not None, "on an input of unknown size")
-        return window.same(space or ())
-
-
-def known(sizes: Sizes) -> Shape | None:
-    return None if sizes is None or None in sizes else tuple(size or 0 for size in sizes)
-
-
-def translate(call: Call) -> list[Operator]:
+def translate_layer(call: Call) -> Node:
     """Raises NotUnderstood for a layer that has no counterpart."""
     kind = call.layer.kind
     require(call.layer.built_in)
     if _ONLY_IN_TRAINING.fullmatch(kind):
-        return []
-    return _TRANSLATORS.get(re.sub(r"[123]D$", "", kind), _activation_layer)(call)
+        return call.input
+    family = re.sub(r"[123]D$", "", kind)
+    require(family in _TRANSLATORS)
+    require(re.search("float|None", call.layer.policy), f"in {call.layer.policy}")
+    # A mask marks steps of a sequence, so none reaches a plain vector.
+    if call.setting.masked and kind in ("Softmax", *_MERGES):
+        require(all(len(x.shape or ()) == 1 for x in call.operands), "with a mask")
+    with call.config:
+        return _TRANSLATORS[family](call)
 
 
-def policy(layer: Saved) -> str:
-    """Such as "float32", "mixed_float16" or "int8_from_float32"."""
-    stored = layer.config.get("dtype")
-    if not isinstance(stored, dict):
-        return str(stored)
-    settings = stored.get("config", {})
-    return f"{settings['mode']}_from_" if "mode" in settings else str(settings.get("name"))
-
-
-def _dense(call: Call) -> list[Operator]:
-    mode, is_quantised, _ = policy(call.layer).partition("_from_")
+def _dense(call: Call) -> Node:
+    mode, is_quantised, _ = call.layer.policy.partition("_from_")
     require(not is_quantised or mode == "int8", f"with {mode} weights")
+    # It can only say how the activations are rounded.
+    call.config.take("quantization_config")
     held = call.variables(kernel=True, bias=call.config["use_bias"], divisor=is_quantised)
-    kernel = held["kernel"]
+    kernel, node = held["kernel"], call.input
     require(kernel.shape[1:] == (call.config["units"],), "whose saved variables do not fit it")
     require((kernel.dtype.kind == "f") != bool(is_quantised), f"with {kernel.dtype} weights")
     if is_quantised:
         kernel = kernel.astype(np.float64) / held["divisor"].astype(np.float64)
-    dense = layers.Dense(kernel.T, held.get("bias"), **_names(call))
-    rounding = [layers.Quantise()] if is_quantised else []
-    return [*rounding, dense, *_own_activation(call)]
+        node = node.then(operators.Quantise())
+    node = node.then(operators.Dense(kernel.T, held.get("bias"), **_names(call)))
+    return activated(call, node, call.config.take("activation"))
+
+
+def _einsum_dense(call: Call) -> Node:
+    equation = call.config["equation"]
+    parts = _DENSE_EQUATION.fullmatch(equation)
+    summed, made = parts.group(2, 3) if parts else ("", "")
+    require(parts and len(set(summed + made)) == len(summed + made), f"with {equation}")
+    call.config.expect("quantization_config", None)
+    held = call.variables(kernel=True, bias=call.config["bias_axes"])
+    kept, outputs = call.shape[: -len(summed)], held["kernel"].shape[len(summed) :]
+    require(set(call.config["bias_axes"] or "") <= set(made), "with a bias for each position")
+    bias = np.broadcast_to(held["bias"], outputs).ravel() if "bias" in held else None
+    dense = operators.Dense(held["kernel"].reshape(-1, math.prod(outputs)).T, bias, **_names(call))
+    node = call.input.then(Reshape((*kept, -1)), dense, Reshape((*kept, *outputs)))
+    return activated(call, node, call.config.take("activation"))
 
 
 def _names(call: Call) -> dict[str, Any]:
@@ -132,123 +86,148 @@ def _names(call: Call) -> dict[str, Any]:
     return {"name": f"{call.name}.weight", "bias_name": f"{call.name}.bias", "dtype": dtype}
 
 
-def _convolution(call: Call) -> list[Operator]:
+def _convolution(call: Call) -> Node:
     config, is_separable = call.config, call.layer.kind.startswith("Separable")
     held = call.variables(kernel=True, pointwise=is_separable, bias=config["use_bias"])
-    kernel, groups = held["kernel"], config.get("groups", 1)
+    kernel, groups, bias = held["kernel"], config.take("groups", 1), held.get("bias")
     size = kernel.shape[:-2]
-    require(kernel.dtype.kind == "f" and len(size) == call.space_axes)
+    require(kernel.dtype.kind == "f" and len(size) == _space_axes(call))
     if not call.layer.kind.startswith("Conv"):
         # From (*size, channels, copies) to one group for each channel.
         kernel, groups = kernel.reshape(*size, 1, -1), kernel.shape[-2]
-    window = call.window(size, config["strides"], config["dilation_rate"])
-    bias = held.get("bias")
-    steps = [
-        layers.Convolution(
-            _outputs_first(kernel),
-            None if is_separable else bias,
-            window=window,
-            groups=groups,
-            **_names(call),
-        )
-    ]
+    window = _window(call, size, config["strides"], config["dilation_rate"])
+    own_bias, names = None if is_separable else bias, _names(call)
+    steps = [Convolution(_outputs_first(kernel), own_bias, window=window, groups=groups, **names)]
     if is_separable:
-        steps.append(layers.Convolution(_outputs_first(held["pointwise"]), bias, **_names(call)))
-    return [*call.in_layout(*steps), *_own_activation(call)]
+        steps.append(Convolution(_outputs_first(held["pointwise"]), bias, **names))
+    return activated(call, _in_layout(call, *steps), config.take("activation"))
 
 
 def _outputs_first(kernel: Floats) -> Floats:
     return np.moveaxis(kernel, (-1, -2), (0, 1))
 
 
-def _own_activation(call: Call) -> list[Operator]:
-    return activation(call.config.get("activation"), call.name)
+def _space_axes(call: Call) -> int:
+    """The 2 of Conv2D."""
+    return int(call.layer.kind[-2])
 
 
-def _activation_layer(call: Call) -> list[Operator]:
-    require(call.is_last(call.config.get("axis", -1)), "along another axis than the last")
-    return activation_layer(call.layer.kind, call.config, call.name)
+def _in_layout(call: Call, *steps: Operator) -> Node:
+    turned = building.channels_last(_space_axes(call), *steps)
+    return call.input.then(*turned if call.is_channels_last else steps)
 
 
-def _batch_norm(call: Call) -> list[Operator]:
+def _window(call: Call, size: Shape, strides: Sequence[int], dilations: Sequence[int]) -> Window:
+    window = replace(Window.plain(size), strides=tuple(strides), dilations=tuple(dilations))
+    if call.config["padding"] == "causal":
+        return replace(window, pads=(((size[0] - 1) * dilations[0], 0),))
+    if call.config["padding"] == "valid":
+        return window
+    # With strides of 1, the padding is the same for every length.
+    if set(strides) == {1}:
+        return window.same(size)
+    return window.same(call.shape[:-1] if call.is_channels_last else call.shape[1:])
+
+
+def _batch_norm(call: Call) -> Node:
     config = call.config
     held = call.variables(gain=config["scale"], shift=config["center"], mean=True, variance=True)
-    shaped = {name: call.along(config["axis"], values) for name, values in held.items()}
-    return [layers.Scale.batch_norm(epsilon=config["epsilon"], name=call.name, **shaped)]
+    shaped = {name: call.along_axis(values) for name, values in held.items()}
+    return call.input.then(Scale.batch_norm(epsilon=config["epsilon"], name=call.name, **shaped))
 
 
-def _normalization(call: Call) -> list[Operator]:
-    config = call.config
-    adapted = config.get("mean") is None
-    held = call.variables(mean=adapted, variance=adapted, count=adapted) or config
+def _normalization(call: Call) -> Node:
     # Keras rounds those of the config to float32.
-    stored = [np.asarray(held[name], None if adapted else "f4") for name in ("mean", "variance")]
-    mean, variance = (call.along(config["axis"], x.astype(np.float64)) for x in stored)
+    stated = {key: np.asarray(call.config.take(key), "f4") for key in ("mean", "variance")}
+    adapted = call.config.take("mean") is None
+    held = call.variables(mean=adapted, variance=adapted, count=adapted) or stated
+    mean, variance = (call.along_axis(held[key].astype(np.float64)) for key in stated)
     deviation = np.maximum(np.sqrt(variance), _LEAST_DEVIATION)
-    if config.get("invert"):
-        return [layers.Scale(deviation, mean, name=call.name)]
-    return [layers.Scale(1 / deviation, -mean / deviation, name=call.name)]
+    if call.config.take("invert"):
+        return call.input.then(Scale(deviation, mean, name=call.name))
+    return call.input.then(Scale(1 / deviation, -mean / deviation, name=call.name))
 
 
-def _rescaling(call: Call) -> list[Operator]:
+def _rescaling(call: Call) -> Node:
     factor, shift = (np.asarray(call.config[key], np.float32) for key in ("scale", "offset"))
-    return [layers.Scale(factor, shift, name=call.name)]
+    # Where Keras is set to channels first, which no file records, the scale goes along that axis.
+    layouts, fits_first = call.setting.layouts, (call.input.shape or ())[-3:-2] == factor.shape[:1]
+    may_be_first = "channels_first" in layouts or (fits_first and not layouts)
+    is_plain = factor.size == 1 or factor.ndim >= 3
+    require(is_plain or not may_be_first, "with a scale for each channel, which may come first")
+    return call.input.then(Scale(factor, shift, name=call.name))
 
 
-def _layer_norm(call: Call) -> list[Operator]:
+def _layer_norm(call: Call) -> Node:
     config, centred = call.config, call.layer.kind == "LayerNormalization"
-    require(call.is_last(config["axis"]) and not config.get("rms_scaling"))
-    held = call.variables(gain=config.get("scale", True), shift=centred and config["center"])
-    width = len(next(iter(held.values()))) if held else (call.sizes or [None])[-1]
-    require(width, "on an input of unknown size")
-    gain, shift = held.get("gain", np.ones(width or 0)), held.get("shift", np.zeros(width or 0))
-    return [layers.Norm(gain, shift, config["epsilon"], centred, name=call.name)]
+    call.require_last_axis()
+    config.expect("rms_scaling", False)
+    held = call.variables(gain=config.take("scale", True), shift=centred and config["center"])
+    width = len(next(iter(held.values()))) if held else call.shape[-1]
+    gain, shift = held.get("gain", np.ones(width)), held.get("shift", np.zeros(width))
+    return call.input.then(operators.Norm(gain, shift, config["epsilon"], centred, name=call.name))
 
 
-def _pool(call: Call) -> list[Operator]:
+def _pool(call: Call) -> Node:
     size = tuple(call.config["pool_size"])
-    window = call.window(size, call.config["strides"] or size, (1,) * len(size))
-    steps = call.in_layout(layers.AveragePool(window, name=call.name))
-    if call.layer.kind.startswith("Average"):
-        return steps
-    shape = call.shape
-    for step in steps:
-        shape = step.shape_after(shape)
-    return [Opaque(call.layer.kind, shape, "bounds", name=call.name)]
+    window = _window(call, size, call.config["strides"] or size, (1,) * len(size))
+    pool = operators.MaxPool if "Max" in call.layer.kind else operators.AveragePool
+    return _in_layout(call, pool(window, name=call.name))
 
 
-def _global_pool(call: Call) -> list[Operator]:
-    count, keep = call.space_axes, call.config.get("keepdims", False)
-    if call.shape is not None and "Average" in call.layer.kind:
-        axes = range(count) if call.is_channels_last else range(1, count + 1)
-        return mean_over(axes, call.shape, keep=keep, name=call.name)
-    channels = call.sizes[-1 if call.is_channels_last else 0] if call.sizes else None
-    space = (1,) * count if keep else ()
-    shape = known((*space, channels) if call.is_channels_last else (channels, *space))
-    return [Opaque(call.layer.kind, shape, "bounds", name=call.name)]
+def _global_pool(call: Call) -> Node:
+    kind, keep, node = call.layer.kind, call.config.take("keepdims", False), call.input
+    axes = np.arange(_space_axes(call)) + (not call.is_channels_last)
+    pooled = node.shape and building.reduced(
+        "max" if "Max" in kind else "mean", node, axes.tolist(), keep=keep, name=call.name
+    )
+    is_masked = call.setting.masked and kind == "GlobalAveragePooling1D"
+    if pooled and not (is_masked or call.setting.open_sizes):
+        return pooled
+    what, shape = f"{kind} with a mask" if is_masked else kind, pooled.shape if pooled else None
+    return node.then(Opaque(what, shape, "bounds", name=call.name))
 
 
-def _flatten(call: Call) -> list[Operator]:
-    flatten = layers.Reshape((-1,), name=call.name)
-    if call.is_channels_last:
-        return [flatten]
-    require(call.sizes, "on an input of unknown shape")
-    return [layers.Transpose((*range(1, len(call.sizes or ())), 0)), flatten]
+def _flatten(call: Call) -> Node:
+    node = call.input if call.is_channels_last else building.channels_to_back(call.input)
+    return node.then(Reshape((-1,), name=call.name))
 
 
-def _zero_padding(call: Call) -> list[Operator]:
-    pads = np.reshape(call.config["padding"], (call.space_axes, 2)).tolist()
-    return call.in_layout(zero_padding(pads, call.name))
+def _pad_or_crop(call: Call) -> Node:
+    key, sign = ("cropping", -1) if "Cropping" in call.layer.kind else ("padding", 1)
+    pads = [[0, 0], *(sign * np.reshape(call.config[key], (_space_axes(call), 2))).tolist()]
+    if not call.is_channels_last:
+        return building.padded(call.input, pads, name=call.name)
+    node = building.padded(building.channels_to_front(call.input), pads, name=call.name)
+    return building.channels_to_back(node)
 
 
-def _time_distributed(call: Call) -> list[Operator]:
-    [inner] = call.layer.layers
+def _merge(call: Call) -> Node:
+    kind, (node, *others) = call.layer.kind, call.operands
+    operation: Any = "add" if kind == "Average" else kind.lower()
+    for other in others:
+        node = building.arithmetic(operation, node, other, call.name)
+    return node.then(Scale(1 / len(call.operands), name=call.name)) if kind == "Average" else node
+
+
+def _concatenate(call: Call) -> Node:
+    axis = call.config["axis"]
+    require(axis != 0, "across the batch")
+    return building.concatenate(call.operands, axis - (axis > 0), call.name)
+
+
+def _time_distributed(call: Call) -> Node:
+    [inner], _ = call.layer.layers, call.config["layer"]
     require(inner.kind in ("Dense", "Activation", "Dropout"), f"of {inner.kind}")
-    return translate(replace(call, layer=inner))
+    return translate_layer(Call(inner, call.name, call.operands, call.setting))
 
 
-_TRANSLATORS: dict[str, Callable[[Call], list[Operator]]] = {
+_TRANSLATORS: dict[str, Callable[[Call], Node]] = {
+    **ACTIVATION_LAYERS,
+    **dict.fromkeys(_MERGES, _merge),
+    "Concatenate": _concatenate,
     "Dense": _dense,
+    "EinsumDense": _einsum_dense,
     "Conv": _convolution,
     "DepthwiseConv": _convolution,
     "SeparableConv": _convolution,
@@ -262,8 +241,11 @@ _TRANSLATORS: dict[str, Callable[[Call], list[Operator]]] = {
     "GlobalAveragePooling": _global_pool,
     "GlobalMaxPooling": _global_pool,
     "Flatten": _flatten,
-    "Reshape": lambda call: [layers.Reshape(tuple(call.config["target_shape"]), name=call.name)],
-    "Permute": lambda call: [layers.Transpose(tuple(axis - 1 for axis in call.config["dims"]))],
-    "ZeroPadding": _zero_padding,
+    "Reshape": lambda call: call.input.then(
+        Reshape(tuple(call.config["target_shape"]), name=call.name)
+    ),
+    "Permute": lambda call: call.input.then(Transpose(tuple(k - 1 for k in call.config["dims"]))),
+    "ZeroPadding": _pad_or_crop,
+    "Cropping": _pad_or_crop,
     "TimeDistributed": _time_distributed,
 }

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
+from certify.model.graph import require
 from certify.model.operators import Quantise, Shape
-from certify.sources.chains.flow import require
 from certify.sources.guards import extra
 
 _MAGIC = b"TFL3"
 _NUMBERS = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64")
-_COPIES = ("DEQUANTIZE", "CAST")
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,10 @@ class Call:
     # Positions in the list of tensors. An optional input that is left out is -1.
     inputs: list[int]
     outputs: list[int]
-    options: Any
+    options: dict[str, Any]
 
 
-class Graph:
+class Subgraph:
     """The model's main subgraph."""
 
     def __init__(self, path: Path) -> None:
@@ -45,18 +44,18 @@ class Graph:
         main = self._model.subgraphs[0]
         self._tensors = main.tensors
         self.inputs, self.outputs = _integers(main.inputs), _integers(main.outputs)
-        self.operators = [self._operator(stored) for stored in main.operators or ()]
-        self.makers = {k: operator for operator in self.operators for k in operator.outputs}
+        self.calls = [self._call(stored) for stored in main.operators or ()]
+        self.makers = {tensor: call for call in self.calls for tensor in call.outputs}
         # The file's shapes can be placeholders. A run gives the true ones.
-        self.shapes: list[Shape] = [tuple(_integers(tensor.shape)) for tensor in self._tensors]
+        self.shapes = {k: tuple(_integers(one.shape)) for k, one in enumerate(self._tensors)}
 
-    def _operator(self, stored: Any) -> Call:
+    def _call(self, stored: Any) -> Call:
         code = self._model.operatorCodes[stored.opcodeIndex]
         kind = self.word("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
         if kind == "CUSTOM":
             kind = f"the custom operator {(code.customCode or b'').decode(errors='replace')}"
-        inputs, outputs = _integers(stored.inputs), _integers(stored.outputs)
-        return Call(kind, inputs, outputs, stored.builtinOptions)
+        options = vars(stored.builtinOptions) if stored.builtinOptions else {}
+        return Call(kind, _integers(stored.inputs), _integers(stored.outputs), options)
 
     def word(self, enumeration: str, number: int) -> str:
         members = vars(getattr(self._schema, enumeration))
@@ -71,15 +70,19 @@ class Graph:
         """As stored, before any operator that only widens it."""
         return self.word("TensorType", self._tensors[self._source(tensor)].type).lower()
 
+    def sample_shape(self, tensor: int) -> Shape:
+        """A tensor holds one sample, under a batch axis of length 1 or under none."""
+        shape = self.shapes[tensor]
+        return shape[1:] if len(shape) > 1 and shape[0] == 1 else shape
+
     def varies(self, tensor: int) -> bool:
         """Whether a size other than the batch's is left open."""
         return -1 in _integers(self._tensors[tensor].shapeSignature)[1:]
 
     def _source(self, tensor: int) -> int:
         maker = self.makers.get(tensor)
-        if maker is not None and maker.kind in _COPIES and self._bytes(maker.inputs[0]):
-            return maker.inputs[0]
-        return tensor
+        widens = maker is not None and maker.kind in ("DEQUANTIZE", "CAST")
+        return maker.inputs[0] if maker and widens and self._bytes(maker.inputs[0]) else tensor
 
     def _bytes(self, tensor: int) -> memoryview:
         buffer = self._model.buffers[self._tensors[tensor].buffer]
@@ -88,16 +91,14 @@ class Graph:
             return memoryview(self.content)[buffer.offset : buffer.offset + buffer.size]
         return memoryview(b"" if buffer.data is None else buffer.data)
 
-    def is_constant(self, tensor: int) -> bool:
-        return bool(self._bytes(self._source(tensor))) and not self._tensors[tensor].isVariable
-
     def constant(self, tensor: int) -> NDArray[Any]:
         """The real numbers that it stands for."""
-        require(self.is_constant(tensor), "with weights that are sparse or computed")
         tensor = self._source(tensor)
         stored, dtype = self._tensors[tensor], self.dtype(tensor)
+        require(self._bytes(tensor) and not stored.isVariable, "with weights that are computed")
         require(stored.sparsity is None, "with sparse weights")
         require(dtype in _NUMBERS, f"with {dtype} weights")
+        require(not getattr(stored.quantization, "detailsType", 0), "with blockwise quantisation")
         values = np.frombuffer(self._bytes(tensor), np.dtype(dtype).newbyteorder("<"))
         return self.real(tensor, values.reshape(_integers(stored.shape)))
 
@@ -105,10 +106,8 @@ class Graph:
         """The scale and the zero point, which broadcast against the tensor."""
         stored = self._tensors[tensor]
         grid = stored.quantization
-        require(grid is None or not grid.detailsType, "with blockwise or custom quantisation")
-        if grid is None or grid.scale is None or not len(grid.scale):
-            return None
-        if "int" not in self.word("TensorType", stored.type).lower():
+        is_integer = "INT" in self.word("TensorType", stored.type)
+        if not is_integer or grid is None or grid.scale is None or not len(grid.scale):
             return None
         shape = [1] * len(_integers(stored.shape))
         if len(grid.scale) > 1:
@@ -133,45 +132,52 @@ class Graph:
         steps = values > 0 if grid is None else np.round(values / grid[0]) + grid[1]
         return np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
-    def rounding(self, tensor: int) -> Quantise | None:
-        """What storing a value in this tensor does to it."""
+    def rounding(self, tensor: int) -> list[Quantise]:
+        """What storing a value in this tensor does to it: nothing, if it holds floats."""
         grid = self._grid(tensor)
         if grid is None:
-            return None
-        require(grid[0].size == 1 and self.dtype(tensor) in _NUMBERS)
+            return []
+        require(grid[0].size == 1 and self.dtype(tensor) in _NUMBERS, "with an unusual grid")
         limits = np.iinfo(self.dtype(tensor))
         lower, upper = (((end - grid[1]) * grid[0]).item() for end in (limits.min, limits.max))
-        return Quantise(lower, upper, grid[0].item())
+        return [Quantise(lower, upper, grid[0].item())]
 
 
-class Runtime:
-    """LiteRT, with every tensor of a run kept."""
+class Interpreter:
+    """LiteRT on the file as it is, with every tensor of a run kept."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, file: Subgraph) -> None:
         litert = extra("tflite", "ai_edge_litert.interpreter")
-        self._graph = graph
+        self._file = file
         with _without_logs():
-            self._interpreter = litert.Interpreter(
-                model_content=graph.content,
+            self._litert = litert.Interpreter(
+                model_content=file.content,
                 experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
                 experimental_preserve_all_tensors=True,
             )
-            self._interpreter.allocate_tensors()
-
-    def run(self, values: Floats | None = None) -> None:
-        """`values` go to the first input. Any other, or all without them, get zeros."""
-        for k, tensor in enumerate(self._graph.inputs):
-            given = np.zeros(self._graph.shapes[tensor]) if k or values is None else values
-            stored = self._graph.stored(tensor, given.reshape(self._graph.shapes[tensor]))
-            self._interpreter.set_tensor(tensor, stored)
-        self._interpreter.invoke()
-
-    def value(self, tensor: int) -> Floats:
-        return self._graph.real(tensor, self._interpreter.get_tensor(tensor))
+            self._litert.allocate_tensors()
 
     def shapes(self) -> dict[int, Shape]:
-        details = self._interpreter.get_tensor_details()
+        self._run(np.zeros(1), [])
+        details = self._litert.get_tensor_details()
         return {one["index"]: tuple(_integers(one["shape"])) for one in details}
+
+    def values(self, batch: Floats, tensors: list[int]) -> list[Floats]:
+        """For each of these tensors, the batch of real numbers that it holds."""
+        runs = [self._run(sample, tensors) for sample in batch]
+        return [np.array(values) for values in zip(*runs, strict=True)]
+
+    def _run(self, sample: Floats, tensors: list[int]) -> list[Floats]:
+        """Each input gets the sample, repeated or cut to its size."""
+        file = self._file
+        for tensor in file.inputs:
+            given = np.resize(sample, file.shapes[tensor])
+            self._litert.set_tensor(tensor, file.stored(tensor, given))
+        self._litert.invoke()
+        return [
+            file.real(tensor, self._litert.get_tensor(tensor)).reshape(file.sample_shape(tensor))
+            for tensor in tensors
+        ]
 
 
 @contextmanager

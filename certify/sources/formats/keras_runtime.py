@@ -1,0 +1,82 @@
+"""Runs a file in Keras 3, unless that could run code from the file."""
+
+import functools
+import importlib.metadata
+import importlib.util
+import os
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from certify.kernel.floats import Floats
+from certify.model.graph import Node
+from certify.model.runtime import Runtime
+from certify.sources.formats.keras_file import Saved
+from certify.sources.formats.keras_graph import Walk
+
+# Earlier releases have known ways round their safe mode.
+_OLDEST_SAFE = (3, 14)
+_HOLDS_CODE = re.compile(r"'class_name': '(Lambda|__lambda__|TorchModuleWrapper|TFSMLayer)'")
+
+
+def runtime_of(path: Path, model: Saved, walk: Walk, precision: str) -> Runtime | str:
+    """Or the reason that there is none."""
+    if _HOLDS_CODE.search(str(model.config)) or not all(x.built_in for x in model.descendants()):
+        return "the model has layers with code of their own, which is never run"
+    release = importlib.util.find_spec("keras") and importlib.metadata.version("keras")
+    if tuple(map(int, re.findall(r"\d+", release or ""))) < _OLDEST_SAFE:
+        return "it needs a recent Keras: pip install 'argmax-certify[keras]'"
+    # A layer's name is a key if it gives only one tensor, and an output's position is one too.
+    keys: dict[Node, Any] = {x[0]: name for name, x in walk.results.items() if len(x) == 1}
+    keys |= {node: position for position, node in enumerate(walk.outputs.values())}
+    entries = list(walk.inputs.values())
+    keys |= dict.fromkeys(entries)
+    evaluate = _Loaded(path.absolute(), model).evaluate
+    return Runtime(name="Keras", keys=keys, evaluate=evaluate, entries=entries, precision=precision)
+
+
+class _Loaded:
+    def __init__(self, path: Path, model: Saved) -> None:
+        self._path = path
+        self._has_embedding = any(layer.kind == "Embedding" for layer in model.descendants())
+        # What each layer gave when it last ran.
+        self._shown: dict[Any, Any] = {}
+
+    def evaluate(self, _: Node, batch: Floats, wanted: list[Any]) -> list[Floats]:
+        with warnings.catch_warnings(action="ignore"):
+            keras, model = self._keras_and_model
+            # Integers may be indices, for which the smallest are safest.
+            is_real = "float" in model.inputs[0].dtype and not self._has_embedding
+            given = batch if is_real else (batch > 0).astype(np.int32)
+            outputs = keras.tree.flatten(model(given, training=False))
+            shown = self._shown | dict(enumerate(outputs)) | {None: given}
+            self._shown.clear()
+            return [keras.ops.convert_to_numpy(keras.ops.cast(shown[k], "float32")) for k in wanted]
+
+    @functools.cached_property
+    def _keras_and_model(self) -> tuple[Any, Any]:
+        # Keras would look for TensorFlow, and torch is always at hand.
+        if importlib.util.find_spec("tensorflow") is None:
+            os.environ.setdefault("KERAS_BACKEND", "torch")
+        keras = importlib.import_module("keras")
+        model = keras.saving.load_model(self._path, compile=False, safe_mode=True)
+        pending = list(model.layers)
+        for layer in pending:
+            pending += getattr(layer, "layers", [])
+            layer.call = self._recording(layer.name, layer.call)
+            layer.quantized_call = self._recording(layer.name, layer.quantized_call)
+        return keras, model
+
+    def _recording(self, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def recorded(*arguments: Any, **options: Any) -> Any:
+            result = call(*arguments, **options)
+            if hasattr(result, "shape"):
+                self._shown[name] = result
+            return result
+
+        return recorded
