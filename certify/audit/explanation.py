@@ -98,13 +98,13 @@ def explain(
 
 
 def _through_layers(findings: Findings, explanation: Explanation) -> Explanation:
-    chosen, chain = explanation.classes, findings.head.graph
+    chosen, graph = explanation.classes, findings.head.graph
     causes = buried_by(findings, [k for k in chosen if findings.verdicts[k] == "unargmaxable"])
     return replace(
         explanation,
         _rows=tuple(row | {"buried_by": causes.get(row["class"])} for row in explanation.rows()),
         constant_features=constant_features(findings),
-        _input_shape=(chain and chain.input_shape) or (-1,),
+        _input_shape=(graph and graph.input_shape) or (-1,),
     )
 
 

@@ -146,9 +146,10 @@ class Graph:
 
     def run(self, batch: Floats) -> Floats:
         """The output as the model's own runtime computes it."""
-        if self.runtime is None or not self.runtime.goes(self.inputs, self.output):
+        runtime, (start, *others) = self.runtime, self.inputs
+        if not runtime or others or start not in runtime.entries or self.output not in runtime.keys:
             raise InputError("the model's own runtime is not at hand, or cannot be given inputs")
-        return self.runtime.values(self.inputs[0], batch, [self.output])[0]
+        return runtime.values(start, batch, [self.output])[0]
 
     def __getstate__(self) -> dict[str, Any]:
         """The runtime stays behind. With the nodes first, pickle need not recurse through them."""

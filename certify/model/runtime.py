@@ -24,10 +24,6 @@ class Runtime:
     # The narrowest float type that it computes in.
     precision: str = "float32"
 
-    def goes(self, inputs: Sequence[Node], output: Node) -> bool:
-        """Whether it can be fed at the one input, and shows the output."""
-        return len(inputs) == 1 and inputs[0] in self.entries and output in self.keys
-
     def values(self, entry: Node, batch: ArrayLike, wanted: Sequence[Node]) -> list[Floats]:
         """Samples may come flattened. Raises whatever the runtime does."""
         samples = np.asarray(batch, np.float32)

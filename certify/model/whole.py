@@ -25,7 +25,7 @@ def point_ends(domain: Domain, size: int) -> tuple[Floats, Floats]:
 def whole_model(head: Head) -> Model:
     try:
         if head not in _lowered:
-            _lowered[head] = lowered(head, head.chain)
+            _lowered[head] = lowered(head, head.graph)
     except NotANetwork as error:
         known = f"in its own range ({head.own_range})" if head.own_range else "for any features"
         raise NotANetwork(

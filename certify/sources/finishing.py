@@ -24,8 +24,6 @@ from certify.sources.vectors import read_numbers
 
 def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     """`origin` says where the source is; the rest of it is filled in here."""
-    if reading.chain:
-        reading.graph = reading.chain.graph()
     if reading.graph is None or reading.graph.input_shape != choices.sample_shape():
         choices.forbid("input_shape", source=f"{origin.name}, as it is read")
     _choose_bias(reading, choices)

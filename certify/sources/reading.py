@@ -6,7 +6,6 @@ from typing import Self
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
-from certify.model.chain import Chain
 from certify.model.graph import HeadedGraph
 from certify.model.head import require_within_limits
 from certify.sources.tensors import Tensor, Tensors
@@ -24,7 +23,6 @@ class Reading:
     soft_cap: float | None = None
     multi_label: bool = False
     argmin: bool = False
-    chain: Chain | None = None
     graph: HeadedGraph | None = None
 
     weight_name: str | None = None
