@@ -124,6 +124,7 @@ def merge(draw, shape):
         lambda x, y: torch.sub(x, y, alpha=0.5),
         lambda x, y: (x + 0).add_(y).mul_(constant),
         lambda x, y: (x * 2).mul_(y.sigmoid()),
+        lambda x, y: x * y.expand_as(x),
         lambda x, y: constant - y + x / 3,
         lambda x, y: x / (1 + y.sigmoid()),
         lambda x, y: torch.maximum(x, constant) + y,

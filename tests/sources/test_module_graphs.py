@@ -75,9 +75,10 @@ def test_a_transformers_resnet_is_run_if_its_input_is_given():
     assert head.labels == ("cat", "dog", "eel") and head.sha256 == load(model).sha256
 
 
-def test_squeeze_and_excite():
+@pytest.mark.parametrize("excite", [torch.mul, lambda x, gate: x * gate.expand_as(x)])
+def test_squeeze_and_excite(excite):
     gate = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, 3, 1), nn.Hardsigmoid())
-    module = nn.Sequential(Apply(torch.mul, gate), nn.Hardswish(), nn.Flatten(), nn.Linear(48, 3))
+    module = nn.Sequential(Apply(excite, gate), nn.Hardswish(), nn.Flatten(), nn.Linear(48, 3))
     assert_read_whole(module, (3, 4, 4))
 
 
@@ -137,9 +138,15 @@ def test_a_write_behind_the_record_is_an_unknown_step(function):
 
 
 @pytest.mark.parametrize(
-    "write", [lambda h: h.numpy().clip(None, 1e6, h.numpy()), lambda h: h.untyped_storage()]
+    "write",
+    [
+        lambda h: h.numpy().clip(None, 1e6, h.numpy()),
+        lambda h: h.untyped_storage(),
+        lambda h: len(h[h > 1e6]) and h.zero_(),
+        lambda h: (h > 1e6).nonzero().flatten().numel() and h.zero_(),
+    ],
 )
-def test_memory_that_leaves_torch_is_refused(write):
+def test_values_that_leave_torch_are_refused(write):
     assert "takes values out of torch" in refusal(around(after(write)))
 
 
@@ -161,6 +168,7 @@ def test_a_branch_on_the_batch_size_is_an_unknown_step(function):
 def test_the_batch_size_may_be_used_for_shapes():
     assert_read_whole(around(lambda h: h.view(len(h), 2, 3).reshape(h.size(0), -1)), (3,))
     assert_read_whole(around(lambda h: h.view(len(h), 6, 1).squeeze()), (3,))
+    assert_read_whole(around(lambda h: h.view(-1, 2, 3).view_as(h).type_as(h)), (3,))
 
 
 def test_a_constant_counts_as_it_was_when_it_was_used():
@@ -179,6 +187,7 @@ def test_a_constant_counts_as_it_was_when_it_was_used():
         (lambda h: torch.addmm(torch.ones(6), h, torch.eye(6), beta=2), "addmm with beta"),
         (lambda h: F.softplus(h, threshold=1), "threshold=1"),
         (lambda h: F.normalize(h, eps=1), "eps=1"),
+        (lambda h: torch.matmul(torch.eye(8).to_sparse(), h), "matmul"),
         (lambda h: h.flip(0), "flip across the batch"),
         (lambda h: torch.cat([h[:, 1:], torch.ones(8, 1)], 1), "cat with a constant"),
     ],

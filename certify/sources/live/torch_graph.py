@@ -37,8 +37,8 @@ def graph_of(
 def _node(call: Call, doubt: str) -> Node:
     step = call.step
     try:
+        node = call.translate()
         require(not doubt, doubt)
-        return call.translate()
     except NotUnderstood as reason:
         unknown = Opaque(
             f"{call.function} {reason}".strip(),
@@ -48,6 +48,7 @@ def _node(call: Call, doubt: str) -> Node:
             name=call.name,
         )
         return Node.of(unknown, *(call.nodes[source] for source in step.sources))
+    return node
 
 
 def differences(trace: Trace, other: Trace) -> set[Step]:
@@ -78,7 +79,7 @@ def _same_call(step: Step, twin: Step) -> bool:
         return True
     ours, theirs = (mapped((x.arguments, x.keywords), lambda _: ..., Step) for x in (step, twin))
     return mapped(ours, lambda _: ...) == mapped(theirs, lambda _: ...) and all(
-        a is b or (a.shape == b.shape and bool(torch.isclose(a, b, 0, 0, equal_nan=True).all()))
+        a is b or torch.equal(a.to_dense(), b.to_dense())
         for (_, a), (_, b) in zip(tensors(ours), tensors(theirs), strict=True)
     )
 

@@ -1,13 +1,14 @@
 """The torch functions that copy, move or join entries, and compute nothing."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from certify.kernel.floats import Indices
-from certify.model.building import concatenate
+from certify.model.building import concatenate, rearranged
 from certify.model.graph import Node, require
 from certify.model.operators import Reshape, Select, Transpose
 from certify.sources.live.torch_calls import Call, translates
@@ -42,6 +43,16 @@ def _reshape(call: Call, x: Node, *_: Any, **__: Any) -> Node:
     """Whatever the arguments, only the result's shape matters."""
     require(call.step.dtype == call.step.sources[0].dtype)
     return x if x.shape == call.after else x.then(Reshape(call.after, name=call.name))
+
+
+@translates("view_as", "reshape_as", "type_as", "expand_as", merge=True)
+def _like(call: Call, x: Any, other: Any) -> Node:
+    """The other tensor lends only its shape or its type."""
+    require(isinstance(x, Node))
+    if x.size == math.prod(call.after):
+        return x if x.shape == call.after else x.then(Reshape(call.after, name=call.name))
+    require(len(call.before) == len(call.after), "across the batch")
+    return rearranged(x, partial(np.broadcast_to, shape=call.after), call.name)
 
 
 @translates(*_TRANSPOSES)

@@ -22,6 +22,7 @@ _DESCRIPTIONS = re.compile(
     r"dim|ndim|ndimension|dtype|type|device|get_device|layout|stride|storage_offset|element_size"
     r"|itemsize|requires_grad|names|__repr__|__format__|__hash__|is_(?!nonzero).*"
 )
+_SIZED_BY_VALUES = ("nonzero", "argwhere", "masked_select", "unique", "unique_consecutive")
 _IN_PLACE = re.compile(r".*[^_]_|__(set|setitem|i(add|sub|mul|.*div|mod|pow|and|x?or))__")
 
 
@@ -44,6 +45,18 @@ class Step:
     callee: Callable[..., Any] = NotImplemented
     # Which of the call's results it is.
     part: int = 0
+
+    @property
+    def is_sized_by_values(self) -> bool:
+        """As `x[x > 0]` is."""
+        indices = self.sources if self.function == "__getitem__" else []
+        return (
+            self.function in _SIZED_BY_VALUES
+            or (self.function == "where" and len(self.arguments) + len(self.keywords) == 1)
+            or any(
+                index.dtype == torch.bool and index not in self.arguments[:1] for index in indices
+            )
+        )
 
 
 class Tracer:
@@ -91,6 +104,8 @@ class Trace(TorchFunctionMode):
         # The last call that took values out of torch, and how many steps came before it.
         self.escape, self.steps_before_escape = "", 0
         self.read_a_size = False
+        # The steps whose sizes give values away.
+        self._revealing: set[Step] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A closure may refer to the user's own tensors.
@@ -115,10 +130,13 @@ class Trace(TorchFunctionMode):
         made = [tensor for _, tensor in tensors(result if written is None else written)]
         for part, tensor in enumerate(made):
             step = self.note(tensor, name, sources, arguments, keywords, func, part)
+            if step.is_sized_by_values or (written is None and sources[0] in self._revealing):
+                self._revealing.add(step)
             if written is not None:
                 self._writers[_memory(tensor)] = step
         self.read_a_size |= name in _SIZES
-        if not (made or result is None or name in _SIZES or _DESCRIPTIONS.fullmatch(name)):
+        harmless_size = name in _SIZES and sources[0] not in self._revealing
+        if not (made or result is None or harmless_size or _DESCRIPTIONS.fullmatch(name)):
             self.escape = f"{name} in {self._running[-1] or 'forward'}"
             self.steps_before_escape = len(self.steps)
         return result
