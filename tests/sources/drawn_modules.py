@@ -47,7 +47,7 @@ def norm(draw, shape):
             batch_norm(shape[0], eps, affine=affine, track_running_stats=draw.random() < 0.9),
             nn.LayerNorm(shape[-draw.randint(1, 2) :], eps, affine, bias=draw.random() < 0.5),
             nn.RMSNorm(shape[-1], eps, affine),
-            Apply(lambda x: F.normalize(x, 1 + affine, -1)),
+            Apply(lambda x: F.normalize(x, 1 + affine, -1, eps if affine else 1e-12)),
         ]
     )
 

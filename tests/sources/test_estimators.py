@@ -294,6 +294,14 @@ def test_encoded_columns_alone_lie_between_0_and_1(options):
     assert (set(head.own_range.lower), set(head.own_range.upper)) == ({0}, {1})
 
 
+def test_a_box_of_inputs_is_not_taken_for_categories():
+    frame, names = patients()
+    model = make_pipeline(preprocessing.OneHotEncoder(max_categories=2), LinearSVC())
+    head = load(model.fit(frame[["smoker"]], names))
+    with pytest.raises(InputError, match="one-hot"):
+        certify.prove(head, domain=certify.InputBox(0, 1))
+
+
 def test_a_parameter_that_nobody_knows_makes_its_step_opaque():
     model = make_pipeline(StandardScaler(), LinearSVC()).fit(*samples(3))
     known = model[0].get_params()

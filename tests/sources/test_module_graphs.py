@@ -171,6 +171,10 @@ def test_the_batch_size_may_be_used_for_shapes():
     assert_read_whole(around(lambda h: h.view(-1, 2, 3).view_as(h).type_as(h)), (3,))
 
 
+def test_normalize_divides_by_at_least_its_eps():
+    assert_read_whole(around(lambda h: F.normalize(h / 100, eps=0.5)), (3,))
+
+
 def test_a_constant_counts_as_it_was_when_it_was_used():
     def function(h):
         shift = torch.ones(6)
@@ -186,7 +190,7 @@ def test_a_constant_counts_as_it_was_when_it_was_used():
         (lambda h: torch.div(h, 2, rounding_mode="floor"), "div with rounding_mode"),
         (lambda h: torch.addmm(torch.ones(6), h, torch.eye(6), beta=2), "addmm with beta"),
         (lambda h: F.softplus(h, threshold=1), "threshold=1"),
-        (lambda h: F.normalize(h, eps=1), "eps=1"),
+        (lambda h: F.normalize(h, eps=2), "eps=2"),
         (lambda h: torch.matmul(torch.eye(8).to_sparse(), h), "matmul"),
         (lambda h: h.flip(0), "flip across the batch"),
         (lambda h: torch.cat([h[:, 1:], torch.ones(8, 1)], 1), "cat with a constant"),

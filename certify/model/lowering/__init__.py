@@ -58,6 +58,9 @@ def _require_lowerable(layers: list[ops.Operator]) -> None:
 def _input_shape(graph: HeadedGraph, head: Model) -> ops.Shape:
     if len(graph.inputs) > 1:
         raise NotANetwork("it has several inputs")
+    if any(column.categories for column in getattr(graph.inputs[0].operator, "columns", ())):
+        # A point of a box may be half in one category and half in another.
+        raise NotANetwork("it has a one-hot encoded column, which a box of inputs cannot describe")
     if graph.input_shape is not None:
         return graph.input_shape
     sized = next((x for x in graph.before_head if not isinstance(x, _ENTRYWISE)), None)

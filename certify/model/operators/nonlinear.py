@@ -78,8 +78,13 @@ class Activation(Operator):
     # Written as several steps, such as `x * sigmoid(x)`. It then gives a head no own range,
     # because certificates about such models state none.
     spelled_out: bool = False
+    # The least that l1_normalise and l2_normalise divide by. At most 1, so probabilities stay.
+    floor: float = 0.0
 
     def apply(self, x: Floats) -> Floats:
+        if self.floor:
+            order = 1 if self.function == "l1_normalise" else 2
+            return x / np.linalg.norm(x, order, axis=-1, keepdims=True).clip(self.floor)
         return ACTIVATIONS[self.function].apply(x)
 
     @property

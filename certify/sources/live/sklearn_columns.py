@@ -15,7 +15,7 @@ from certify.model.graph import Node, require
 from certify.model.operators import Clip, Dense, Scale, Select
 from certify.sources.live.sklearn_steps import (
     HARMLESS,
-    Step,
+    NamedStep,
     choosing,
     flattened,
     operators_of,
@@ -36,7 +36,7 @@ _OF_THE_ENCODER = {
 }
 
 
-def categories_of(steps: list[Step]) -> Categories:
+def categories_of(steps: list[NamedStep]) -> Categories:
     """Of the columns that reach an encoder through these steps unchanged."""
     step: Any = next((one for _, one in steps if own_class(one) != "SimpleImputer"), None)
     if own_class(step) == "OneHotEncoder":
@@ -68,7 +68,7 @@ def transformed(
     return node.then(*operators), categories
 
 
-def _parts(step: Any) -> Iterator[tuple[list[Step], list[int]]]:
+def _parts(step: Any) -> Iterator[tuple[list[NamedStep], list[int]]]:
     """The steps of each part of a ColumnTransformer, and its columns."""
     for name, part, _ in step.transformers_:
         columns = [k % step.n_features_in_ for k in step._transformer_to_input_indices[name]]

@@ -24,7 +24,7 @@ from certify.sources.live.sklearn_columns import (
     entries_of,
     transformed,
 )
-from certify.sources.live.sklearn_steps import Step, flattened, own_class, unknown
+from certify.sources.live.sklearn_steps import NamedStep, flattened, own_class, unknown
 from certify.sources.reading import Reading
 
 
@@ -56,7 +56,7 @@ def read_estimator(model: Any, choices: Choices, source: str) -> Reading:
     return replace(read_translation(translation, choices, f"this {source}"), why=classifier.why)
 
 
-def _unwrap(model: Any) -> tuple[list[Step], Any]:
+def _unwrap(model: Any) -> tuple[list[NamedStep], Any]:
     """The transformers in order, and the classifier."""
     kind = own_class(model)
     require_own_methods(model)
@@ -76,7 +76,7 @@ def _unwrap(model: Any) -> tuple[list[Step], Any]:
 
 
 def _features(
-    model: Any, steps: list[Step], final: Any, classifier: Classifier
+    model: Any, steps: list[NamedStep], final: Any, classifier: Classifier
 ) -> tuple[Node, Node, "_Runner"]:
     """What the classifier takes; and the node after the last unknown step, where a run starts."""
     assert isinstance(classifier.scores[0], Dense)

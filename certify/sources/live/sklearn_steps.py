@@ -9,7 +9,7 @@ from certify.model.graph import NotUnderstood, require
 from certify.model.operators import Activation, Clip, Dense, Opaque, Operator, Scale, Select
 
 # A transformer, and its name in the pipeline.
-Step = tuple[str, Any]
+NamedStep = tuple[str, Any]
 
 # The parameters that only steer fitting, or the container that comes out.
 HARMLESS = {
@@ -32,7 +32,7 @@ def own_class(model: object) -> str:
     return type(model).__name__ if is_own else ""
 
 
-def flattened(steps: list[Step]) -> list[Step]:
+def flattened(steps: list[NamedStep]) -> list[NamedStep]:
     """Without nested pipelines, and without "passthrough"."""
     flat = []
     for name, step in steps:

@@ -1,6 +1,6 @@
 """A recorded call, and the table of the functions that can be translated.
 
-A translator takes the Call, and then torch's own arguments, with a Node for each tensor that
+A translator takes the TorchCall, and then torch's own arguments, with a Node for each tensor that
 depends on the input. An argument that its signature lacks makes the call opaque.
 """
 
@@ -16,7 +16,7 @@ from certify.kernel.floats import Floats, as_floats
 from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Shape
 from certify.sources.live.torch_loans import mapped
-from certify.sources.live.torch_trace import Step
+from certify.sources.live.torch_trace import TracedStep
 
 Translator = Callable[..., Node]
 
@@ -39,9 +39,9 @@ def translates(*functions: str, merge: bool = False) -> Callable[[Translator], T
 
 
 @dataclass(frozen=True)
-class Call:
-    step: Step
-    nodes: Mapping[Step, Node]
+class TorchCall:
+    step: TracedStep
+    nodes: Mapping[TracedStep, Node]
     # Each name of a parameter of the module, with its address.
     parameters: Mapping[str, int]
 
@@ -68,7 +68,7 @@ class Call:
         require(all(source.shape[:1] == step.shape[:1] for source in step.sources))
         keeps_type = step.dtype == step.sources[0].dtype and function not in _MERGES
         require(step.dtype.is_floating_point or keeps_type or function in _DECISIONS)
-        arguments, given = mapped((step.arguments, step.keywords), self.nodes.get, Step)
+        arguments, given = mapped((step.arguments, step.keywords), self.nodes.get, TracedStep)
         keywords = {
             _OTHER_NAMES.get(key, key): value
             for key, value in given.items()

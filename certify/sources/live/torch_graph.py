@@ -13,28 +13,28 @@ from certify.model.runtime import Runtime
 
 # These two fill the table of translators.
 from certify.sources.live import torch_functions, torch_layers  # noqa: F401
-from certify.sources.live.torch_calls import Call
-from certify.sources.live.torch_inputs import BATCH, Input
+from certify.sources.live.torch_calls import TorchCall
+from certify.sources.live.torch_inputs import BATCH, Feed
 from certify.sources.live.torch_loans import isolated, mapped
 from certify.sources.live.torch_moves import RESHAPES, moves_whole_rows
-from certify.sources.live.torch_trace import Step, Trace, Tracer, tensors
+from certify.sources.live.torch_trace import Trace, TracedStep, Tracer, tensors
 
 _NARROW_FIRST = (torch.bfloat16, torch.float16)
 
 
 def graph_of(
-    tracer: Tracer, given: Input, trace: Trace, doubts: Mapping[Step, str]
-) -> dict[Step, Node]:
+    tracer: Tracer, given: Feed, trace: Trace, doubts: Mapping[TracedStep, str]
+) -> dict[TracedStep, Node]:
     """The node of each step. A step with a doubt is opaque."""
     start = Node.input(given.shape if given.certain else None)
     guess = Opaque("an input of a guessed shape; pass input_shape=", given.shape)
     nodes = {trace.steps[0]: start if given.certain else start.then(guess)}
     for step in trace.steps[1:]:
-        nodes[step] = _node(Call(step, nodes, tracer.addresses), doubts.get(step, ""))
+        nodes[step] = _node(TorchCall(step, nodes, tracer.addresses), doubts.get(step, ""))
     return nodes
 
 
-def _node(call: Call, doubt: str) -> Node:
+def _node(call: TorchCall, doubt: str) -> Node:
     step = call.step
     try:
         node = call.translate()
@@ -51,7 +51,7 @@ def _node(call: Call, doubt: str) -> Node:
     return node
 
 
-def differences(trace: Trace, other: Trace) -> set[Step]:
+def differences(trace: Trace, other: Trace) -> set[TracedStep]:
     """Walking back from the outputs, the steps at which the other run did something else."""
     pending = [(step, other.outputs.get(name)) for name, step in trace.outputs.items()]
     seen, different = set(), set()
@@ -67,7 +67,7 @@ def differences(trace: Trace, other: Trace) -> set[Step]:
     return different
 
 
-def _same_call(step: Step, twin: Step) -> bool:
+def _same_call(step: TracedStep, twin: TracedStep) -> bool:
     if (step.function, step.part, len(step.sources)) != (
         twin.function,
         twin.part,
@@ -77,14 +77,18 @@ def _same_call(step: Step, twin: Step) -> bool:
     # These take the size of the batch as an argument.
     if step.function in (*RESHAPES, "expand"):
         return True
-    ours, theirs = (mapped((x.arguments, x.keywords), lambda _: ..., Step) for x in (step, twin))
+    ours, theirs = (
+        mapped((x.arguments, x.keywords), lambda _: ..., TracedStep) for x in (step, twin)
+    )
     return mapped(ours, lambda _: ...) == mapped(theirs, lambda _: ...) and all(
         a is b or torch.equal(a.to_dense(), b.to_dense())
         for (_, a), (_, b) in zip(tensors(ours), tensors(theirs), strict=True)
     )
 
 
-def runtime_of(tracer: Tracer, given: Input, trace: Trace, nodes: Mapping[Step, Node]) -> Runtime:
+def runtime_of(
+    tracer: Tracer, given: Feed, trace: Trace, nodes: Mapping[TracedStep, Node]
+) -> Runtime:
     def evaluate(_: Node, batch: Floats, wanted: Sequence[int]) -> list[Floats]:
         """In batches of the size that was recorded, so that the steps keep their positions."""
         filled = np.resize(batch, (math.ceil(len(batch) / BATCH), BATCH, *given.shape))

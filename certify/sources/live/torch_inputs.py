@@ -20,7 +20,7 @@ _LAYERS_ASKED = 4
 
 
 @dataclass(frozen=True)
-class Input:
+class Feed:
     shape: Shape
     # Whether this is the model's input, and not just one that it accepts.
     certain: bool = False
@@ -35,30 +35,30 @@ class Input:
         return torch.tensor(values, dtype=next(floats, torch.float32))
 
 
-def likely_inputs(module: nn.Module, stated: Shape | None) -> list[Input]:
+def likely_inputs(module: nn.Module, stated: Shape | None) -> list[Feed]:
     parts = list(module.modules())
     if stated is not None:
         tables = [part for part in parts if isinstance(part, nn.Embedding | nn.EmbeddingBag)]
-        return [Input(stated, True), *(Input(stated, True, one.num_embeddings) for one in tables)]
+        return [Feed(stated, True), *(Feed(stated, True, one.num_embeddings) for one in tables)]
     suggestions = [found for part in parts if (found := list(_inputs_of(part)))][:_LAYERS_ASKED]
     inputs = [one for found in suggestions for one in found]
     # A module that only has parameters of its own multiplies by one of them.
     matrices = [one for one in module.parameters() if one.ndim == 2][:_LAYERS_ASKED]
-    inputs += [Input((size,), True) for matrix in matrices for size in reversed(matrix.shape)]
+    inputs += [Feed((size,), True) for matrix in matrices for size in reversed(matrix.shape)]
     return [
         one for one in dict.fromkeys(inputs) if one.certain or math.prod(one.shape) <= _MOST_NUMBERS
     ]
 
 
-def _inputs_of(part: nn.Module) -> Iterator[Input]:
+def _inputs_of(part: nn.Module) -> Iterator[Feed]:
     if isinstance(part, nn.Linear):
-        yield Input((part.in_features,), certain=True)
-        yield Input((part.in_features, 2, 2))
-        yield from (Input((length, part.in_features)) for length in _LENGTHS)
+        yield Feed((part.in_features,), certain=True)
+        yield Feed((part.in_features, 2, 2))
+        yield from (Feed((length, part.in_features)) for length in _LENGTHS)
     elif isinstance(part, nn.Conv1d | nn.Conv2d | nn.Conv3d):
         axes = len(part.kernel_size)
-        yield from (Input((part.in_channels, *[length] * axes)) for length in _LENGTHS)
+        yield from (Feed((part.in_channels, *[length] * axes)) for length in _LENGTHS)
     elif isinstance(part, nn.Embedding | nn.EmbeddingBag):
-        yield from (Input((length,), tokens=part.num_embeddings) for length in (7, *_LENGTHS))
+        yield from (Feed((length,), tokens=part.num_embeddings) for length in (7, *_LENGTHS))
     elif isinstance(part, nn.RNNBase):
-        yield Input((7, part.input_size))
+        yield Feed((7, part.input_size))

@@ -10,7 +10,7 @@ import torch
 from certify.model.building import padded, pooled, rearranged
 from certify.model.graph import Node, require
 from certify.model.operators import Convolution, Dense, Norm, Scale, Window
-from certify.sources.live.torch_calls import Call, translates
+from certify.sources.live.torch_calls import TorchCall, translates
 
 
 def _of_each_rank(*patterns: str) -> list[str]:
@@ -18,24 +18,24 @@ def _of_each_rank(*patterns: str) -> list[str]:
 
 
 @translates("linear")
-def _linear(call: Call, x: Node, weight: Any, bias: Any = None) -> Node:
+def _linear(call: TorchCall, x: Node, weight: Any, bias: Any = None) -> Node:
     require(weight.ndim == 2 and x.shape and (bias is None or bias.shape == call.after[-1:]))
     return x.then(Dense(weight, **call.stored(weight, bias)))
 
 
 @translates("matmul", "mm")
-def _matmul(call: Call, x: Node, other: Any) -> Node:
+def _matmul(call: TorchCall, x: Node, other: Any) -> Node:
     require(other.ndim == 2)
     return _linear(call, x, other.T)
 
 
 @translates("addmm", merge=True)
-def _addmm(call: Call, bias: Any, mat1: Any, mat2: Any) -> Node:
+def _addmm(call: TorchCall, bias: Any, mat1: Any, mat2: Any) -> Node:
     require(isinstance(mat1, Node) and len(call.step.sources) == 1)
     return _linear(call, mat1, mat2.T, bias)
 
 
-def _window(call: Call, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
+def _window(call: TorchCall, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
     pads = tuple((pad, pad) for pad in call.each_axis(0 if isinstance(padding, str) else padding))
     strides = call.each_axis(stride or size)
     window = Window(call.each_axis(size), strides, pads, call.each_axis(dilation))
@@ -44,7 +44,7 @@ def _window(call: Call, size: Any, stride: Any, padding: Any, dilation: Any = 1)
 
 @translates(*_of_each_rank("conv{}d"))
 def _convolution(
-    call: Call,
+    call: TorchCall,
     x: Node,
     weight: Any,
     bias: Any = None,
@@ -59,7 +59,7 @@ def _convolution(
 
 @translates(*_of_each_rank("avg_pool{}d"))
 def _average_pool(
-    call: Call,
+    call: TorchCall,
     x: Node,
     kernel_size: Any,
     stride: Any = None,
@@ -77,7 +77,7 @@ def _average_pool(
 
 @translates(*_of_each_rank("max_pool{}d", "max_pool{}d_with_indices"))
 def _max_pool(
-    call: Call,
+    call: TorchCall,
     x: Node,
     kernel_size: Any,
     stride: Any = None,
@@ -91,7 +91,9 @@ def _max_pool(
 
 
 @translates(*_of_each_rank("adaptive_avg_pool{}d", "adaptive_max_pool{}d"))
-def _adaptive_pool(call: Call, x: Node, output_size: Any, return_indices: bool = False) -> Node:
+def _adaptive_pool(
+    call: TorchCall, x: Node, output_size: Any, return_indices: bool = False
+) -> Node:
     kind: Any = "max" if "max" in call.function else "mean"
     lengths, counts = call.each_axis(call.before[1:]), call.after[1:]
     if not np.remainder(lengths, counts).any():
@@ -111,7 +113,7 @@ def _adaptive_pool(call: Call, x: Node, output_size: Any, return_indices: bool =
 
 
 @translates("pad")
-def _pad(call: Call, x: Node, pad: Any, mode: str = "constant", value: float = 0.0) -> Node:
+def _pad(call: TorchCall, x: Node, pad: Any, mode: str = "constant", value: float = 0.0) -> Node:
     pads = np.reshape(pad, (-1, 2)).tolist()[::-1]
     require(len(pads) <= len(call.before), "across the batch")
     require(mode == "constant" or np.min(pads) >= 0, f"that crops, with mode={mode}")
@@ -122,7 +124,7 @@ def _pad(call: Call, x: Node, pad: Any, mode: str = "constant", value: float = 0
 
 @translates("batch_norm")
 def _batch_norm(
-    call: Call,
+    call: TorchCall,
     x: Node,
     running_mean: Any,
     running_var: Any,
@@ -144,7 +146,7 @@ def _batch_norm(
 
 @translates("layer_norm")
 def _layer_norm(
-    call: Call,
+    call: TorchCall,
     x: Node,
     normalized_shape: Any,
     weight: Any = None,
@@ -160,7 +162,7 @@ def _layer_norm(
 
 @translates("rms_norm")
 def _rms_norm(
-    call: Call, x: Node, normalized_shape: Any, weight: Any = None, eps: float | None = None
+    call: TorchCall, x: Node, normalized_shape: Any, weight: Any = None, eps: float | None = None
 ) -> Node:
     epsilon = torch.finfo(call.step.dtype).eps if eps is None else eps
     return _layer_norm(call, x, normalized_shape, weight, None, epsilon)

@@ -17,9 +17,9 @@ from certify.sources.formats.pytorch import flatten
 from certify.sources.graphs import read_bare, read_translation
 from certify.sources.guards import first_line, listed
 from certify.sources.live.torch_graph import differences, graph_of, runtime_of
-from certify.sources.live.torch_inputs import BATCH, Input, likely_inputs
+from certify.sources.live.torch_inputs import BATCH, Feed, likely_inputs
 from certify.sources.live.torch_loans import applied_state, hooked_parts, isolated
-from certify.sources.live.torch_trace import Step, Trace, Tracer
+from certify.sources.live.torch_trace import Trace, TracedStep, Tracer
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors
 
@@ -70,7 +70,7 @@ def _read_unrun(
 
 
 def _read_branching(
-    tracer: Tracer, given: Input, trace: Trace, tensors: Tensors, choices: Choices, source: str
+    tracer: Tracer, given: Feed, trace: Trace, tensors: Tensors, choices: Choices, source: str
 ) -> Reading:
     """Without a graph or a range, if the module's only matrix ends both of two runs."""
     doubt = (
@@ -86,7 +86,7 @@ def _read_branching(
     raise InputError(f"{doubt}: pass the part that does not, or name the head with --weight")
 
 
-def _ends_in(reading: Reading, tracer: Tracer, given: Input, trace: Trace) -> bool:
+def _ends_in(reading: Reading, tracer: Tracer, given: Feed, trace: Trace) -> bool:
     """Whether the one output has the reading's logits, which nothing in Python has looked at."""
     nodes = graph_of(tracer, given, trace, {})
     found, *others = (find_head(nodes[step], "the module") for step in trace.outputs.values())
@@ -102,7 +102,7 @@ def _ends_in(reading: Reading, tracer: Tracer, given: Input, trace: Trace) -> bo
     )
 
 
-def _translation(tracer: Tracer, given: Input, trace: Trace, source: str) -> Translation:
+def _translation(tracer: Tracer, given: Feed, trace: Trace, source: str) -> Translation:
     doubts = _batch_doubts(tracer, given, trace) if trace.read_a_size else {}
     unsteady = differences(trace, _second_run(tracer, given, source))
     doubts |= dict.fromkeys(unsteady, "that differs from run to run")
@@ -111,10 +111,10 @@ def _translation(tracer: Tracer, given: Input, trace: Trace, source: str) -> Tra
     return Translation(outputs=outputs, runtime=runtime_of(tracer, given, trace, nodes))
 
 
-def _batch_doubts(tracer: Tracer, given: Input, trace: Trace) -> dict[Step, str]:
+def _batch_doubts(tracer: Tracer, given: Feed, trace: Trace) -> dict[TracedStep, str]:
     """The steps that another size of batch changes."""
     per_sample = sum(math.prod(step.shape) for step in trace.steps) / BATCH
-    doubts: dict[Step, str] = {}
+    doubts: dict[TracedStep, str] = {}
     for size in (n for n in _OTHER_BATCHES if n == 1 or n * per_sample <= _MOST_VALUES):
         values = np.resize(sample_inputs(given.shape), (size, *given.shape))
         # Where the module fails, it computes no other function.
@@ -124,7 +124,7 @@ def _batch_doubts(tracer: Tracer, given: Input, trace: Trace) -> dict[Step, str]
     return doubts
 
 
-def _second_run(tracer: Tracer, given: Input, source: str) -> Trace:
+def _second_run(tracer: Tracer, given: Feed, source: str) -> Trace:
     """On other inputs, so that nothing that depends on them can pass for a constant."""
     try:
         return tracer.run(given.batch(tracer.module, -sample_inputs(given.shape)))
@@ -134,7 +134,7 @@ def _second_run(tracer: Tracer, given: Input, source: str) -> Trace:
         ) from error
 
 
-def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer, Input, Trace]:
+def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer, Feed, Trace]:
     """The module's own code runs here, and may raise anything."""
     if any(isinstance(part, ScriptModule) for part in module.modules()):
         raise _CannotRun("TorchScript cannot be followed")
@@ -143,7 +143,7 @@ def _first_run(module: nn.Module, choices: Choices, source: str) -> tuple[Tracer
     except Exception as error:
         raise _CannotRun(f"it cannot be followed ({first_line(error)})") from error
     failures = []
-    unbatched: list[tuple[Tracer, Input, Trace]] = []
+    unbatched: list[tuple[Tracer, Feed, Trace]] = []
     for given in likely_inputs(module, choices.sample_shape()):
         try:
             trace = tracer.run(given.batch(tracer.module, sample_inputs(given.shape)))

@@ -27,7 +27,7 @@ _IN_PLACE = re.compile(r".*[^_]_|__(set|setitem|i(add|sub|mul|.*div|mod|pow|and|
 
 
 @dataclass(eq=False)
-class Step:
+class TracedStep:
     """A tensor that depends on the input, and the call that made it."""
 
     # In the order of the run. The input is 0.
@@ -38,8 +38,8 @@ class Step:
     # With the batch.
     shape: Shape
     dtype: torch.dtype
-    # A Step stands in for each tensor that depends on the input; those are the `sources`.
-    sources: list["Step"]
+    # A TracedStep stands in for each tensor that depends on the input; those are the `sources`.
+    sources: list["TracedStep"]
     arguments: tuple[Any, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
     callee: Callable[..., Any] = NotImplemented
@@ -97,15 +97,15 @@ class Trace(TorchFunctionMode):
         self._running, self._twins, self._keep = running, twins, keep
         # The step and the version of each tensor, and the last step that wrote to each storage.
         self._known, self._writers = WeakIdKeyDictionary(), WeakIdKeyDictionary()
-        self.steps: list[Step] = []
-        self.outputs: dict[str, Step] = {}
+        self.steps: list[TracedStep] = []
+        self.outputs: dict[str, TracedStep] = {}
         # Of the outputs and of the steps that were asked for, by position.
         self.values: dict[int, torch.Tensor] = {}
         # The last call that took values out of torch, and how many steps came before it.
         self.escape, self.steps_before_escape = "", 0
         self.read_a_size = False
         # The steps whose sizes give values away.
-        self._revealing: set[Step] = set()
+        self._revealing: set[TracedStep] = set()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A closure may refer to the user's own tensors.
@@ -141,16 +141,16 @@ class Trace(TorchFunctionMode):
             self.steps_before_escape = len(self.steps)
         return result
 
-    def note(self, tensor: torch.Tensor, function: str, *call: Any) -> Step:
+    def note(self, tensor: torch.Tensor, function: str, *call: Any) -> TracedStep:
         shape = () if tensor.is_nested else tuple(tensor.shape)
-        step = Step(len(self.steps), function, self._running[-1], shape, tensor.dtype, *call)
+        step = TracedStep(len(self.steps), function, self._running[-1], shape, tensor.dtype, *call)
         self._known[tensor] = step, _version(tensor)
         self.steps.append(step)
         if step.position in self._keep:
             self.values[step.position] = tensor.clone()
         return step
 
-    def step_of(self, tensor: torch.Tensor) -> Step | None:
+    def step_of(self, tensor: torch.Tensor) -> TracedStep | None:
         """A write through `.data` leaves the version alone, so writes are also kept by storage."""
         step, version = self._known.get(tensor, (None, _version(tensor)))
         writer = self._writers.get(_memory(tensor))
