@@ -21,6 +21,8 @@ class Runtime:
     evaluate: Callable[[Node, Floats, list[Any]], Sequence[ArrayLike]]
     # The nodes at which it can be fed, best first.
     entries: Sequence[Node]
+    # Whether it makes up values for the model's other inputs, so that any one entry will do.
+    fills_inputs: bool = False
     # The narrowest float type that it computes in.
     precision: str = "float32"
 

@@ -205,6 +205,19 @@ def test_an_einsum_as_the_head(tmp_path):
     assert head.shape == (4, 6) and head.graph.self_test.ran
 
 
+def test_a_model_with_several_inputs_is_tested(tmp_path):
+    inputs = {"b": keras.Input((2,), name="b"), "a": keras.Input((3,), name="a")}
+    joined = keras.layers.Concatenate()([inputs["b"], inputs["a"]])
+    keras.Model(inputs, Dense(4)(joined)).save(tmp_path / "model.keras")
+    graph = load(tmp_path / "model.keras").graph
+    assert len(graph.inputs) == 2 and graph.self_test.note == "the whole model agrees with Keras"
+
+
+def test_one_position_stands_for_a_sequence_whose_vectors_are_treated_alike(tmp_path):
+    graph = load(saved(tmp_path, (None, 3), keras.Sequential([Dense(2, "relu"), Dense(4)]))).graph
+    assert graph.input_shape == (1, 3) and graph.self_test.ran
+
+
 def test_a_model_that_is_saved_as_a_folder(tmp_path):
     with zipfile.ZipFile(FIXTURES / "dense_3.keras") as archive:
         archive.extractall(tmp_path)

@@ -159,6 +159,15 @@ def test_a_wrong_early_layer_of_an_int8_model_is_noticed(monkeypatch):
     assert "LiteRT disagree" in refusal(FIXTURES / "dense_int8.tflite")
 
 
+def test_a_model_with_several_inputs_is_tested(tmp_path):
+    def change(model, graph):
+        constant = graph.operators[0].inputs[1]
+        graph.inputs, graph.tensors[constant].buffer = [*graph.inputs, constant], 0
+
+    graph = load(edited("dense_float32", tmp_path, change)).graph
+    assert len(graph.inputs) == 2 and graph.self_test.note == "the whole model agrees with LiteRT"
+
+
 def test_damaged_files(tmp_path):
     content = (FIXTURES / "dense_float32.tflite").read_bytes()
     for damaged in (content[:2000], b"no model at all"):

@@ -47,9 +47,10 @@ def self_test(
     if isinstance(runtime, str):
         return SelfTest(False, runtime)
     reason = f"{runtime.name} cannot be given random inputs for it"
-    cuts = set(_cuts(outputs)).intersection(ancestors(first.inputs))
+    earlier = set(ancestors(first.inputs))
+    cuts = earlier if runtime.fills_inputs else earlier.intersection(_cuts(outputs))
     for entry in (node for node in runtime.entries if node in cuts):
-        nodes = ancestors(outputs, [entry])
+        nodes = ancestors([entry, *outputs], [entry])
         taken, compared = _plan(nodes, entry, nodes[0] if _rounds(nodes) else first, runtime)
         shape = _sample_shape(nodes)
         run = [node for node in ancestors(compared, taken) if node not in taken]
@@ -94,7 +95,7 @@ def _plan(
     """The nodes whose values are taken as given, and those that are computed and compared."""
     taken, known, late = {entry}, {entry}, {first}
     for node in nodes[1:]:
-        if known.issuperset(node.inputs) and not isinstance(node.operator, ops.Opaque):
+        if known.issuperset(node.inputs) and not isinstance(node.operator, ops.Opaque | ops.Input):
             known.add(node)
         elif node in runtime.keys:
             taken.add(node)

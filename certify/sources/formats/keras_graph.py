@@ -1,5 +1,6 @@
 """Follows a Keras model's layers from its inputs to each of its outputs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -20,6 +21,12 @@ _MODEL_KEYS = {
     *("name", "trainable", "dtype", "layers", "input_layers", "output_layers"),
     *("build_input_shape", "batch_input_shape"),
 }
+# Layers that never mix the vectors along the last axis.
+_PER_VECTOR = re.compile(
+    r"Sequential|Functional|Model|InputLayer|Dense|TimeDistributed|\w*Dropout\w*|GaussianNoise"
+    r"|Activation|Softmax|\w*ELU|\w*Re[lL][uU]6?|(Batch|Layer|RMS)?Normalization|Rescaling|Identity"
+    r"|ActivityRegularization|TFOpLambda|Add|Subtract|Multiply|(True)?Divide|LogSoftmax|Sigmoid"
+)
 _Sizes = Sequence[int | None] | None
 
 
@@ -29,12 +36,14 @@ class Walk:
     def __init__(self, model: Saved, major_version: int, stated: Shape | None) -> None:
         layouts = {layer.config.get("data_format") for layer in model.descendants()}
         self._setting = Setting(major_version, set(filter(None, layouts)))
+        self._is_per_vector = all(_PER_VECTOR.fullmatch(x.kind) for x in model.descendants())
         # For each layer's name, what each of its calls gives.
         self.results: dict[str, list[Node]] = defaultdict(list)
-        first = [layer for layer in model.layers if layer.kind == "InputLayer"] or model.layers[:1]
+        layers = {layer.name: layer for layer in model.layers}
+        ports = model.config.get("input_layers", [model.layers[0].name, 0, 0])
         self.inputs = {
-            layer.name: self._input(layer.input_sizes or model.input_sizes, stated, layer.name)
-            for layer in first
+            name: self._input(layers[name].input_sizes or model.input_sizes, stated, name)
+            for name, *_ in _references(ports)
         }
         self.outputs = self._through(model, self.inputs, "")
 
@@ -43,6 +52,9 @@ class Walk:
             pairs = zip(sizes or stated, stated, strict=False)
             if len(sizes or stated) != len(stated) or any(a not in (None, b) for a, b in pairs):
                 raise InputError(f"--input-shape does not fit the model, which takes {sizes}")
+        if self._is_per_vector and sizes and sizes[-1] and not stated:
+            # Each position is treated alike, so one stands for all.
+            stated = tuple(size or 1 for size in sizes)
         shape = stated or self._filled(sizes)
         if shape == (stated or sizes):
             return Node.input(shape, name)

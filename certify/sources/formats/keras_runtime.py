@@ -33,28 +33,40 @@ def runtime_of(path: Path, model: Saved, walk: Walk, precision: str) -> Runtime 
     # A layer's name is a key if it gives only one tensor, and an output's position is one too.
     keys: dict[Node, Any] = {x[0]: name for name, x in walk.results.items() if len(x) == 1}
     keys |= {node: position for position, node in enumerate(walk.outputs.values())}
-    entries = list(walk.inputs.values())
-    keys |= dict.fromkeys(entries)
-    evaluate = _Loaded(path.absolute(), model).evaluate
-    return Runtime(name="Keras", keys=keys, evaluate=evaluate, entries=entries, precision=precision)
+    keys |= {node: name for name, node in walk.inputs.items()}
+    return Runtime(
+        name="Keras",
+        keys=keys,
+        evaluate=_Loaded(path.absolute(), model, walk.inputs).evaluate,
+        entries=list(walk.inputs.values()),
+        fills_inputs=True,
+        precision=precision,
+    )
 
 
 class _Loaded:
-    def __init__(self, path: Path, model: Saved) -> None:
-        self._path = path
+    def __init__(self, path: Path, model: Saved, inputs: dict[str, Node]) -> None:
+        self._path, self._inputs = path, inputs
         self._has_embedding = any(layer.kind == "Embedding" for layer in model.descendants())
-        # What each layer gave when it last ran.
+        # What each layer gave in this run.
         self._shown: dict[Any, Any] = {}
 
     def evaluate(self, _: Node, batch: Floats, wanted: list[Any]) -> list[Floats]:
+        """Each input gets the batch, repeated or cut to its size."""
         with warnings.catch_warnings(action="ignore"):
             keras, model = self._keras_and_model
-            # Integers may be indices, for which the smallest are safest.
-            is_real = "float" in model.inputs[0].dtype and not self._has_embedding
-            given = batch if is_real else (batch > 0).astype(np.int32)
-            outputs = keras.tree.flatten(model(given, training=False))
-            shown = self._shown | dict(enumerate(outputs)) | {None: given}
-            self._shown.clear()
+            given = {}
+            for (name, node), port in zip(self._inputs.items(), model.inputs, strict=True):
+                values = np.resize(batch, (len(batch), *(node.shape or batch.shape[1:])))
+                # Integers may be indices, for which the smallest are safest.
+                is_real = "float" in port.dtype and not self._has_embedding
+                given[name] = values if is_real else (values > 0).astype(np.int32)
+            flat = list(given.values())
+            packed = flat[0] if len(flat) == 1 else keras.tree.pack_sequence_as(model.input, flat)
+            outputs = keras.tree.flatten(model(packed, training=False))
+            shown, self._shown = self._shown | dict(enumerate(outputs)) | given, {}
+            if missing := [key for key in wanted if key not in shown]:
+                raise ValueError(f"the layer {missing[0]} does not give a single tensor")
             return [keras.ops.convert_to_numpy(keras.ops.cast(shown[k], "float32")) for k in wanted]
 
     @functools.cached_property

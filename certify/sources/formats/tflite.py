@@ -20,42 +20,39 @@ def read_head(path: Path, choices: Choices) -> Reading:
 
 def translate(path: Path) -> Translation:
     with parsing(path, "TFLite"):
-        file = Subgraph(path)
+        file, failure = Subgraph(path), None
         try:
             interpreter = Interpreter(file)
             file.shapes |= interpreter.shapes()
         except (RuntimeError, TypeError, ValueError) as error:
-            return _translation(file, f"LiteRT cannot run the model ({first_line(error)})")
-        return _translation(file, interpreter)
+            failure = f"LiteRT cannot run the model ({first_line(error)})"
+        entries = {tensor: _entry(file, tensor) for tensor in file.inputs}
+        nodes = _nodes(file, entries)
+        constant = Node.of(Opaque("a constant", weighted=False))
+        outputs = {file.name(tensor): nodes.get(tensor, constant) for tensor in file.outputs}
+    runtime = failure or Runtime(
+        name="LiteRT",
+        keys={node: tensor for tensor, node in nodes.items()},
+        evaluate=lambda _, batch, tensors: interpreter.values(batch, tensors),
+        entries=list(entries.values()),
+        fills_inputs=True,
+        # Kernels for 16-bit activations take exp from a coarse table.
+        precision="float16" if "int16" in map(file.dtype, nodes) else "float32",
+    )
+    return Translation(outputs=outputs, runtime=runtime)
 
 
-def _translation(file: Subgraph, interpreter: Interpreter | str) -> Translation:
-    entries = {tensor: _entry(file, tensor) for tensor in file.inputs}
+def _nodes(file: Subgraph, entries: dict[int, Node]) -> dict[int, Node]:
+    """For each tensor that depends on an input."""
     nodes = {tensor: node.then(*file.rounding(tensor)) for tensor, node in entries.items()}
     for call in file.calls:
-        # Any other operator makes a constant, or something else that no input reaches.
         if nodes.keys() & call.inputs:
             step = Step(file, call, nodes)
             try:
                 nodes[call.outputs[0]] = step.translated()
             except NotUnderstood as reason:
                 nodes |= {tensor: step.opaque(tensor, reason) for tensor in call.outputs}
-    outputs = {
-        file.name(tensor): nodes.get(tensor) or Node.of(Opaque("a constant", weighted=False))
-        for tensor in file.outputs
-    }
-    if isinstance(interpreter, str):
-        return Translation(outputs=outputs, runtime=interpreter)
-    # Kernels for 16-bit activations take exp from a coarse table.
-    precision = "float16" if "int16" in map(file.dtype, nodes) else "float32"
-    runtime = Runtime(
-        name="LiteRT",
-        keys={node: tensor for tensor, node in nodes.items()},
-        evaluate=lambda _, batch, tensors: interpreter.values(batch, tensors),
-        entries=[entries[file.inputs[0]]],
-        precision=precision,
-    )
-    return Translation(outputs=outputs, runtime=runtime)
+    return nodes
 
 
 def _entry(file: Subgraph, tensor: int) -> Node:
