@@ -190,3 +190,18 @@ def test_weights_in_blocks_of_four_bits(symmetric, accuracy, tmp_path):
     assert 0 < np.abs(head.weights - weights.T).max() <= np.abs(weights).max() / 7
     np.testing.assert_allclose(logits_of(head, x.T), logits, atol=0.2 if accuracy else 1e-4)
     assert head.graph.self_test.ran and "dequantised weights" in head.origin.warnings[0]
+
+
+@pytest.mark.parametrize("target", ["multiclass", "binary"])
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_probabilities_are_the_files_own_or_unknown(name, target, tmp_path):
+    path = converted(tmp_path, ESTIMATORS[name](), target)
+    head, (_, rows) = load(path), outputs_of(path, X)
+    is_softmax = name in ("logistic", "multinomial", "bernoulli", "complement", "mlp")
+    if is_softmax or (target == "binary" and name in ("sgd log", "one against rest")):
+        assert head.origin.unknown_probability is None
+        logits = logits_of(head, features_of(head, X)) / head.origin.temperature
+        expected = [list(row.values()) for row in rows]
+        np.testing.assert_allclose(torch.tensor(logits).softmax(1), expected, atol=1e-4)
+    else:
+        assert head.origin.unknown_probability

@@ -60,7 +60,7 @@ def outcome(model, path):
     try:
         head = load(path)
     except InputError as error:
-        assert re.search(r"has no head.*(follows the last linear|output comes from)", str(error))
+        assert re.search(r"has no head.*( follows |output comes from)", str(error))
         return "refused by name"
     assert head.graph.self_test.ran, head.graph.self_test.note
     require_same_winners(head, model)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from certify.kernel.floats import Floats, as_floats, widen
-from certify.sources.formats.onnx.fused import ROUNDS
-from certify.sources.formats.onnx.program import Program
-from certify.sources.formats.onnx.stored import Call
+from certify.model.graph import require
+from certify.sources.formats.onnx.fused import Options, inputs_of, plus
+from certify.sources.formats.onnx.program import ROUNDS, Call, Program
 from certify.sources.state.packing import unpack_bytes
 from certify.sources.tensors import Tensor
 
@@ -16,16 +16,14 @@ _BITS = 4
 _ROUNDING_LEVEL = 2
 
 
-def block_product(program: Program, call: Call) -> bool:
-    """A rule as in `fused`. The matrix is unpacked only if its numbers are needed."""
-    x, packed, scales, zeros, groups, bias = [*call.input, "", "", ""][:6]
-    options, stored = program.attributes(call), program.tensors
-    if groups or options.pop("weight_prepacked", 0) or options.pop("bits", _BITS) != _BITS:
-        return False
-    if not all(name in stored for name in filter(None, (packed, scales, zeros))):
-        return False
-    if 0 in stored[packed].shape or (zeros and stored[zeros].dtype != "uint8"):
-        return False
+def block_product(program: Program, call: Call, options: Options) -> str:
+    """A rewrite as in `fused`. The matrix is unpacked only if its numbers are needed."""
+    (x, packed, scales, zeros, groups, bias), stored = inputs_of(call, 6), program.tensors
+    require(
+        not (groups or options.pop("weight_prepacked", 0)) and options.pop("bits", _BITS) == _BITS
+    )
+    require(all(name in stored for name in filter(None, (packed, scales, zeros))))
+    require(0 not in stored[packed].shape and (not zeros or stored[zeros].dtype == "uint8"))
     n, d, size = options.pop("N"), options.pop("K"), options.pop("block_size")
     blocks = math.ceil(d / size)
 
@@ -41,7 +39,4 @@ def block_product(program: Program, call: Call) -> bool:
     matrix = program.store_tensor(Tensor(packed, (d, n), f"uint{_BITS}", weights))
     if options.pop("accuracy_level", 0) >= _ROUNDING_LEVEL:
         x = program.emit("Identity", [x], doc_string=ROUNDS)
-    product = program.emit("MatMul", [x, matrix], "" if bias else call.output[0], **options)
-    if bias:
-        program.emit("Add", [product, bias], call.output[0])
-    return True
+    return plus(program, program.emit("MatMul", [x, matrix], **options), bias)

@@ -7,7 +7,7 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 from certify.model.building import padded, pooled
-from certify.model.graph import Node, NotUnderstood, require
+from certify.model.graph import Node, require
 from certify.model.operators import (
     Convolution,
     Deferred,
@@ -23,7 +23,6 @@ from certify.model.operators.operator import wide_array
 from certify.sources.formats.onnx.step import Rule, Step
 from certify.sources.guards import parsing
 
-_PAD_MODES = ("constant", "reflect", "edge", "wrap")
 _EINSUM = re.compile(
     r"(?P<rows>(?:\.\.\.)?\w*)(?P<inner>\w),(?P<matrix>\w\w)->(?P=rows)(?P<outer>\w)"
 )
@@ -37,71 +36,57 @@ def real(values: Any) -> Floats:
     return values
 
 
-def _weights(step: Step, position: int, *, transposed: bool = False, factor: float = 1) -> Deferred:
+def _weights(step: Step, position: int, transposed: bool = False) -> dict[str, Any]:
+    """The weights at `position`, with their names and their stored type, as a layer takes them."""
     program, name = step.program, step.name(position)
+    factor = step.options.take("alpha", 1) if step.op == "Gemm" else 1
     require(name in program.constants, "of two values")
     dims: Any = program.dims.get(name, (None,))
     shape = step.constant(position).shape if None in dims else dims
 
     def read() -> Any:
         with parsing(program.stored.path, "ONNX"):
-            values = program.weights(name, step.output)
-            values = values.T if transposed else values
+            values = step.numbers(position).T if transposed else step.numbers(position)
         return values if factor == 1 else wide_array(values) * factor
 
-    return Deferred(shape[::-1] if transposed else shape, read)
-
-
-def _bias(step: Step) -> Any:
-    return (
-        step.program.weights(step.name(2), step.output)
-        if step.constant(2, default=None) is not None
-        else None
-    )
-
-
-def _description(step: Step, position: int) -> dict[str, Any]:
-    """The names and the stored type of the weights at `position`, and of the bias."""
-    source = step.program.source(step.name(position))
-    bias_name = step.stored_name(2) if step.name(2) else None
     return {
+        "weights": Deferred(shape[::-1] if transposed else shape, read),
         "name": step.stored_name(position),
-        "bias_name": bias_name,
-        "dtype": source and source.dtype,
+        "bias_name": step.stored_name(2),
+        "dtype": getattr(program.source(name), "dtype", None),
     }
 
 
-def _dense(step: Step, x: Node, position: int, weights: Deferred, bias: Any = None) -> Node:
-    require(len(weights.shape) == 2, "with weights that are no matrix")
-    if bias is not None:
-        require(real(bias).shape in ((), weights.shape[:1]), "with a bias for each sample")
-        bias = np.broadcast_to(real(bias), weights.shape[:1])
-    return x.then(Dense(weights, bias, **_description(step, position)))
+def _dense(x: Node, weights: dict[str, Any], bias: Any = None) -> Node:
+    outputs, *inputs = weights["weights"].shape
+    require(len(inputs) == 1, "with weights that are no matrix")
+    require(bias is None or real(bias).shape in ((), (outputs,)), "with a bias for each sample")
+    return x.then(
+        Dense(bias=None if bias is None else np.broadcast_to(real(bias), outputs), **weights)
+    )
 
 
 def _product(step: Step) -> Node:
     """Gemm and MatMul. With the weights on the left, the vectors are columns."""
     flip_left, flip_right = step.options.take("transA"), step.options.take("transB")
-    alpha, beta = step.options.take("alpha", 1), step.options.take("beta", 1)
-    bias = None if (stored := _bias(step)) is None else wide_array(stored) * beta
+    beta = step.options.take("beta", 1)
+    bias = np.atleast_2d(wide_array(step.numbers(2))) * beta if step.name(2) else None
     if step.varies(0):
-        weights = _weights(step, 1, transposed=not flip_right, factor=alpha)
-        return _dense(step, _rows(step, 0) if flip_left else step.x, 1, weights, bias)
-    x, dims = step.value(1).node, step.program.dims.get(step.name(1), ())
-    require(step.program.batch == 1 and len(dims) in (1, 2), "with the weights on the left")
-    weights = _weights(step, 0, transposed=flip_left, factor=alpha)
-    rows = x if flip_right or len(dims) == 1 else _rows(step, 1)
-    y = _dense(step, rows, 0, weights, None if bias is None else np.atleast_2d(bias).T)
-    require(y.shape, "on an input of unknown shape")
+        return _dense(
+            _rows(step, 0) if flip_left else step.x, _weights(step, 1, not flip_right), bias
+        )
+    x, rank = step.value(1).node, len(step.program.dims.get(step.name(1), ()))
+    require(x.shape and step.program.batch == 1 and rank in (1, 2), "with the weights on the left")
+    rows = x if flip_right or rank == 1 else _rows(step, 1)
+    y = _dense(rows, _weights(step, 0, flip_left), None if bias is None else bias.T)
     return y.then(Transpose((1, 0))) if len(y.shape or ()) == 2 else y
 
 
 def _rows(step: Step, position: int) -> Node:
     """The transpose of an input that is a matrix."""
     x = step.value(position).node
-    if step.program.batch > 1 or x.shape is None or len(x.shape) != 2:
-        raise NotUnderstood("along the batch")
-    return x.then(Reshape(x.shape[:1]) if x.shape[1] == 1 else Transpose((1, 0)))
+    require(step.program.batch == 1 and len(x.shape or ()) == 2, "along the batch")
+    return x.then(Reshape((-1,)) if x.shape and x.shape[1] == 1 else Transpose((1, 0)))
 
 
 def _einsum(step: Step) -> Node:
@@ -110,21 +95,19 @@ def _einsum(step: Step) -> Node:
     terms, _, result = equation.partition("->")
     position = int(step.varies(0))
     in_order = terms if position else ",".join(reversed(terms.split(",")))
-    match = _EINSUM.fullmatch(f"{in_order}->{result}")
-    if match is None:
-        raise NotUnderstood(equation)
+    match: Any = _EINSUM.fullmatch(f"{in_order}->{result}")
+    require(match, equation)
     rows, inner, matrix, outer = match.groups()
     letters = rows.lstrip(".") + inner + outer
     require(set(matrix) == {inner, outer} and len(set(letters)) == len(letters), equation)
-    weights = _weights(step, position, transposed=matrix[0] == inner)
-    return _dense(step, step.value(1 - position).node, position, weights)
+    return _dense(step.value(1 - position).node, _weights(step, position, matrix[0] == inner))
 
 
 def _space(step: Step) -> Shape:
     """The lengths after the channels."""
-    if step.x.shape is None or len(step.x.shape) == len(step.dims or ()):
-        raise NotUnderstood("on an input of unknown shape")
-    return step.x.shape[1:]
+    shape = step.x.shape or ()
+    require(0 < len(shape) != len(step.dims or ()), "on an input of unknown shape")
+    return shape[1:]
 
 
 def _window(step: Step, size: Shape) -> Window:
@@ -137,19 +120,16 @@ def _window(step: Step, size: Shape) -> Window:
         tuple(zip(pads[: len(size)], pads[len(size) :], strict=True)),
         tuple(options.take("dilations", ones)),
     )
-    if mode not in ("SAME_UPPER", "SAME_LOWER"):
-        options.expect("auto_pad", "NOTSET", "VALID")
-        return window
-    return window.same(_space(step), extra_first=mode == "SAME_LOWER")
+    options.expect("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+    return window.same(_space(step), extra_first=mode == "SAME_LOWER") if "SAME" in mode else window
 
 
 def _convolution(step: Step) -> Node:
     weights = _weights(step, 1)
-    step.options.expect("kernel_shape", list(weights.shape[2:]))
-    window, groups = _window(step, weights.shape[2:]), step.options.take("group", 1)
-    return step.x.then(
-        Convolution(weights, _bias(step), window=window, groups=groups, **_description(step, 1))
-    )
+    size = weights["weights"].shape[2:]
+    step.options.expect("kernel_shape", list(size))
+    window, groups = _window(step, size), step.options.take("group", 1)
+    return step.x.then(Convolution(bias=step.numbers(2), window=window, groups=groups, **weights))
 
 
 def _pool(step: Step) -> Node:
@@ -159,7 +139,6 @@ def _pool(step: Step) -> Node:
 
 
 def _pad(step: Step) -> Node:
-    step.options.expect("mode", *_PAD_MODES)
     ends = step.constant(1, "pads").reshape(2, -1).T
     rank = len(step.dims or ends)
     pads = np.zeros((rank, 2), int)
@@ -179,9 +158,6 @@ def _scaler(step: Step) -> Node:
 
 
 def _batch_norm(step: Step) -> Node:
-    step.options.expect("training_mode", 0)
-    step.options.expect("spatial", 1)
-    step.options.expect("is_test", 1)
     require(not any(step.call.output[1:]), "in training")
     space_axes = -step.axis(1) - 1
     gain, shift, mean, variance = (

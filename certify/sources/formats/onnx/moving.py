@@ -1,18 +1,20 @@
 """Rules for the operators that move numbers about, or that act along an axis."""
 
+from typing import Any
+
 import numpy as np
 
 from certify.model import building
 from certify.model import operators as ops
-from certify.model.graph import Node, NotUnderstood, require
+from certify.model.graph import Node, require
 from certify.sources.formats.onnx.program import RESHAPES, SELECTIONS
-from certify.sources.formats.onnx.step import Rule, Step, Value
+from certify.sources.formats.onnx.step import Rule, Step, Translated
 
 # From this version on, Softmax acts along one axis, and not over all the axes from there on.
 _ONE_AXIS_SOFTMAX = 13
 # A table of positions for a larger value, such as a language model's logits, would fill memory.
 _MOST_POSITIONS = 2**22
-_REDUCTIONS: dict[str, building.Reduction] = {
+REDUCTIONS: dict[str, building.Reduction] = {
     "ReduceMean": "mean",
     "ReduceSum": "sum",
     "ReduceMax": "max",
@@ -20,7 +22,7 @@ _REDUCTIONS: dict[str, building.Reduction] = {
 }
 
 
-def _reshape(step: Step) -> Node | Value:
+def _reshape(step: Step) -> Node | Translated:
     x, after = step.x, step.program.sample(step.output)
     if step.value(0).picked or (after and after == x.shape):
         return step.value(0)
@@ -41,12 +43,9 @@ def _transpose(step: Step) -> Node:
     return _moved(step, keeps_rows=order[-1] == len(order) - 1)
 
 
-def _select(step: Step) -> Node | Value:
+def _select(step: Step) -> Node | Translated:
     if not step.varies(0):
         return _look_up(step)
-    schema = step.program.onnx.defs.get_schema(step.op, step.program.opset)
-    for key in schema.attributes:
-        step.options.take(key)
     axes = [step.options.take("axis", 0)] if step.op in ("Gather", "Split") else [-1]
     if step.op == "Slice":
         axes = step.constant(3, "axes", [-1]).tolist()
@@ -56,40 +55,36 @@ def _select(step: Step) -> Node | Value:
 
 def _moved(step: Step, *, keeps_rows: bool) -> Node:
     """onnx's own implementation moves the numbers 0, 1, 2 and so on, to show what goes where."""
-    program, size = step.program, step.x.size
+    program, size, shape = step.program, step.x.size, step.program.sample(step.output)
+    moved: Any = None
     if size and step.dims and size * program.batch <= _MOST_POSITIONS:
         numbers = np.arange(size * program.batch).reshape(np.array(step.dims))
         moved = program.evaluate(step.output, {step.name(0): numbers})
-        if moved is not None and moved.size and (shape := program.sample_of(moved.shape)):
-            samples = moved.reshape(program.batch, -1) - size * np.arange(program.batch)[:, None]
-            if np.array_equal(samples.ravel(), np.tile(np.arange(size), program.batch)):
+    if np.shape(moved) == program.dims.get(step.output) and size and shape:
+        owners, positions = np.divmod(moved.reshape(program.batch, -1), size)
+        each_its_own = (np.arange(program.batch) == owners.T).all()
+        if each_its_own and (positions == positions[0]).all():
+            if np.array_equal(positions[0], np.arange(size)):
                 return step.x.then(ops.Reshape(shape, name=step.op))
-            if (samples == samples[0]).all() and 0 <= samples.min() <= samples.max() < size:
-                return step.x.then(ops.Select(samples[0].reshape(shape), name=step.op))
+            return step.x.then(ops.Select(positions[0].reshape(shape), name=step.op))
     require(keeps_rows)
     return step.opaque(keeps="rows")
 
 
-def _extract(step: Step) -> Node | Value:
+def _extract(step: Step) -> Node | Translated:
     if not step.varies(0):
         return _look_up(step)
     columns = step.constant(1).ravel()
-    step.axis(-1)
-    return building.rearranged(step.x, lambda x: x[..., columns], step.op)
+    return building.rearranged(step.x, lambda x: x.take(columns, step.axis(-1)), step.op)
 
 
-def _look_up(step: Step) -> Value:
+def _look_up(step: Step) -> Translated:
     """A table that the winner's index is looked up in holds the labels."""
     require(step.op in ("Gather", "ArrayFeatureExtractor") and step.value(1).picked)
     step.options.expect("axis", 0, -1)
     table = step.constant(0)
     require(table.ndim == 1)
-    return Value(step.value(1).node, labels=table)
-
-
-def concatenate(step: Step) -> Node:
-    parts = [step.value(k).node for k in range(len(step.call.input))]
-    return building.concatenate(parts, step.axis(step.options["axis"]))
+    return Translated(step.value(1).node, labels=table)
 
 
 def _along(step: Step, axis: int, layer: ops.Operator) -> Node:
@@ -109,16 +104,6 @@ def _softmax(step: Step) -> Node:
     return step.x.then(flat, layer, ops.Reshape(shape))
 
 
-def _pick(step: Step) -> Node:
-    return _along(step, step.options.take("axis", 0), ops.Pick(least=step.op == "ArgMin"))
-
-
-def _top_k(step: Step) -> Node:
-    """It is opaque. Under its bare name, it is known to take the greatest entries."""
-    step.options.expect("largest", 1)
-    raise NotUnderstood
-
-
 def _normalise(step: Step) -> Node:
     norm = (
         step.options.take("norm", "MAX")
@@ -130,20 +115,23 @@ def _normalise(step: Step) -> Node:
 
 
 def _reduce(step: Step) -> Node:
-    step.options.take("noop_with_empty_axes")
     axes = [step.axis(axis) for axis in step.constant(1, "axes").ravel()]
     keep = bool(step.options.take("keepdims", 1))
-    return building.reduced(_REDUCTIONS[step.op], step.x, axes, keep=keep, name=step.op)
+    return building.reduced(REDUCTIONS[step.op], step.x, axes, keep=keep, name=step.op)
 
 
 RULES: dict[str, Rule] = {
     "Transpose": _transpose,
     "ArrayFeatureExtractor": _extract,
-    "TopK": _top_k,
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(SELECTIONS, _select),
-    **dict.fromkeys(_REDUCTIONS, _reduce),
+    **dict.fromkeys(REDUCTIONS, _reduce),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
-    **dict.fromkeys(("ArgMax", "ArgMin"), _pick),
+    **dict.fromkeys(
+        ("ArgMax", "ArgMin"),
+        lambda step: _along(
+            step, step.options.take("axis", 0), ops.Pick(least=step.op == "ArgMin")
+        ),
+    ),
     **dict.fromkeys(("Normalizer", "LpNormalization"), _normalise),
 }

@@ -9,13 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.model.graph import require
 from certify.model.operators import Shape
-from certify.sources.formats.onnx.stored import Call, StoredModel
+from certify.sources.formats.onnx.stored import StoredModel
 from certify.sources.tensors import Tensor
 
+# One of onnx's NodeProtos.
+Call = Any
 # None stands for a length that is not fixed.
 Dims = tuple[int | None, ...]
 
+# The doc string of an Identity that stands for dynamic quantisation.
+ROUNDS = "rounds to 8 bits"
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 SELECTIONS = ("Gather", "Slice", "Split", "Expand", "Tile", "DepthToSpace", "SpaceToDepth")
 # Their other inputs only say which numbers go where, and may be computed from shapes.
@@ -92,11 +97,10 @@ class Program:
         return call if call is None or not operators or operator(call) in operators else None
 
     def behind(self, value: str, *operators: str) -> list[Call]:
-        """The calls behind `value` by first inputs, if they are `operators`; otherwise none."""
+        """The calls behind `value` by first inputs, which must be `operators`."""
         calls = []
         for op in operators:
-            if (call := self.maker(value, op)) is None:
-                return []
+            require(call := self.maker(value, op))
             calls.append(call)
             value = call.input[0]
         return calls
@@ -118,10 +122,8 @@ class Program:
         return {k: x.decode() if isinstance(x, bytes) else x for k, x in values.items()}
 
     def sample(self, value: str) -> Shape | None:
-        return self.sample_of(self.dims.get(value, ()))
-
-    def sample_of(self, dims: Dims) -> Shape | None:
-        """The shape without the batch, which is the first axis or has been merged into it."""
+        """Its shape without the batch, which is the first axis or has been merged into it."""
+        dims = self.dims.get(value, ())
         lengths = [length for length in dims if length is not None]
         if not dims or len(lengths) < len(dims) or lengths[0] % self.batch:
             return None
@@ -146,21 +148,19 @@ class Program:
     def weights(self, value: str, output: str) -> Any:
         """A constant that goes into `output`.
 
-        Between roundings, the products of integers and their scales are exact. Elsewhere they are
-        rounded to the scale's type, as the file says, and as the hashes in certificates assume.
+        In the hidden layers of a model that rounds its activations, integers times their scale are
+        exact. Elsewhere they are rounded to the scale's type, which certificates' hashes rely on.
         """
-        exact = self._dequantised(value) if output in self._before_rounded_products else None
+        exact = self._dequantised(value) if output in self._computed_exactly else None
         return self.array(value) if exact is None else exact
 
     @cached_property
-    def _before_rounded_products(self) -> set[str]:
+    def _computed_exactly(self) -> set[str]:
+        rounds = any(
+            call.op_type == "QuantizeLinear" and self.variables(call) for call in self.calls
+        )
         taken = [call.input[0] for call in self.calls if call.op_type in _PRODUCTS]
-        after_rounding: set[str] = set()
-        for call in self.calls:
-            rounds = call.op_type == "QuantizeLinear" and self.variables(call)
-            if rounds or not after_rounding.isdisjoint(call.input):
-                after_rounding.update(call.output)
-        return set(self.ancestors(*after_rounding.intersection(taken)))
+        return set(self.ancestors(*taken) if rounds else ())
 
     def _dequantised(self, value: str) -> Any:
         """In float64, if it is a tensor of integers with one scale, or one for each channel."""

@@ -3,28 +3,27 @@
 import ast
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
-from certify.model.graph import Node
+from certify.model.graph import Node, NotUnderstood
 from certify.model.operators import Opaque
 from certify.model.translation import Translation
 from certify.sources.choices import Choices
-from certify.sources.formats.onnx import classifiers, fused
-from certify.sources.formats.onnx.blocks import block_product
-from certify.sources.formats.onnx.program import Program, names, operator
-from certify.sources.formats.onnx.runtime import find_runtime
-from certify.sources.formats.onnx.shapes import infer_shapes
-from certify.sources.formats.onnx.step import Value
+from certify.sources.formats.onnx import blocks, classifiers, fused, runtime, shapes, translating
+from certify.sources.formats.onnx.program import Call, Program, names, operator
+from certify.sources.formats.onnx.step import Translated
 from certify.sources.formats.onnx.stored import StoredModel
-from certify.sources.formats.onnx.translating import translate_values
 from certify.sources.graphs import read_translation
 from certify.sources.guards import parsing
 from certify.sources.reading import Reading
 
-_REWRITES = fused.RULES | classifiers.RULES | {"com.microsoft.MatMulNBits": block_product}
+_REWRITES = (
+    fused.REWRITES | classifiers.REWRITES | {"com.microsoft.MatMulNBits": blocks.block_product}
+)
 # The keys of the metadata under which exporters list the classes.
 _LABEL_KEYS = ("names", "labels", "classes", "class_names", "id2label")
-_CONSTANT = Value(Node.of(Opaque("a constant", weighted=False)))
+_CONSTANT = Translated(Node.of(Opaque("a constant", weighted=False)))
 
 
 def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Reading:
@@ -47,19 +46,27 @@ def translate(path: Path) -> Translation:
 def _open(path: Path, fetch: Callable[[str], Path]) -> tuple[Program, Translation]:
     with parsing(path, "ONNX"):
         program = Program(StoredModel(path, fetch))
-        for call in program.stored.plain_calls():
-            rewrite = _REWRITES.get(operator(call))
-            if rewrite is None or not rewrite(program, call):
-                program.add(call)
-        infer_shapes(program)
-        values = translate_values(program)
+        for call in chain.from_iterable(map(program.stored.written_out, program.stored.calls)):
+            _add(program, call)
+        shapes.infer_shapes(program)
+        values = translating.translate_values(program)
     outputs = {name: values.get(name, _CONSTANT) for name in program.stored.outputs}
     return program, Translation(
         outputs={name: value.node for name, value in outputs.items()},
         labels={name: names(x.labels) for name, x in outputs.items() if x.labels is not None},
-        runtime=find_runtime(program, values),
+        runtime=runtime.find_runtime(program, values),
         quantised=program.quantised,
     )
+
+
+def _add(program: Program, call: Call) -> None:
+    """In plain operators, if a rewrite has them."""
+    if rewrite := _REWRITES.get(operator(call)):
+        with suppress(NotUnderstood):
+            if (value := rewrite(program, call, program.attributes(call))) != call.output[0]:
+                program.emit("Identity", [value], call.output[0])
+            return
+    program.add(call)
 
 
 def _listed_labels(stored: StoredModel, count: int) -> list[str] | None:

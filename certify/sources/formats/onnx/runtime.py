@@ -18,10 +18,10 @@ from certify.model.graph import Node, ancestors
 from certify.model.operators import Convolution, Dense, Opaque
 from certify.model.runtime import Runtime
 from certify.sources.formats.onnx.program import Program, names
-from certify.sources.formats.onnx.step import Value
+from certify.sources.formats.onnx.step import Translated
 
 
-def find_runtime(program: Program, values: Mapping[str, Value]) -> Runtime | str:
+def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime | str:
     if find_spec("onnxruntime") is None:
         return "onnxruntime is not installed"
     stored = program.stored
@@ -59,7 +59,7 @@ def _before_opaque_bodies(nodes: Sequence[Node]) -> set[Node]:
 def _evaluate(
     session: Any,
     program: Program,
-    values: Mapping[str, Value],
+    values: Mapping[str, Translated],
     feeds: Mapping[Node, str],
     entry: Node,
     batch: Floats,
@@ -82,7 +82,7 @@ def _evaluate(
     return [[_sample(program, values[name], x) for x in found[name]] for name in wanted]
 
 
-def _sample(program: Program, value: Value, output: Any) -> Any:
+def _sample(program: Program, value: Translated, output: Any) -> Any:
     """The first sample of an output, as real numbers. A label becomes the index of its class."""
     if isinstance(output, list):  # of ZipMap's dictionaries
         by_label = dict(zip(names(list(output[0])), output[0].values(), strict=True))
@@ -134,7 +134,7 @@ def _session(program: Program, part: tuple[str, int, Sequence[str]] | None) -> A
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
         options.add_session_config_entry("session.x64quantprecision", "1")
         options.add_session_config_entry("session.disable_quant_qdq", "1")
-    model = _part(program, *part) if part else program.stored.unchanged()
+    model = _part(program, *part) if part else program.stored.unchanged
     # Falling back would print to stdout, where results go.
     return onnxruntime.InferenceSession(
         model, options, providers=["CPUExecutionProvider"], enable_fallback=0

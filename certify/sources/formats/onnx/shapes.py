@@ -1,17 +1,19 @@
 """The shapes of a program's values, for a batch of one unless the model fixes another size."""
 
+import copy
 import math
 from typing import Any
 
-from certify.sources.formats.onnx.program import MOVERS, Dims, Program, operator
-from certify.sources.formats.onnx.stored import Call
+from certify.sources.formats.onnx.program import MOVERS, Call, Dims, Program, operator
 
 # Larger constants are never shapes or axes, so inference needs only their dimensions.
 _LARGEST_SHAPE = 16
 # Each round works out the targets of further reshapes, and the ends of further slices.
 _ROUNDS = 4
 # In ceil mode, runtimes drop a window that starts in the padding. Older versions' shapes keep it.
-_POOLS_AS_RUN, _POOLS = 22, "certify.pools"
+# They also lack Einsum, which a rewrite may add.
+_INFERRED_AS_LATEST = ("MaxPool", "AveragePool", "Einsum")
+_LATEST, _OWN = 22, "certify.inference"
 _KEEP_RANK = ("Add", "Mul", "Div", "Cast", "Identity", "Sigmoid", "Softmax", "LogSoftmax")
 _KEEP_SHAPE = (
     *("Binarizer", "RMSNormalization", "SimplifiedLayerNormalization"),
@@ -55,11 +57,10 @@ def _batch(program: Program) -> int:
 
 
 def _infer(program: Program, targets: dict[str, Any]) -> None:
-    onnx, stored = program.onnx, program.stored.proto.graph
+    onnx, helper, stored = program.onnx, program.onnx.helper, program.stored.proto.graph
     inputs, constants = [], dict(targets)
     for name, value in program.stored.inputs.items():
-        inputs.append(type(value)())
-        inputs[-1].CopyFrom(value)
+        inputs.append(copy.copy(value))
         dims = inputs[-1].type.tensor_type.shape.dim
         axis = -1 if _holds_columns(program, name) else 0
         if len(dims) > 1 and dims[axis].dim_value <= 0:
@@ -70,23 +71,21 @@ def _infer(program: Program, targets: dict[str, Any]) -> None:
         if tensor.dtype == "int64" and math.prod(tensor.shape) <= _LARGEST_SHAPE:
             constants[name] = tensor.read()
         else:
-            inputs.append(
-                onnx.helper.make_tensor_value_info(name, codes[tensor.dtype], tensor.shape)
-            )
+            inputs.append(helper.make_tensor_value_info(name, codes[tensor.dtype], tensor.shape))
     functions: list[Any] = []
     calls = [
         _with_inference(program, x, functions) for x in program.calls if x.output[0] not in targets
     ]
-    bare = onnx.helper.make_graph(
+    bare = helper.make_graph(
         calls,
         "shapes",
         inputs,
         [],
         [onnx.numpy_helper.from_array(values, name) for name, values in constants.items()],
     )
-    versions = program.stored.versions | {"": program.opset, _POOLS: 1}
-    imports = [onnx.helper.make_opsetid(*pair) for pair in versions.items()]
-    model = onnx.helper.make_model(bare, opset_imports=imports, functions=functions)
+    versions = program.stored.versions | {"": program.opset, _OWN: 1}
+    imports = [helper.make_opsetid(*pair) for pair in versions.items()]
+    model = helper.make_model(bare, opset_imports=imports, functions=functions)
     found = onnx.shape_inference.infer_shapes(model, data_prop=True).graph
     # What the file declares may be for another batch, so only ranks and last lengths are used.
     declared = {
@@ -112,22 +111,15 @@ def _carry_ranks(program: Program) -> None:
 
 def _with_inference(program: Program, call: Call, functions: list[Any]) -> Call:
     """onnx infers no shapes for some operators, or wrong ones, so those get a stand-in."""
-    make, ends = program.onnx.helper.make_node, (call.input[:1], call.output[:1])
-    if operator(call) in ("MaxPool", "AveragePool") and program.attributes(call).get("ceil_mode"):
-        helper, name = program.onnx.helper, f"pool{len(functions)}"
-        version = [helper.make_opsetid("", _POOLS_AS_RUN)]
-        functions.append(
-            helper.make_function(_POOLS, name, call.input, call.output, [call], version)
-        )
-        return make(name, call.input, call.output, domain=_POOLS)
+    helper, ends = program.onnx.helper, (call.input[:1], call.output[:1])
+    if operator(call) in _INFERRED_AS_LATEST:
+        name, version = f"f{len(functions)}", [helper.make_opsetid("", _LATEST)]
+        inputs = list(dict.fromkeys(call.input))
+        functions.append(helper.make_function(_OWN, name, inputs, call.output, [call], version))
+        return helper.make_node(name, inputs, call.output, domain=_OWN)
     if operator(call) in ("Scaler", "Normalizer"):
-        return make("Cast", *ends, to=program.onnx.TensorProto.FLOAT)
-    if operator(call) == "com.microsoft.FusedMatMul":
-        options = program.attributes(call)
-        a, b = "ji" if options.get("transA") else "ij", "kj" if options.get("transB") else "jk"
-        if not (options.get("transBatchA") or options.get("transBatchB")):
-            return make("Einsum", call.input, call.output, equation=f"...{a},...{b}->...ik")
-    return make("Identity", *ends) if operator(call) in _KEEP_SHAPE else call
+        return helper.make_node("Cast", *ends, to=program.onnx.TensorProto.FLOAT)
+    return helper.make_node("Identity", *ends) if operator(call) in _KEEP_SHAPE else call
 
 
 def _dims(values: list[Any]) -> dict[str, Dims]:

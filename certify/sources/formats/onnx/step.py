@@ -9,14 +9,13 @@ import numpy as np
 from certify.model.attributes import Attributes
 from certify.model.graph import Node, require
 from certify.model.operators import Opaque, Operator, Pick, Reshape
-from certify.sources.formats.onnx.program import MOVERS, Dims, Program, operator
-from certify.sources.formats.onnx.stored import Call
+from certify.sources.formats.onnx.program import MOVERS, Call, Dims, Program, operator
 
 _REQUIRED = object()
 
 
 @dataclass(frozen=True)
-class Value:
+class Translated:
     """A value of the program. Its node holds the real numbers or the class that it stands for."""
 
     node: Node
@@ -48,7 +47,7 @@ class Step:
     output: str
     options: Attributes
     # Those that have been translated so far.
-    values: Mapping[str, Value]
+    values: Mapping[str, Translated]
 
     @property
     def op(self) -> str:
@@ -70,7 +69,7 @@ class Step:
     def varies(self, position: int) -> bool:
         return self.name(position) in self.values
 
-    def value(self, position: int) -> Value:
+    def value(self, position: int) -> Translated:
         require(self.varies(position), "of a constant")
         return self.values[self.name(position)]
 
@@ -83,6 +82,15 @@ class Step:
         found = self.options.take(attribute, default)
         require(found is not _REQUIRED, f"without {attribute or 'an input'}")
         return None if found is None else np.array(found)
+
+    def numbers(self, position: int) -> Any:
+        """A constant input of real numbers, such as a bias, or None if it is left out."""
+        if not (name := self.name(position)):
+            return None
+        require(name in self.program.constants, "with an input that is not constant")
+        found = self.program.weights(name, self.output)
+        require(found is not None and found.dtype.kind not in "iub", "of integers")
+        return found
 
     def stored_name(self, position: int) -> str:
         source = self.program.source(self.name(position))
@@ -110,4 +118,4 @@ class Step:
         )
 
 
-Rule = Callable[[Step], Node | Value]
+Rule = Callable[[Step], Node | Translated]

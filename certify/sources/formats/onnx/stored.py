@@ -1,7 +1,7 @@
 """Opens an ONNX file, and gives its tensors and its nodes as they are stored."""
 
 import gzip
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from itertools import zip_longest
 from pathlib import Path
@@ -14,9 +14,6 @@ from certify.sources.guards import extra, first_bytes, parsing
 from certify.sources.models.folder import inside
 from certify.sources.tensors import Tensor
 
-# One of onnx's NodeProtos.
-Call = Any
-
 _DTYPES = {"FLOAT": "float32", "DOUBLE": "float64"}
 
 
@@ -25,7 +22,11 @@ class StoredModel:
 
     def __init__(self, path: Path, fetch: Callable[[str], Path]) -> None:
         self.onnx, self.path, self._fetch = extra("onnx"), path, fetch
-        self.proto = self.onnx.load_model_from_string(self._contents())
+        compressed = path.suffix.lower() == ".gz"
+        data = gzip.decompress(path.read_bytes()) if compressed else path.read_bytes()
+        # As a runtime takes it. Only by its path does it find weights that are in other files.
+        self.unchanged = data if compressed else str(path)
+        self.proto = self.onnx.load_model_from_string(data)
         graph = self.proto.graph
         if not graph.output:
             raise ValueError("it has no outputs")
@@ -34,38 +35,16 @@ class StoredModel:
             *(o for f in self.proto.functions for o in f.opset_import),
         ]
         self.versions = {o.domain.removesuffix("ai.onnx"): o.version for o in reversed(imports)}
+        self._functions = {(f.domain, f.name, f.overload): f for f in self.proto.functions}
         self.calls = _in_order(graph.node)
         self.tensors = {str(t.name): self.tensor(str(t.name), t) for t in graph.initializer}
         self.tensors |= {t.values.name: self._sparse(t) for t in graph.sparse_initializer}
         self.inputs = {value.name: value for value in graph.input if value.name not in self.tensors}
         self.outputs = [value.name for value in graph.output]
 
-    def unchanged(self) -> bytes | str:
-        """As a runtime takes it. One with its weights in other files must be opened by its path."""
-        entries = [
-            entry for tensor in self.proto.graph.initializer for entry in tensor.external_data
-        ]
-        beside = [self._beside(entry.value) for entry in entries if entry.key == "location"]
-        return str(self.path) if beside else self._contents()
-
-    def _beside(self, name: str) -> Path:
-        data = self._fetch(inside(name, str(self.path)))
-        first_bytes(data)
-        return data
-
-    def _contents(self) -> bytes:
-        data = self.path.read_bytes()
-        return gzip.decompress(data) if self.path.suffix.lower() == ".gz" else data
-
-    def plain_calls(self) -> Iterator[Call]:
-        """In the order of computing, with the model's own functions written out."""
-        functions = {(f.domain, f.name, f.overload): f for f in self.proto.functions}
-        for call in self.calls:
-            yield from self._written_out(call, functions)
-
-    def _written_out(self, call: Call, functions: Mapping[Any, Any]) -> Iterator[Call]:
-        """onnx's own inliner would lose the defaults of a function's attributes."""
-        function = functions.get((call.domain, call.op_type, call.overload))
+    def written_out(self, call: Any) -> Iterator[Any]:
+        """With the model's own functions inlined. onnx's inliner would lose their defaults."""
+        function = self._functions.get((call.domain, call.op_type, call.overload))
         if function is None:
             yield call
             return
@@ -84,7 +63,7 @@ class StoredModel:
                 if not attribute.ref_attr_name or attribute.ref_attr_name in given:
                     copy.attribute.append(given.get(attribute.ref_attr_name, attribute))
                     copy.attribute[-1].name = attribute.name
-            yield from self._written_out(copy, functions)
+            yield from self.written_out(copy)
 
     def dtype(self, code: int) -> str:
         name = self.onnx.TensorProto.DataType.Name(code)
@@ -97,8 +76,9 @@ class StoredModel:
             for entry in local.external_data:
                 if entry.key == "location":
                     # onnx refuses links, which is what the Hugging Face cache is made of.
-                    data = self._beside(entry.value).resolve()
-                    entry.value, folder = data.name, data.parent
+                    data = self._fetch(inside(entry.value, str(self.path)))
+                    first_bytes(data)
+                    entry.value, folder = data.resolve().name, data.resolve().parent
             with parsing(self.path, "ONNX"):
                 return np.array(self.onnx.numpy_helper.to_array(local, str(folder)))
 
@@ -118,7 +98,7 @@ class StoredModel:
         return Tensor(values.name, shape, values.dtype, read)
 
 
-def _in_order(calls: Sequence[Call]) -> list[Call]:
+def _in_order(calls: Sequence[Any]) -> list[Any]:
     """Each after those that it takes values from. A cycle raises, so every walk back ends."""
     makers = {value: k for k, call in enumerate(calls) for value in call.output if value}
     needs = {k: [makers[v] for v in call.input if v in makers] for k, call in enumerate(calls)}
