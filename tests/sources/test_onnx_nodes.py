@@ -150,7 +150,8 @@ def test_an_unknown_attribute_makes_a_node_opaque(write, node):
 
 
 def test_an_unknown_attribute_survives_a_rewrite(write):
-    body = "y, p = ai.onnx.ml.LinearClassifier<coefficients=[1.0, 2.0, 3.0], intercepts=[0.0], odd=1>(x)"
+    options = "coefficients=[1.0, 2.0, 3.0], intercepts=[0.0], odd=1"
+    body = f"y, p = ai.onnx.ml.LinearClassifier<{options}>(x)"
     assert "with odd" in refusal(write(body))
 
 

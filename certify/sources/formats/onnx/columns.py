@@ -1,4 +1,4 @@
-"""Rules for scores that are put together from columns, as skl2onnx does.
+"""Rules for the scores and probabilities that skl2onnx puts together from pieces.
 
 One-against-rest has a linear layer for each class, and a binary classifier makes two columns of
 its one score. Joined, they are one linear layer, which can be a head.
@@ -11,10 +11,10 @@ import numpy as np
 
 from certify.model import building
 from certify.model import operators as ops
-from certify.model.graph import Node, require
+from certify.model.graph import Node, ancestors, require
 from certify.sources.formats.onnx import entrywise
 from certify.sources.formats.onnx.classifiers import after_zero
-from certify.sources.formats.onnx.step import Rule, Step
+from certify.sources.formats.onnx.step import OnnxStep, Rule
 
 # A column of scores is never more nodes than this away from its linear layer.
 _DEEPEST_COLUMN = 12
@@ -63,7 +63,7 @@ def _columns(node: Node, depth: int = _DEEPEST_COLUMN) -> _Columns | None:
     return None
 
 
-def _concatenate(step: Step) -> Node:
+def _concatenate(step: OnnxStep) -> Node:
     nodes = [step.value(k).node for k in range(len(step.call.input))]
     axis = step.axis(step.options["axis"])
     joins_scores = axis == -1 and len(step.dims or ()) == 2
@@ -78,7 +78,7 @@ def _concatenate(step: Step) -> Node:
     return parts[0].x.then(dense, *last)
 
 
-def _divide(step: Step) -> Node:
+def _divide(step: OnnxStep) -> Node:
     """By a constant; or p / sum(p) for positive p, with terms that are zero unless the sum is."""
     if not (step.varies(0) and step.varies(1)):
         return entrywise.arithmetic(step)
@@ -96,4 +96,16 @@ def _divide(step: Step) -> Node:
     return shares.then(ops.Activation("l1_normalise"))
 
 
-RULES: dict[str, Rule] = {"Concat": _concatenate, "Div": _divide}
+def _exp(step: OnnxStep) -> Node:
+    """Naive Bayes writes the softmax of a vector s as exp(s - logsumexp(s))."""
+    x, minus = step.x, step.program.maker(step.name(0), "Sub")
+    if minus and isinstance(x.operator, ops.Sum) and x.shape == (x.size,):
+        scores, total = (step.values[name].node for name in minus.input)
+        between = [node.operator for node in ancestors([total], [scores]) if node is not scores]
+        steps = [layer.operation for layer in between if not isinstance(layer, ops.Reshape)]
+        if steps == ["logsumexp"] and total.size == 1 and scores.shape == x.shape:
+            return scores.then(ops.Activation("softmax", spelled_out=True))
+    return x.then(ops.Activation("exp"))
+
+
+RULES: dict[str, Rule] = {"Exp": _exp, "Concat": _concatenate, "Div": _divide}

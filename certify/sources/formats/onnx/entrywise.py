@@ -11,13 +11,13 @@ from certify.model import operators as ops
 from certify.model.graph import Node, require
 from certify.sources.formats.onnx.linear import real
 from certify.sources.formats.onnx.program import ROUNDS
-from certify.sources.formats.onnx.step import Rule, Step, Translated
+from certify.sources.formats.onnx.step import OnnxStep, Rule, Translated
 
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _FUNCTIONS = {
     **{
         op: op.lower()
-        for op in ("Sigmoid", "Tanh", "Softsign", "Softplus", "Exp", "Log", "Mish", "Erf", "Selu")
+        for op in ("Sigmoid", "Tanh", "Softsign", "Softplus", "Log", "Mish", "Erf", "Selu")
     },
     "HardSwish": "hard_swish",
     "com.microsoft.Gelu": "gelu",
@@ -35,7 +35,7 @@ _ARITHMETIC: dict[str, building.Arithmetic] = {
 _BROADCAST_SLOPES = 7
 
 
-def arithmetic(step: Step) -> Node:
+def arithmetic(step: OnnxStep) -> Node:
     """Of any number of inputs, of which at least one varies."""
     names, operation = step.call.input, _ARITHMETIC[step.op]
     variables = step.program.variables(step.call)
@@ -55,7 +55,7 @@ def arithmetic(step: Step) -> Node:
     return result
 
 
-def _operand(step: Step, position: int) -> Any:
+def _operand(step: OnnxStep, position: int) -> Any:
     return step.value(position).node if step.varies(position) else real(step.numbers(position))
 
 
@@ -70,55 +70,55 @@ def _shifted(x: Node, shift: Any, name: str, is_private: bool) -> Node:
     return Node.of(dense, *x.inputs)
 
 
-def _dropout(step: Step) -> Node:
+def _dropout(step: OnnxStep) -> Node:
     require(not step.constant(2, default=False), "in training")
     return step.x
 
 
-def _cast(step: Step) -> Translated:
+def _cast(step: OnnxStep) -> Translated:
     to, value = step.program.stored.dtype(step.options["to"]), step.value(0)
     decided = isinstance(value.made_by, ops.Pick | ops.Threshold)
     require(to in _FLOATS or (decided and to != "bool"), f"to {to}")
     return value
 
 
-def _zip_map(step: Step) -> Translated:
+def _zip_map(step: OnnxStep) -> Translated:
     labels = step.options.take("classlabels_strings") or step.options["classlabels_int64s"]
     return Translated(step.x, labels=np.array(labels, object))
 
 
-def _clip(step: Step) -> Node:
+def _clip(step: OnnxStep) -> Node:
     lower = float(real(step.constant(1, "min", -math.inf)))
     upper = float(real(step.constant(2, "max", math.inf)))
     require(lower <= upper, "whose ends are the wrong way round")
     return step.x.then(ops.Clip(lower, upper))
 
 
-def _leaky_relu(step: Step) -> Node:
+def _leaky_relu(step: OnnxStep) -> Node:
     slopes = real(step.constant(1, "alpha", np.float32(0.01)))
     require(step.program.opset >= _BROADCAST_SLOPES or not np.ptp(slopes), "of an old version")
     return building.prelu(step.x, slopes)
 
 
-def _above(step: Step) -> Node:
+def _above(step: OnnxStep) -> Node:
     """`x > level`, or `level < x`."""
     position = int(step.op.startswith("Less"))
     return step.value(position).node.then(ops.Threshold(real(step.constant(1 - position))))
 
 
-def _round(step: Step) -> Node:
+def _round(step: OnnxStep) -> Node:
     require(step.x.operator.operation == "sigmoid")
     return step.x.then(ops.Threshold(real(0.5)))
 
 
-def _coding(step: Step) -> tuple[float, float]:
+def _coding(step: OnnxStep) -> tuple[float, float]:
     """The one scale and zero point of an activation."""
     scale, zero = step.constant(1), step.constant(2, default=0)
     require(scale.size == 1 and 0 < scale.item() < math.inf, "without one positive scale")
     return float(scale.item()), float(zero.item())
 
 
-def _quantise(step: Step) -> Translated:
+def _quantise(step: OnnxStep) -> Translated:
     named = step.options.take("output_dtype") or step.program.onnx.TensorProto.UINT8
     zero = np.zeros((), step.program.onnx.helper.tensor_dtype_to_np_dtype(named))
     dtype = step.constant(2, default=zero).dtype
@@ -128,7 +128,7 @@ def _quantise(step: Step) -> Translated:
     return Translated(step.x.then(ops.Quantise(lower, upper, scale)), (scale, offset))
 
 
-def _dequantise(step: Step) -> Node:
+def _dequantise(step: OnnxStep) -> Node:
     (scale, offset), held = _coding(step), step.value(0).coding
     require(held in (None, (scale, offset)), "with another scale than its input's")
     return step.x if held else step.x.then(ops.Scale(scale, -offset * scale, name=step.op))

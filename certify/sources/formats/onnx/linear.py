@@ -20,7 +20,7 @@ from certify.model.operators import (
     Window,
 )
 from certify.model.operators.operator import wide_array
-from certify.sources.formats.onnx.step import Rule, Step
+from certify.sources.formats.onnx.step import OnnxStep, Rule
 from certify.sources.guards import parsing
 
 _EINSUM = re.compile(
@@ -36,7 +36,7 @@ def real(values: Any) -> Floats:
     return values
 
 
-def _weights(step: Step, position: int, transposed: bool = False) -> dict[str, Any]:
+def _weights(step: OnnxStep, position: int, transposed: bool = False) -> dict[str, Any]:
     """The weights at `position`, with their names and their stored type, as a layer takes them."""
     program, name = step.program, step.name(position)
     factor = step.options.take("alpha", 1) if step.op == "Gemm" else 1
@@ -66,7 +66,7 @@ def _dense(x: Node, weights: dict[str, Any], bias: Any = None) -> Node:
     )
 
 
-def _product(step: Step) -> Node:
+def _product(step: OnnxStep) -> Node:
     """Gemm and MatMul. With the weights on the left, the vectors are columns."""
     flip_left, flip_right = step.options.take("transA"), step.options.take("transB")
     beta = step.options.take("beta", 1)
@@ -82,14 +82,14 @@ def _product(step: Step) -> Node:
     return y.then(Transpose((1, 0))) if len(y.shape or ()) == 2 else y
 
 
-def _rows(step: Step, position: int) -> Node:
+def _rows(step: OnnxStep, position: int) -> Node:
     """The transpose of an input that is a matrix."""
     x = step.value(position).node
     require(step.program.batch == 1 and len(x.shape or ()) == 2, "along the batch")
     return x.then(Reshape((-1,)) if x.shape and x.shape[1] == 1 else Transpose((1, 0)))
 
 
-def _einsum(step: Step) -> Node:
+def _einsum(step: OnnxStep) -> Node:
     """One that multiplies the last axis by a matrix."""
     equation = step.options["equation"].replace(" ", "")
     terms, _, result = equation.partition("->")
@@ -103,14 +103,14 @@ def _einsum(step: Step) -> Node:
     return _dense(step.value(1 - position).node, _weights(step, position, matrix[0] == inner))
 
 
-def _space(step: Step) -> Shape:
+def _space(step: OnnxStep) -> Shape:
     """The lengths after the channels."""
     shape = step.x.shape or ()
     require(0 < len(shape) != len(step.dims or ()), "on an input of unknown shape")
     return shape[1:]
 
 
-def _window(step: Step, size: Shape) -> Window:
+def _window(step: OnnxStep, size: Shape) -> Window:
     options, ones = step.options, [1] * len(size)
     pads, mode = options.take("pads", [0, 0] * len(size)), options.take("auto_pad", "NOTSET")
     require(mode == "NOTSET" or not any(pads), f"with both pads and auto_pad={mode}")
@@ -124,7 +124,7 @@ def _window(step: Step, size: Shape) -> Window:
     return window.same(_space(step), extra_first=mode == "SAME_LOWER") if "SAME" in mode else window
 
 
-def _convolution(step: Step) -> Node:
+def _convolution(step: OnnxStep) -> Node:
     weights = _weights(step, 1)
     size = weights["weights"].shape[2:]
     step.options.expect("kernel_shape", list(size))
@@ -132,13 +132,13 @@ def _convolution(step: Step) -> Node:
     return step.x.then(Convolution(bias=step.numbers(2), window=window, groups=groups, **weights))
 
 
-def _pool(step: Step) -> Node:
+def _pool(step: OnnxStep) -> Node:
     window = _window(step, step.options.take("kernel_shape", _space(step)))
     ceil, counts_padding = (bool(step.options.take(x)) for x in ("ceil_mode", "count_include_pad"))
     return pooled("max" if "Max" in step.op else "mean", step.x, window, ceil, counts_padding)
 
 
-def _pad(step: Step) -> Node:
+def _pad(step: OnnxStep) -> Node:
     ends = step.constant(1, "pads").reshape(2, -1).T
     rank = len(step.dims or ends)
     pads = np.zeros((rank, 2), int)
@@ -152,12 +152,12 @@ def _pad(step: Step) -> Node:
     return padded(step.x, pads.tolist(), step.options.take("mode", "constant"), fill, name="Pad")
 
 
-def _scaler(step: Step) -> Node:
+def _scaler(step: OnnxStep) -> Node:
     offset, factor = real(step.options.take("offset", 0.0)), real(step.options.take("scale", 1.0))
     return step.x.then(Scale(factor, -offset * factor, name="Scaler"))
 
 
-def _batch_norm(step: Step) -> Node:
+def _batch_norm(step: OnnxStep) -> Node:
     require(not any(step.call.output[1:]), "in training")
     space_axes = -step.axis(1) - 1
     gain, shift, mean, variance = (
@@ -167,7 +167,7 @@ def _batch_norm(step: Step) -> Node:
     return step.x.then(Scale.batch_norm(mean, variance, epsilon, gain, shift))
 
 
-def _norm(step: Step) -> Node:
+def _norm(step: OnnxStep) -> Node:
     axis = step.options.take("axis", -1)
     require(step.axis(axis) == -1, f"from axis {axis} on")
     gain, shift = step.constant(1), step.constant(2, default=0.0)

@@ -8,7 +8,7 @@ from certify.model import building
 from certify.model import operators as ops
 from certify.model.graph import Node, require
 from certify.sources.formats.onnx.program import RESHAPES, SELECTIONS
-from certify.sources.formats.onnx.step import Rule, Step, Translated
+from certify.sources.formats.onnx.step import OnnxStep, Rule, Translated
 
 # From this version on, Softmax acts along one axis, and not over all the axes from there on.
 _ONE_AXIS_SOFTMAX = 13
@@ -22,7 +22,7 @@ REDUCTIONS: dict[str, building.Reduction] = {
 }
 
 
-def _reshape(step: Step) -> Node | Translated:
+def _reshape(step: OnnxStep) -> Node | Translated:
     x, after = step.x, step.program.sample(step.output)
     if step.value(0).picked or (after and after == x.shape):
         return step.value(0)
@@ -35,7 +35,7 @@ def _reshape(step: Step) -> Node | Translated:
     return step.opaque(keeps="rows")
 
 
-def _transpose(step: Step) -> Node:
+def _transpose(step: OnnxStep) -> Node:
     order = step.options.take("perm") or list(range(len(step.dims or ())))[::-1]
     require(order)
     if order[0] == 0 and len(step.x.shape or ()) == len(order) - 1 > 0:
@@ -43,7 +43,7 @@ def _transpose(step: Step) -> Node:
     return _moved(step, keeps_rows=order[-1] == len(order) - 1)
 
 
-def _select(step: Step) -> Node | Translated:
+def _select(step: OnnxStep) -> Node | Translated:
     if not step.varies(0):
         return _look_up(step)
     axes = [step.options.take("axis", 0)] if step.op in ("Gather", "Split") else [-1]
@@ -53,7 +53,7 @@ def _select(step: Step) -> Node | Translated:
     return _moved(step, keeps_rows=all(axis < -1 or 0 <= axis < last for axis in axes))
 
 
-def _moved(step: Step, *, keeps_rows: bool) -> Node:
+def _moved(step: OnnxStep, *, keeps_rows: bool) -> Node:
     """onnx's own implementation moves the numbers 0, 1, 2 and so on, to show what goes where."""
     program, size, shape = step.program, step.x.size, step.program.sample(step.output)
     moved: Any = None
@@ -71,14 +71,14 @@ def _moved(step: Step, *, keeps_rows: bool) -> Node:
     return step.opaque(keeps="rows")
 
 
-def _extract(step: Step) -> Node | Translated:
+def _extract(step: OnnxStep) -> Node | Translated:
     if not step.varies(0):
         return _look_up(step)
     columns = step.constant(1).ravel()
     return building.rearranged(step.x, lambda x: x.take(columns, step.axis(-1)), step.op)
 
 
-def _look_up(step: Step) -> Translated:
+def _look_up(step: OnnxStep) -> Translated:
     """A table that the winner's index is looked up in holds the labels."""
     require(step.op in ("Gather", "ArrayFeatureExtractor") and step.value(1).picked)
     step.options.expect("axis", 0, -1)
@@ -87,14 +87,14 @@ def _look_up(step: Step) -> Translated:
     return Translated(step.value(1).node, labels=table)
 
 
-def _along(step: Step, axis: int, layer: ops.Operator) -> Node:
+def _along(step: OnnxStep, axis: int, layer: ops.Operator) -> Node:
     """A layer that acts along the last axis, made to act along `axis`."""
     end = step.axis(axis)
     require(end == -1 or step.x.shape, f"along axis {axis}")
     return building.along_axis(layer, step.x, end)
 
 
-def _softmax(step: Step) -> Node:
+def _softmax(step: OnnxStep) -> Node:
     layer = ops.Activation("softmax" if step.op == "Softmax" else "log_softmax")
     modern, shape = step.program.opset >= _ONE_AXIS_SOFTMAX, step.x.shape
     axis = step.options.take("axis", -1 if modern else 1)
@@ -104,7 +104,7 @@ def _softmax(step: Step) -> Node:
     return step.x.then(flat, layer, ops.Reshape(shape))
 
 
-def _normalise(step: Step) -> Node:
+def _normalise(step: OnnxStep) -> Node:
     norm = (
         step.options.take("norm", "MAX")
         if step.op == "Normalizer"
@@ -114,7 +114,7 @@ def _normalise(step: Step) -> Node:
     return _along(step, step.options.take("axis", -1), ops.Activation(f"{norm.lower()}_normalise"))
 
 
-def _reduce(step: Step) -> Node:
+def _reduce(step: OnnxStep) -> Node:
     axes = [step.axis(axis) for axis in step.constant(1, "axes").ravel()]
     keep = bool(step.options.take("keepdims", 1))
     return building.reduced(REDUCTIONS[step.op], step.x, axes, keep=keep, name=step.op)

@@ -23,6 +23,8 @@ _REWRITES = (
 )
 # The keys of the metadata under which exporters list the classes.
 _LABEL_KEYS = ("names", "labels", "classes", "class_names", "id2label")
+# skl2onnx writes out an estimator's probabilities if it has any, and else passes on its scores.
+_BARE_SCORES = "the file gives the estimator's scores, and no probabilities"
 _CONSTANT = Translated(Node.of(Opaque("a constant", weighted=False)))
 
 
@@ -56,6 +58,7 @@ def _open(path: Path, fetch: Callable[[str], Path]) -> tuple[Program, Translatio
         labels={name: names(x.labels) for name, x in outputs.items() if x.labels is not None},
         runtime=runtime.find_runtime(program, values),
         quantised=program.quantised,
+        no_probability=_BARE_SCORES if program.stored.proto.producer_name == "skl2onnx" else None,
     )
 
 

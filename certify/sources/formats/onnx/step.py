@@ -39,7 +39,7 @@ class Translated:
 
 
 @dataclass(frozen=True)
-class Step:
+class OnnxStep:
     """Whatever cannot be told raises NotUnderstood."""
 
     program: Program
@@ -118,4 +118,4 @@ class Step:
         )
 
 
-Rule = Callable[[Step], Node | Translated]
+Rule = Callable[[OnnxStep], Node | Translated]

@@ -10,7 +10,7 @@ from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Reshape
 from certify.sources.formats.onnx import columns, entrywise, linear, moving
 from certify.sources.formats.onnx.program import MOVERS, RESHAPES, Program, operator
-from certify.sources.formats.onnx.step import Rule, Step, Translated
+from certify.sources.formats.onnx.step import OnnxStep, Rule, Translated
 
 _RULES: dict[str, Rule] = linear.RULES | entrywise.RULES | moving.RULES | columns.RULES
 
@@ -72,11 +72,11 @@ def translate_values(program: Program) -> dict[str, Translated]:
         for output in call.output:
             if output and output not in program.constants:
                 options = Attributes(program.attributes(call), harmless)
-                values[output] = _translated(Step(program, call, output, options, values))
+                values[output] = _translated(OnnxStep(program, call, output, options, values))
     return values
 
 
-def _translated(step: Step) -> Translated:
+def _translated(step: OnnxStep) -> Translated:
     is_first = step.output == step.call.output[0] or step.op == "Split"
     try:
         for key, allowed in _EXPECTED.get(step.op, {}).items():
@@ -97,7 +97,7 @@ def _translated(step: Step) -> Translated:
     return value
 
 
-def _as_inferred(step: Step, value: Translated) -> Translated:
+def _as_inferred(step: OnnxStep, value: Translated) -> Translated:
     """In the shape that onnx infers, which must hold as many numbers."""
     shape, inferred = value.node.shape, step.program.sample(step.output)
     if shape is None or inferred in (None, shape) or value.picked:
