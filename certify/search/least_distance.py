@@ -100,11 +100,18 @@ class LeastDistance:
         # The solution lies in the atoms' span, which is a smaller problem if they are few.
         are_few = 2 * len(self.atoms) < len(self.x)
         span, atoms = in_own_span(self.atoms) if are_few else (None, self.atoms)
-        shortfall, active = 1e-6 if self.tight else SHORTFALL, self.alpha[None] > 0
-        [x], [alpha], [solved] = reach(atoms[None], active, np.array([level]), slack, shortfall)
-        if solved:
-            self.x, self.alpha = x if span is None else span @ x, alpha
-        return bool(solved)
+        matrix = atoms.copy()
+        matrix[:, -1] = slack
+        lower, shortfall = 1 - atoms[:, -1] / level, 1e-6 if self.tight else SHORTFALL
+        if not (found := _shortest_point(matrix, lower, self.alpha > 0, shortfall)):
+            return False
+        y, alpha = found[0][:-1], -found[1].clip(max=0)
+        x = level * (y if span is None else span @ y)
+        self.alpha = alpha / (alpha.sum() or 1)
+        # On the sphere the gaps are mostly larger, but the biases may favour the centre.
+        length = max(float(np.linalg.norm(x)), NOISE)
+        self.x = max(x / length, x / max(length, 1), key=lambda x: gaps_at(self.atoms, x).min())
+        return True
 
     def _prune(self) -> None:
         """Keep the rows that have weight, and as many again of those that nearly do."""
@@ -113,20 +120,20 @@ class LeastDistance:
         self.rows, self.atoms, self.alpha = self.rows[kept], self.atoms[kept], self.alpha[kept]
 
 
-def reach(
-    atoms: Floats, active: Mask, levels: Floats, slack: float = SLACK, shortfall: float = SHORTFALL
-) -> tuple[Floats, Floats, Mask]:
-    """For a batch of working sets, each with a level: points, weights, and which were found."""
+def reach(atoms: Floats, active: Mask, levels: Floats) -> tuple[Floats, Floats, Mask]:
+    """`LeastDistance._reach` for a batch: the points, their weights, and which were found.
+
+    That method does not call this one, since a batch of one slows its screen by a quarter.
+    """
     matrices, lower = atoms.copy(), 1 - atoms[:, :, -1] / levels[:, None]
-    matrices[:, :, -1] = slack
+    matrices[:, :, -1] = SLACK
     y, alpha = np.zeros(atoms.shape[::2]), np.zeros(active.shape)
     solved = np.zeros(len(y), bool)
     for i, problem in enumerate(zip(matrices, lower, active, strict=True)):
-        if found := _shortest_point(*problem, shortfall):
+        if found := _shortest_point(*problem, SHORTFALL):
             (y[i], alpha[i]), solved[i] = found, True
     alpha = np.maximum(-alpha, 0)
     x = levels[:, None] * y[:, :-1]
-    # On the sphere the gaps are mostly larger, but the biases may favour the centre.
     lengths = np.maximum(np.linalg.norm(x, axis=1, keepdims=True), NOISE)
     outer, inner = x / lengths, x / np.maximum(lengths, 1)
     further = gaps_at(atoms, outer).min(axis=1) >= gaps_at(atoms, inner).min(axis=1)
