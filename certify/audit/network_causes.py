@@ -13,7 +13,7 @@ from certify.kernel.domains import Box
 from certify.kernel.errors import Rejected
 from certify.kernel.filters import rounded
 from certify.kernel.integers import integers
-from certify.kernel.network.bends import Relu
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.forward import exact_features
 from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
@@ -83,7 +83,7 @@ def constant_features(findings: Findings) -> ConstantFeatures:
         row = np.zeros((1, len(values) + 1), object)
         row[0, j], row[0, -1] = denominator, -values[j]
         # A ReLU is never below 0.
-        is_dead = not values[j] and network.steps and network.steps[-1].operator == Relu()
+        is_dead = not values[j] and network.steps and network.steps[-1].operator == Rectifier()
         sides = [row] if is_dead else [row, -row]
         targets = (Target(network, box, np.array([0]), side, 1) for side in sides)
         answers = {_never_met(Goal(target, passes), budget) for target in targets}

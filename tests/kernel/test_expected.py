@@ -164,7 +164,7 @@ def test_a_precision_alone_needs_format_2(files):
 
 @pytest.mark.parametrize("name", ["network", "spanning"])
 def test_exact_mode_uses_no_filter_of_these_rules(files, monkeypatch, name):
-    for filter_name in ("tree.Relaxation", "rules.spanning.Means", "rules.spanning._squares"):
+    for filter_name in ("network.walk.Slack", "rules.spanning.Means", "rules.spanning._squares"):
         monkeypatch.setattr(f"certify.kernel.{filter_name}", None)
     data, statement, model = files[name]
     exact = Checker(model, statement, use_floats=False)

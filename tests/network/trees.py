@@ -10,9 +10,9 @@ import certify
 from certify import InputBox
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
-from certify.kernel.network.bends import Relu
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.graph import Network, Step
-from certify.kernel.network.linear import Dense, Diagonal
+from certify.kernel.network.linear import Diagonal, Matrix
 from certify.kernel.network.tree import LEAF, Lists, Tree
 from certify.kernel.rules.split import TreeRefutation
 from certify.pipeline.asking import state
@@ -25,8 +25,8 @@ def chain(inputs, *layers):
     """Each layer is weights, a bias and a leak. A vector of weights is a diagonal."""
     steps = []
     for weights, bias, leak in layers:
-        linear = (Dense if weights.ndim == 2 else Diagonal)(weights, bias)
-        for operator in [linear] if leak == 1 else [linear, Relu(leak)]:
+        linear = (Matrix if weights.ndim == 2 else Diagonal)(weights, bias)
+        for operator in [linear] if leak == 1 else [linear, Rectifier(leak)]:
             steps.append(Step(operator, (len(steps),), len(bias)))
     return Network(inputs, tuple(steps))
 

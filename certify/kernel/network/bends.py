@@ -29,7 +29,7 @@ def undecided(ranges: Floats) -> Numbers:
 
 
 @dataclass(frozen=True)
-class Relu:
+class Rectifier:
     """`h = max(z, leak * z)`, with a leak from 0 to below 1. Each entry z is a *unit*."""
 
     leak: float = 0.0

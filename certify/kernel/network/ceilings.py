@@ -11,7 +11,7 @@ import numpy as np
 from certify.kernel.floats import EPSILON_64, RANGE_64, Floats, Indices, Mask, size
 from certify.kernel.network.bends import LOWER, UPPER, Lines
 from certify.kernel.network.graph import INPUT, Network
-from certify.kernel.network.linear import Dense, Linear
+from certify.kernel.network.linear import Linear, Matrix
 from certify.kernel.network.numbers import Numbers, fractions, joined, like
 
 
@@ -33,7 +33,7 @@ def unit_functions(network: Network, bend: int, units: Indices, signs: Floats) -
     """`sign * z` for some units z of the step that makes the value `bend`."""
     step, rows = network.step(bend), dict[int, Numbers]()
     before = network.step(step.reads[0]) if step.reads[0] != INPUT else None
-    if before and isinstance(dense := before.operator, Dense) and len(dense.weights) == step.size:
+    if before and isinstance(dense := before.operator, Matrix) and len(dense.weights) == step.size:
         # A row of the matrix is had without a product.
         network.hand_back(dense.weights[units] * signs[:, None], before, rows)
         return Functions(rows, dense.bias[units] * signs)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from certify.kernel.floats import Floats
-from certify.kernel.network.bends import Relu
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.linear import Linear
 from certify.kernel.network.numbers import Numbers, joined
 
@@ -17,7 +17,7 @@ INPUT = 0
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    operator: Linear | Relu
+    operator: Linear | Rectifier
     # It is applied to these earlier values, side by side.
     reads: tuple[int, ...]
     size: int
@@ -46,7 +46,7 @@ class Network:
     @cached_property
     def units(self) -> dict[int, slice]:
         """The variables of each step that bends, under the number of its value."""
-        bends = [k for k, step in self.numbered() if isinstance(step.operator, Relu)]
+        bends = [k for k, step in self.numbered() if isinstance(step.operator, Rectifier)]
         ends = itertools.accumulate((self.sizes[k] for k in bends), initial=self.inputs)
         return dict(zip(bends, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
 
@@ -60,9 +60,9 @@ class Network:
     def step(self, value: int) -> Step:
         return self.steps[value - 1]
 
-    def bend(self, value: int) -> Relu:
+    def bend(self, value: int) -> Rectifier:
         operator = self.step(value).operator
-        assert isinstance(operator, Relu)
+        assert isinstance(operator, Rectifier)
         return operator
 
     def hand_back(self, rows: Numbers, step: Step, pending: dict[int, Numbers]) -> None:

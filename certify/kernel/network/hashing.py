@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from certify.kernel.floats import Floats, canonical_bytes, row_slices
-from certify.kernel.network.bends import Relu
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.graph import Network
-from certify.kernel.network.linear import Dense, Diagonal, Linear
+from certify.kernel.network.linear import Diagonal, Linear, Matrix
 
 
 class ChainLayer(NamedTuple):
@@ -37,7 +37,7 @@ def chain_layers(network: Network) -> Iterator[ChainLayer]:
         linear = [operator for operator in operators if isinstance(operator, Linear)]
         width, first = network.sizes[first], first + count
         bias = linear[-1].bias if linear else np.zeros(width)
-        leak = operators[-1].leak if isinstance(operators[-1], Relu) else 1.0
+        leak = operators[-1].leak if isinstance(operators[-1], Rectifier) else 1.0
         yield ChainLayer(_matrix(linear, width), bias, leak)
 
 
@@ -47,7 +47,7 @@ def _matrix(operators: list[Linear], width: int) -> Floats:
             return np.ones(width)
         case [Diagonal() as only]:
             return only.weights
-        case [Dense() as only] if only.weights.shape[1] == width:
+        case [Matrix() as only] if only.weights.shape[1] == width:
             return only.weights
     # At a unit vector every sum has one term, so only a mean's quotient is rounded.
     matrix = np.empty((len(operators[-1].bias), width))

@@ -79,7 +79,7 @@ class Weighted(Linear):
         return replace(self, weights=np.abs(self.weights), bias=np.abs(self.bias))
 
 
-class Dense(Weighted):
+class Matrix(Weighted):
     """The weights are outputs by inputs. A longer value holds several vectors, one by one."""
 
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
@@ -147,7 +147,7 @@ class Gather(Linear):
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution(Weighted):
+class Correlation(Weighted):
     """Cross-correlation of (channels, *space), with weights (outputs, channels / groups, *size)."""
 
     groups: int

@@ -24,7 +24,7 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True) -> bool:
     pending = [(0, np.full((1, variables, 2), (-np.inf, np.inf)))]
     while pending:
         first, ranges = pending.pop()
-        run = Run(target, tree, first, ranges, use_floats=use_floats)
+        run = Stretch(target, tree, first, ranges, use_floats=use_floats)
         run.check_bounds()
         strict &= run.check_leaves()
         halves = run.halves()
@@ -33,7 +33,7 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True) -> bool:
     return strict
 
 
-class Run:
+class Stretch:
     """Consecutive nodes of a tree, from `first` on. It takes over the ranges that they inherit."""
 
     def __init__(

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
-from certify.kernel.network.bends import Relu
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.graph import INPUT, Network, Step
 from certify.kernel.network.linear import Diagonal, Gather, Linear
 from certify.model.operators import Shape
@@ -44,7 +44,7 @@ class StepBuilder:
 
     def add(
         self,
-        operator: Linear | Relu,
+        operator: Linear | Rectifier,
         reads: Sequence[View],
         like: Shape | View,
         *,
@@ -88,7 +88,7 @@ class StepBuilder:
 
     def bend(self, view: View, leak: float = 0.0) -> View:
         after_linear = bool(self.steps) and isinstance(self.steps[-1].operator, Linear)
-        return self.add(Relu(leak), [view], view, joins=after_linear)
+        return self.add(Rectifier(leak), [view], view, joins=after_linear)
 
     def network(self) -> Network:
         network = Network(self.input.places.size, tuple(self.steps), tuple(self._layers))
@@ -102,7 +102,7 @@ def _written_out(network: Network) -> int:
     first, total = 0, 0
     for count in network.layers or ():
         operators = [step.operator for step in network.steps[first : first + count]]
-        if not all(isinstance(operator, Diagonal | Relu) for operator in operators):
+        if not all(isinstance(operator, Diagonal | Rectifier) for operator in operators):
             total += network.sizes[first] * network.sizes[first + count]
         first += count
     return total

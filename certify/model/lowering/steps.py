@@ -19,8 +19,8 @@ from certify.model.lowering.builder import StepBuilder, View
 def _dense(builder: StepBuilder, layer: ops.Dense, x: View) -> View:
     weights, shape = widen(layer.weights), (*x.places.shape[:-1], len(layer.bias))
     if x.places.ndim == 1:
-        return builder.add(linear.Dense(weights[:, np.argsort(x.places)], layer.bias), [x], shape)
-    operator = linear.Dense(weights, np.broadcast_to(layer.bias, shape).ravel())
+        return builder.add(linear.Matrix(weights[:, np.argsort(x.places)], layer.bias), [x], shape)
+    operator = linear.Matrix(weights, np.broadcast_to(layer.bias, shape).ravel())
     return builder.add(operator, [builder.ordered(x)], shape, joins=not x.in_order)
 
 
@@ -28,7 +28,7 @@ def _convolution(builder: StepBuilder, layer: ops.Convolution, x: View) -> View:
     window, shape = layer.window, layer.shape_after(x.places.shape) or ()
     geometry = map(np.array, (x.places.shape[1:], window.strides, window.dilations, window.pads))
     bias = layer.bias.repeat(math.prod(shape[1:]))
-    operator = linear.Convolution(widen(layer.weights), bias, layer.groups, *geometry)
+    operator = linear.Correlation(widen(layer.weights), bias, layer.groups, *geometry)
     return builder.add(operator, [builder.ordered(x)], shape, joins=not x.in_order)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from certify.kernel.network.linear import NOWHERE, Convolution, Gather, Linear
+from certify.kernel.network.linear import NOWHERE, Correlation, Gather, Linear
 from certify.search.network.backend import Backend, Map
 
 
@@ -32,7 +32,7 @@ class TorchBackend(Backend):
             forward = self._sums(operator.positions, operator.width)
             backward = self._sums(operator.readers, len(weights))
             return lambda x: forward(x) * weights, lambda rows: backward(rows * weights)
-        if isinstance(operator, Convolution):
+        if isinstance(operator, Correlation):
             return _convolution(operator, self.put(operator.weights.astype(dtype)))
         return super().maps(operator, dtype)
 
@@ -46,7 +46,7 @@ class TorchBackend(Backend):
         return sums
 
 
-def _convolution(operator: Convolution, weights: Tensor) -> tuple[Map, Map]:
+def _convolution(operator: Correlation, weights: Tensor) -> tuple[Map, Map]:
     # torch pads both sides alike, so what one side has more is added or cut beforehand.
     even, uneven = operator.pads.min(axis=1), operator.pads - operator.pads.min(axis=1)[:, None]
     extra, padded = uneven[::-1].ravel().tolist(), operator.space + uneven.sum(axis=1)
