@@ -158,3 +158,8 @@ def test_split_model_is_not_taken_for_tied_when_the_heads_part_is_wrong(parts):
     assert "is not part 3 of 3" in refusal(parts[0])
     parts[2].unlink()
     assert f"{parts[2].name}: no such file" in refusal(parts[0])
+
+
+def test_masked_image_tokens_are_named(path):
+    assert "--exclude 4-8195" in refusal(save(path, "chameleon", head="F32"))
+    assert np.array_equal(load(path, weight="output.weight").weights, HEAD)

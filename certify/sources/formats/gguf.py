@@ -37,6 +37,11 @@ def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Rea
                 f"{candidates(tensors)}"
             )
         choices.overrule(name)
+        if architecture == "chameleon" and choices.weight is None:
+            raise InputError(
+                f"{path} is a chameleon model, whose image tokens llama.cpp masks after the head; "
+                f"to ask about the others, pass --weight {name} --exclude 4-8195"
+            )
         _refuse_strangers(model, name, path)
         reading = Reading.of(tensors[name], tensors, f"the head of a {architecture} model")
         reading.tied = name == _EMBEDDINGS
