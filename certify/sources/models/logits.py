@@ -24,7 +24,7 @@ _NESTED = ("text_config", "decoder")
 
 
 @dataclass(frozen=True)
-class Setting:
+class ConfigNumber:
     """A number in the config, and what the model takes where the key is missing."""
 
     key: str
@@ -40,15 +40,15 @@ class Setting:
 class Steps:
     """What an architecture does to its head's output, in this order."""
 
-    factor: Setting | None = None
-    divisor: Setting | None = None
-    soft_cap: Setting | None = None
+    factor: ConfigNumber | None = None
+    divisor: ConfigNumber | None = None
+    soft_cap: ConfigNumber | None = None
     # Keys that its config has only for the sake of another task's head.
     unused: frozenset[str] = frozenset()
 
     @property
     def known_keys(self) -> frozenset[str]:
-        return self.unused | {x.key for x in vars(self).values() if isinstance(x, Setting)}
+        return self.unused | {x.key for x in vars(self).values() if isinstance(x, ConfigNumber)}
 
     def apply(self, reading: Reading, config: Config) -> None:
         if self.factor:
@@ -60,11 +60,11 @@ class Steps:
 
 
 def capped(default: float | None, key: str = "final_logit_softcapping") -> Steps:
-    return Steps(soft_cap=Setting(key, default))
+    return Steps(soft_cap=ConfigNumber(key, default))
 
 
-COHERE_STEPS = Steps(factor=Setting("logit_scale", 0.0625))
-GRANITE_STEPS = Steps(divisor=Setting("logits_scaling"))
+COHERE_STEPS = Steps(factor=ConfigNumber("logit_scale", 0.0625))
+GRANITE_STEPS = Steps(divisor=ConfigNumber("logits_scaling"))
 
 # For causal language models that are not listed families. The same key can mean opposite things.
 STEPS = {
@@ -72,10 +72,10 @@ STEPS = {
     for name, steps in {
         **dict.fromkeys(["GraniteMoe", "GraniteMoeHybrid", "GraniteMoeShared"], GRANITE_STEPS),
         **dict.fromkeys(["GraniteSWA", "GraniteMoeSWA"], GRANITE_STEPS),
-        "HyperCLOVAX": Steps(factor=Setting("logits_scaling")),
+        "HyperCLOVAX": Steps(factor=ConfigNumber("logits_scaling")),
         "Cohere2Moe": COHERE_STEPS,
-        "CohereCompass": Steps(factor=Setting("logit_scale")),
-        "FalconH1": Steps(factor=Setting("lm_head_multiplier")),
+        "CohereCompass": Steps(factor=ConfigNumber("logit_scale")),
+        "FalconH1": Steps(factor=ConfigNumber("lm_head_multiplier")),
         **dict.fromkeys(["Beam", "VaultGemma", "Inkling2", "Inkling2Loop"], capped(30)),
         "Gemma4Unified": capped(None),
         "NanoChat": capped(15),
