@@ -168,6 +168,34 @@ def saved(tmp_path, shape, build):
     return tmp_path / "model.keras"
 
 
+def nested_dicts(x):
+    ports = {key: keras.Input((3,), name=key) for key in "ba"}
+    inner = keras.Model(ports, {"y": Dense(3)(ports["a"]), "x": Dense(3)(ports["b"])})
+    return inner({"a": x, "b": keras.ops.tanh(x)})["y"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        nested_dicts,
+        lambda x: keras.activations.relu(x, negative_slope=0.5),
+        lambda x: keras.activations.relu(x, max_value=0.5),
+        lambda x: Dense(3, keras.ops.gelu)(x),
+        lambda x: Dense(3, keras.ops.softmax)(x),
+    ],
+)
+def test_options_that_change_the_function(tmp_path, body):
+    path = saved(tmp_path, (3,), lambda x: Dense(4)(body(x)))
+    samples = np.random.default_rng(0).normal(0, 2, (8, 3)).astype(np.float32)
+    wanted = keras.ops.convert_to_numpy(keras.saving.load_model(path)(samples))
+    np.testing.assert_allclose(from_inputs(load(path), samples), wanted, atol=1e-5)
+
+
+def test_a_relu_with_a_threshold_gives_no_range(tmp_path):
+    head = load(saved(tmp_path, (3,), lambda x: Dense(4)(keras.activations.relu(x, threshold=-1))))
+    assert head.own_range is None and "with a threshold" in head.origin.range_note
+
+
 def test_a_mask_on_the_softmax_is_refused(tmp_path):
     mask = np.array([[True, False, True]])
     path = saved(tmp_path, (2,), lambda x: keras.layers.Softmax()(Dense(3)(x), mask=mask))

@@ -1,19 +1,16 @@
 """Random Keras models are either read as Keras runs them, or refused by name."""
 
-import os
 import re
-from collections import Counter
 
 import numpy as np
 import pytest
 
-from certify.kernel.errors import InputError
 from certify.model.operators import Opaque
 from certify.sources import load
 from tests.sources.random_keras import UNREAD, draw_model, keras
 from tests.sources.recorded import from_inputs
+from tests.sources.tally import share_agreed
 
-COUNT = int(os.environ.get("CERTIFY_RANDOM_MODELS", "20"))
 # Keras's own use of NumPy, torch and HDF5.
 pytestmark = pytest.mark.filterwarnings("ignore:::keras")
 
@@ -34,13 +31,4 @@ def outcome(seed, path):
 
 
 def test_random_models(tmp_path):
-    counts, failures = Counter(), []
-    for seed in range(COUNT):
-        try:
-            counts[outcome(seed, tmp_path / "model.keras")] += 1
-        except (AssertionError, InputError) as error:
-            failures.append(f"seed {seed}: {error}")
-    print(f"{dict(counts)}, failed: {len(failures)}")
-    if failures:
-        pytest.fail("\n".join(failures))
-    assert counts["agreed"] > 0.7 * COUNT
+    assert share_agreed(outcome, tmp_path / "model.keras", usually=20) > 0.7

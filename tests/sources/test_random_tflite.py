@@ -1,19 +1,14 @@
 """Random TFLite models are either read as LiteRT runs them, or refused by name."""
 
-import os
-from collections import Counter
-
 import numpy as np
-import pytest
 
-from certify.kernel.errors import InputError
 from certify.model.graph import evaluate
 from certify.model.operators import Opaque, Quantise
 from certify.sources import load
 from tests.sources.random_tflite import draw_model
 from tests.sources.recorded import from_inputs
+from tests.sources.tally import share_agreed
 
-COUNT = int(os.environ.get("CERTIFY_RANDOM_MODELS", "24"))
 FORMS = ("float", "int8", "int8 weights")
 
 
@@ -58,13 +53,4 @@ def assert_grids_hold_the_runtimes_values(model, graph, samples):
 
 
 def test_random_models(tmp_path):
-    counts, failures = Counter(), []
-    for seed in range(COUNT):
-        try:
-            counts[outcome(seed, tmp_path / "model.tflite")] += 1
-        except (AssertionError, InputError) as error:
-            failures.append(f"seed {seed}: {error}")
-    print(f"{dict(counts)}, failed: {len(failures)}")
-    if failures:
-        pytest.fail("\n".join(failures))
-    assert counts["agreed"] > 0.8 * COUNT
+    assert share_agreed(outcome, tmp_path / "model.tflite", usually=24) > 0.8

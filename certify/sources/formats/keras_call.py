@@ -15,7 +15,7 @@ from certify.sources.formats.keras_file import Saved
 
 # Keys of a config that matter only in training, or that the saved variables' shapes repeat.
 _HARMLESS = re.compile(
-    r"name|trainable|dtype|batch_input_shape|\w+_(initializer|regularizer|constraint)"
+    r"name|trainable|dtype|autocast|dynamic|batch_input_shape|\w+_(initializer|regularizer|constraint)"
     r"|momentum|synchronized|renorm\w*|lora_(rank|alpha)"
     r"|units|filters|kernel_size|depth_multiplier|output_shape|shared_axes"
 )

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.model.graph import require
-from certify.model.operators import Quantise, Shape
+from certify.model.operators import Opaque, Operator, Quantise, Shape
 from certify.sources.guards import extra
 
 _MAGIC = b"TFL3"
@@ -132,12 +132,13 @@ class Subgraph:
         steps = values > 0 if grid is None else np.round(values / grid[0]) + grid[1]
         return np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
-    def rounding(self, tensor: int) -> list[Quantise]:
+    def rounding(self, tensor: int) -> list[Operator]:
         """What storing a value in this tensor does to it: nothing, if it holds floats."""
         grid = self._grid(tensor)
         if grid is None:
             return []
-        require(grid[0].size == 1 and self.dtype(tensor) in _NUMBERS, "with an unusual grid")
+        if grid[0].size > 1 or self.dtype(tensor) not in _NUMBERS:
+            return [Opaque("an unusual quantisation", self.sample_shape(tensor), weighted=False)]
         limits = np.iinfo(self.dtype(tensor))
         lower, upper = (((end - grid[1]) * grid[0]).item() for end in (limits.min, limits.max))
         return [Quantise(lower, upper, grid[0].item())]
