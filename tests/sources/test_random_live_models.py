@@ -75,7 +75,9 @@ def entries(columns, rows):
     blocks = []
     for column, values in zip(columns, np.asarray(rows, object).T, strict=True):
         if column.categories:
-            blocks += [[str(x) == category for x in values] for category in column.categories]
+            # An imputer may have turned True into 1 before the encoder saw it.
+            texts = [str(x) if str(x) in column.categories else str(int(x)) for x in values]
+            blocks += [[text == category for text in texts] for category in column.categories]
         else:
             blocks.append([7 if isinstance(x, str) else x for x in values])
     return np.array(blocks, float).T
