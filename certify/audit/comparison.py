@@ -67,9 +67,8 @@ class Comparison(Tabular):
             "invalid witness": [wrong.index for wrong in self.invalid_witnesses],
             "found": self.found,
         }
-        label = self.result._label
         return [
-            {"class": k, "label": label(k), "grade": grade}
+            {"class": k, "label": self.result._label(k), "grade": grade}
             for grade, classes in grades.items()
             for k in classes
         ]
@@ -108,7 +107,6 @@ def compare(
     scan = read_scan(claims, witnesses, head, file.statement)
     findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged
-    warnings = [*result.warnings, *scan.warnings, *unstated(findings, expected)]
     return Comparison(
         result=result,
         found=tuple(sorted(flagged.intersection(result.unargmaxable))),
@@ -118,7 +116,7 @@ def compare(
         invalid_witnesses=tuple(_invalid(findings, [w for _, w in sorted(scan.witnesses.items())])),
         undecided=result.undecided,
         uncovered=tuple(k for k in range(findings.question.count) if k not in findings.verdicts),
-        warnings=tuple(warnings),
+        warnings=(*result.warnings, *scan.warnings, *unstated(findings, expected)),
     )
 
 

@@ -40,11 +40,10 @@ class Difference(Tabular):
     def rows(self) -> list[dict[str, Any]]:
         """One for each class that changed, or may have. `group` is a position in `groups`."""
         group_of = {k: number for number, group in enumerate(self.groups) for k in group}
-        new = self.after._verdicts
         return [
             {
                 "class": k,
-                "label": (self.after if k in new else self.before)._label(k),
+                "label": (self.after if k in self.after._verdicts else self.before)._label(k),
                 "change": change,
                 "group": group_of.get(k),
             }
@@ -143,10 +142,9 @@ def difference(
 
 
 def _groups(findings: Findings, died: set[int]) -> tuple[tuple[int, ...], ...]:
-    if not died or not findings.question.about_classes:
-        return ()
-    groups = [tuple(group) for group in duplicate_groups(findings.head) if died.intersection(group)]
-    return tuple(sorted(groups, key=len, reverse=True))
+    groups = duplicate_groups(findings.head) if died and findings.question.about_classes else []
+    with_deaths = [tuple(group) for group in groups if died.intersection(group)]
+    return tuple(sorted(with_deaths, key=len, reverse=True))
 
 
 def ask_the_same(before: Result, after: Result) -> bool:

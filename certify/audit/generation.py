@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from certify.kernel.domains import Ball
-from certify.kernel.errors import InputError, require
+from certify.kernel.errors import require
 from certify.kernel.floats import Indices
 from certify.machine.files import atomic_write, require_writable
 from certify.model.head import Head
@@ -90,8 +90,8 @@ def _planted(
     classes: int, features: int, difficulty: int, kinds: Sequence[str], seed: int
 ) -> Generated:
     require(len(kinds), f"name at least one kind: {', '.join(KINDS)}")
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise InputError(f"the kinds are {', '.join(KINDS)}, and not {unknown[0]!r}")
+    for kind in kinds:
+        require(kind in KINDS, f"the kinds are {', '.join(KINDS)}, and not {kind!r}")
     require(
         features >= 1 and 1 <= difficulty <= 52 and seed >= 0,
         "features must be at least 1, difficulty 1 to 52, and the seed at least 0",
@@ -100,9 +100,8 @@ def _planted(
     pairs = min(features, MOST_PAIRS)
     # Each planted class takes at most this many rows, and one plain class is kept to bury others.
     planted = (classes - 1) // (2 * pairs + 1)
-    if planted < len(kinds):
-        least = len(kinds) * (2 * pairs + 1) + 1
-        raise InputError(f"these kinds need at least {least} classes with {features} features")
+    least = len(kinds) * (2 * pairs + 1) + 1
+    require(classes >= least, f"these kinds need at least {least} classes with {features} features")
 
     random, depth = np.random.default_rng(seed), 2.0**-difficulty
     arm = random.integers(1, 3, features)
@@ -133,8 +132,10 @@ def _planted(
         outermost = (rows @ step).argmax()
         buried_rows.append(rows[outermost] + step)
         buried_bias.append(bias[outermost] - radius - depth)
-    if (-base.min() + arm @ arm + radius + 1) / depth >= 2**53:
-        raise InputError(f"float64 cannot hold difficulty {difficulty} at this size: lower either")
+    require(
+        (-base.min() + arm @ arm + radius + 1) / depth < 2**53,
+        f"float64 cannot hold difficulty {difficulty} at this size: lower either",
+    )
 
     order = random.permutation(classes)
     labels = np.array(labels + ["buried"] * len(buried_rows))[order].tolist()

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from certify.kernel.domains import Domain
-from certify.kernel.errors import InputError, require
+from certify.kernel.errors import require
 from certify.kernel.floats import Floats, Mask, row_slices, widen
 from certify.model.head import Head
 from certify.rounding import float_above
@@ -43,8 +43,10 @@ def read_probe(path: str | os.PathLike[str], head: Head) -> tuple[Floats, Floats
         require(
             name in tensors, f"{path} needs arrays named features and logits, and has no {name}"
         )
-        if tensors[name].shape[-1:] != (size,) or 0 in tensors[name].shape:
-            raise InputError(f"{tensors[name]} in {path} does not fit the head: rows need {size}")
+        require(
+            tensors[name].shape[-1:] == (size,) and 0 not in tensors[name].shape,
+            f"{tensors[name]} in {path} does not fit the head: rows need {size}",
+        )
         arrays.append(tensors[name].floats().reshape(-1, size))
         require(
             np.isfinite(arrays[-1]).all(),
@@ -58,20 +60,20 @@ def read_probe(path: str | os.PathLike[str], head: Head) -> tuple[Floats, Floats
     return features, logits
 
 
+@np.errstate(all="ignore")
 def probe(head: Head, features: Floats, logits: Floats) -> Probe:
     """A test of the reader, in floating point. It is evidence, and no proof."""
-    with np.errstate(all="ignore"):
-        precision = _precision(logits)
-        rounding = _ROUNDING[precision]
-        z = widen(features)
-        mismatched, largest = np.zeros(len(z), dtype=bool), 0.0
-        for rows in row_slices(head.shape[0], max(head.shape[1], len(z))):
-            expected, allowed = _logits(head, rows, z, rounding)
-            error = np.abs(expected - logits[:, rows])
-            mismatched |= ~(error <= allowed).all(axis=1)
-            largest = max(largest, float(np.nan_to_num(error).max()))
-        rounding = max(rounding, _ROUNDING[_precision(features)])
-        inside = None if head.own_range is None else _inside(head.own_range, z, rounding)
+    precision = _precision(logits)
+    rounding = _ROUNDING[precision]
+    z = widen(features)
+    mismatched, largest = np.zeros(len(z), dtype=bool), 0.0
+    for rows in row_slices(head.shape[0], max(head.shape[1], len(z))):
+        expected, allowed = _logits(head, rows, z, rounding)
+        error = np.abs(expected - logits[:, rows])
+        mismatched |= ~(error <= allowed).all(axis=1)
+        largest = max(largest, float(np.nan_to_num(error).max()))
+    rounding = max(rounding, _ROUNDING[_precision(features)])
+    inside = None if head.own_range is None else _inside(head.own_range, z, rounding)
     return Probe(
         samples=len(z),
         precision=precision,
@@ -107,8 +109,8 @@ def _logits(head: Head, rows: slice, z: Floats, rounding: float) -> tuple[Floats
 
 
 def _inside(domain: Domain, z: Floats, rounding: float) -> Mask:
-    slack = _ROUNDINGS * rounding + np.sqrt(z.shape[1]) * _ROUNDING["float32"]
     d = z.shape[1]
+    slack = _ROUNDINGS * rounding + np.sqrt(d) * _ROUNDING["float32"]
     if domain.radius_squared is None:
         room, (lower, upper) = slack * np.abs(z), domain.ends(d)
         return ((z + room >= lower) & (z - room <= upper)).all(axis=1)

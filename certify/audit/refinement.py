@@ -12,9 +12,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from certify.audit.bounds import Bound, Interval, best_probability
+from certify.audit.bounds import Bound, Interval, best_margin, best_probability
 from certify.audit.findings import Findings, as_stored
-from certify.audit.network_margins import best_margin
 from certify.kernel.domains import Box
 from certify.kernel.integers import Ceiling
 from certify.kernel.problem import Problem
@@ -112,8 +111,7 @@ def _has_softmax(head: Head, asked: Statement) -> bool:
 def _refine(search: "_Search", evidence: Witness | Refutation) -> Refinement:
     statement = search.statement
     if isinstance(evidence, Witness):
-        limit = search.any_ceiling()
-        if isinstance(limit, Witness):
+        if isinstance(limit := search.any_ceiling(), Witness):
             return Refinement(ray=limit)
         margin = search.best_margin(limit, Bound(statement.margin, evidence, statement))
         return Refinement(margin, probability=_probability(search, margin))
@@ -166,10 +164,9 @@ def _probability(search: "_Search", margin: Interval) -> float | None:
 
 
 def _without_thresholds(question: Question) -> Question:
-    if question.thresholds is None:
-        return question
     other = copy(question)
-    other.thresholds = np.zeros(question.n)
+    if question.thresholds is not None:
+        other.thresholds = np.zeros(question.n)
     return other
 
 
@@ -254,8 +251,7 @@ class _Search:
             if not ceiling.square or isinstance(found, Spanning):
                 # The accepted inequality does not involve the radius.
                 return Interval(Bound(math.inf, found, self.statement))
-            room = self.problem.need - ceiling.linear
-            value = float_below(room / root_above(ceiling.square))
+            value = float_below((self.problem.need - ceiling.linear) / root_above(ceiling.square))
             if value <= 0 or not self._holds(self._within(value), found):
                 break
             lower, level = Bound(value, found, self._within(value)), value * (1 + WIDTH)

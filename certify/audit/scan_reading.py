@@ -9,8 +9,9 @@ import numpy as np
 
 from certify.audit.scan_tables import read_table
 from certify.audit.scans import FLAG_KEYS, VERDICTS, Scan
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.kernel.statement import Statement
+from certify.machine.files import starts_with
 from certify.model.head import Head
 from certify.sources.formats.numpy import NPY_MAGIC, open_tensors
 from certify.sources.text import Row, read_json, read_text, split_rows
@@ -45,30 +46,26 @@ def read_scan(
 
 
 def _content(path: Path) -> Any:
-    if not _starts_with(path, NPY_MAGIC, _ZIP_MAGIC):
+    if not starts_with(path, NPY_MAGIC, _ZIP_MAGIC):
         text = read_text(path, warn=lambda _: None)
         is_json = text.lstrip().startswith(("[", "{"))
         return read_json(path) if is_json else split_rows(text, str(path), ragged=True)
     arrays = open_tensors(path)
     names = [name for name in FLAG_KEYS if name in arrays] or list(arrays)
-    if len(names) != 1 or names == ["argmaxable"]:
-        raise InputError(f'{path} needs one array of what was flagged, named "flagged"')
+    require(
+        len(names) == 1 and names != ["argmaxable"],
+        f'{path} needs one array of what was flagged, named "flagged"',
+    )
     return arrays[names[0]].read()
-
-
-def _starts_with(path: Path, *starts: bytes) -> bool:
-    # A pipe can be read only once, and an error is worded when the text is read.
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113
-        return False
-    with path.open("rb") as file:
-        return file.read(8).startswith(starts)
 
 
 def _entries(values: Any, name: object) -> list[Any]:
     """An array's entries. `np.where` gives one row, and `np.argwhere` one column."""
     shape = np.shape(values)
-    if sum(size > 1 for size in shape) > 1:
-        raise InputError(f"{name}: an array of shape {shape} is neither indices nor a mask")
+    require(
+        sum(size > 1 for size in shape) <= 1,
+        f"{name}: an array of shape {shape} is neither indices nor a mask",
+    )
     return np.ravel(np.array(values, object)).tolist()
 
 
@@ -79,8 +76,10 @@ def _read_document(scan: Scan, document: Any, *, labels: bool) -> None:
         entries, witnesses = document.get(key), document.get("witnesses", {})
     if isinstance(entries, tuple) and len(entries) == 1 and np.ndim(entries[0]) == 1:
         entries = entries[0]  # as `np.where` returns them
-    if not isinstance(entries, Iterable) or isinstance(entries, str | Mapping):
-        raise InputError('expected a list, or {"unargmaxable": [4], "witnesses": {"0": [1, 2]}}')
+    require(
+        isinstance(entries, Iterable) and not isinstance(entries, str | Mapping),
+        'expected a list, or {"unargmaxable": [4], "witnesses": {"0": [1, 2]}}',
+    )
     placed = [(f"entry {number}", entry) for number, entry in enumerate(entries, 1)]
     scan.add_values([pair for pair in placed if not isinstance(pair[1], Mapping)], labels=labels)
     for scan.where, entry in placed:
@@ -95,9 +94,11 @@ def _read_document(scan: Scan, document: Any, *, labels: bool) -> None:
     _read_witnesses(scan, witnesses, labels=False)
 
 
-def _read_witnesses(scan: Scan, witnesses: object, *, labels: bool) -> None:
-    if not isinstance(witnesses, Mapping):
-        raise InputError('the witnesses must map classes to points, as in {"0": [1, 2]}')
+def _read_witnesses(scan: Scan, witnesses: Any, *, labels: bool) -> None:
+    require(
+        isinstance(witnesses, Mapping),
+        'the witnesses must map classes to points, as in {"0": [1, 2]}',
+    )
     for key, point in witnesses.items():
         scan.where = f"witness {shown_label(str(key))}"
         scan.add_witness(scan.names.one(key) if labels else scan.index(key), point)

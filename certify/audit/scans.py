@@ -56,9 +56,10 @@ class Scan:
                 f"{', '.join(words)} could be a mask or indices: write true and false for a mask, "
                 'or put the indices under the heading "class"'
             )
-        if not could_be_indices and len(words) != count:
-            nouns = plural(self.names.noun)
-            raise InputError(f"this is a mask of length {len(words)}, for {count} {nouns}")
+        require(
+            could_be_indices or len(words) == count,
+            f"this is a mask of length {len(words)}, for {count} {plural(self.names.noun)}",
+        )
         return not could_be_indices
 
     def index(self, value: object) -> int:

@@ -1,35 +1,139 @@
-"""One question, asked of many heads."""
+"""One question, asked of many heads: a row for each, and their CSV file."""
 
+import codecs
+import csv
+import io
 import os
 import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from certify.audit.survey_table import Survey, SurveyRow, is_survey, row_of, write_csv
 from certify.kernel.errors import CertifyError, require
 from certify.kernel.statement import Statement
-from certify.machine.files import require_distinct, require_folder, require_writable
+from certify.machine.files import (
+    atomic_write,
+    require_distinct,
+    require_folder,
+    require_writable,
+    starts_with,
+)
 from certify.model.head import Head
+from certify.model.origin import Origin
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain
 from certify.pipeline.checking import check, open_certificate
 from certify.pipeline.proving import Run
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.spreading import Spreader
+from certify.pipeline.tabular import Tabular
 from certify.sources.choices import Choices
 from certify.sources.many import Member, members
+from certify.text import counted, printable
+
+# A spreadsheet takes a cell that begins with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 # Heads that wait for each worker, so that none is idle and few are in memory.
 _QUEUED = 4
 _LONGEST_STEM = 120
+# How a file that `write_csv` wrote begins.
+_CSV_STARTS = (b"source,classes,", codecs.BOM_UTF8 + b"source,classes,")
+
+
+@dataclass(frozen=True)
+class SurveyRow:
+    """With an `error`, nothing else is known."""
+
+    source: str
+    classes: int | None = None
+    features: int | None = None
+    domain: str | None = None
+    argmaxable: int | None = None
+    unargmaxable: int | None = None
+    undecided: int | None = None
+    within_rounding: int | None = None
+    # The unargmaxable classes.
+    findings: tuple[int, ...] | None = None
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+    seconds: float | None = None
+    # Whether the certificate was already there, and was only checked.
+    reused: bool | None = None
+    certificate: str | None = None
+    revision: str | None = None
+    sha256: str | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Survey(Tabular):
+    _rows: tuple[SurveyRow, ...]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each head, in order."""
+        return [dict(vars(row)) for row in self._rows]
+
+    def _headline(self) -> str:
+        rows = self._rows
+        counts = {
+            "with findings": sum(bool(row.unargmaxable or row.within_rounding) for row in rows),
+            "with undecided classes": sum(bool(row.undecided) for row in rows),
+            "failed": sum(row.error is not None for row in rows),
+        }
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        return f"{counted(len(rows), 'head')}: {kinds}"
+
+    def _notable_rows(self) -> list[dict[str, Any]]:
+        shown = ("source", "domain", "argmaxable", "unargmaxable", "undecided", "error")
+        return [{name: row[name] for name in shown} for row in self.rows()]
+
+
+def row_of(
+    name: str, origin: Origin, output: Path | None, result: Result, seconds: float, *, reused: bool
+) -> SurveyRow:
+    statement = result.certificate.statement
+    return SurveyRow(
+        name,
+        *statement.shape,
+        domain=str(result.domain),
+        argmaxable=len(result.argmaxable),
+        unargmaxable=len(result.unargmaxable),
+        undecided=len(result.undecided),
+        within_rounding=len(result.within_rounding) if statement.precision else None,
+        findings=result.unargmaxable,
+        warnings=origin.warnings_for(from_inputs=bool(result.domain.inputs)) + result.warnings,
+        seconds=round(seconds, 3),
+        reused=reused,
+        certificate=None if output is None else str(output),
+        revision=origin.revision,
+        sha256=statement.sha256,
+    )
+
+
+def write_csv(survey: Survey, path: str | os.PathLike[str]) -> None:
+    text, rows = io.StringIO(), survey.rows()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    for row in rows:
+        row["warnings"] = "; ".join(row["warnings"])
+        # Without its brackets, a list such as 4, 7 could be read as a number or a date.
+        row["findings"] = None if row["findings"] is None else str(list(row["findings"]))
+        writer.writerow({name: _as_text(x) if isinstance(x, str) else x for name, x in row.items()})
+    content = text.getvalue()
+    with atomic_write(path) as file:
+        # Excel needs the byte order mark to see UTF-8, and scripts are better off without it.
+        file.write(content.encode("ascii" if content.isascii() else "utf-8-sig"))
+
+
+def _as_text(text: str) -> str:
+    return "'" * text.lstrip().startswith(_FORMULA_STARTS) + printable(text)
 
 
 def survey(
@@ -67,7 +171,7 @@ def survey(
     choices = replace(choices, multi_label=choices.multi_label or request.about_labels)
     options = [*request.given.values(), *choices.given().values()]
     # An earlier survey's table may lie among the heads. Any other file there could be one.
-    earlier = csv if csv is not None and is_survey(csv) else None
+    earlier = csv if csv is not None and starts_with(Path(csv), *_CSV_STARTS) else None
     paths = [x for x in (earlier, certificates, *options) if isinstance(x, str | os.PathLike)]
     heads = members(sources, choices, {Path(os.path.realpath(path)) for path in paths})
     require(heads, "there is nothing to survey")

@@ -87,8 +87,7 @@ def run(arguments: Sequence[str]) -> int:
         return code
 
     try:
-        app = application(arguments)
-        code = int(app(list(arguments), "certify", standalone_mode=False) or 0)
+        code = int(application(arguments)(list(arguments), "certify", standalone_mode=False) or 0)
         # Typer turns Ctrl-C into this code.
         if code == Exit.INTERRUPTED:
             raise KeyboardInterrupt

@@ -16,12 +16,11 @@ from certify.cli.command import (
     command,
     option,
 )
-from certify.cli.options import GateOptions, SourceOptions
+from certify.cli.flags import GateOptions, SourceOptions, StatementOptions
 from certify.cli.output import (
     progress_bar,
     warn,
 )
-from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.pipeline import checking
 from certify.text import plural

@@ -83,7 +83,6 @@ def command(function: Callable[..., Exit]) -> Callable[..., None]:
             values[name] = group(**{f.name: values.pop(f.name) for f in dataclasses.fields(group)})
         raise typer.Exit(int(function(**values)))
 
-    signature = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
-    vars(run)["__signature__"] = signature
+    vars(run)["__signature__"] = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])
     run.__annotations__ = {p.name: p.annotation for p in flat}
     return run

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 from certify.audit import comparison
 from certify.audit.findings import Findings, exact_text
 from certify.cli.command import AsJson, CertificatePath, Exit, SourceName, argument, command
-from certify.cli.options import SourceOptions
-from certify.cli.output import progress_bar, say, say_fields, say_json, warn
-from certify.cli.statement_options import StatementOptions
+from certify.cli.flags import SourceOptions, StatementOptions
+from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, warn
 from certify.cli.summary import say_classes
 from certify.text import counted
 
@@ -84,5 +83,4 @@ def _say(findings: Findings, graded: comparison.Comparison) -> None:
     say_classes("False alarms", findings, graded.false_alarms, lambda _: "it has a witness")
     say_classes("Invalid witnesses", findings, list(faults), faults.__getitem__)
     if graded.errors:
-        say()
-        say("--json gives the exact evidence for each error.")
+        say_apart("--json gives the exact evidence for each error.")

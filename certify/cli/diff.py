@@ -7,9 +7,8 @@ from certify.audit import difference
 from certify.audit.difference import Difference
 from certify.audit.findings import Findings
 from certify.cli.command import AsJson, Classes, Exit, argument, command, option
-from certify.cli.options import SourceOptions
-from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
-from certify.cli.statement_options import StatementOptions
+from certify.cli.flags import SourceOptions, StatementOptions
+from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, say_table, warn
 from certify.cli.summary import LISTED, say_classes
 from certify.pipeline.gate import require_unclipped
 from certify.text import counted, shown_class, shown_ranges
@@ -96,7 +95,8 @@ def _say_changes(changes: Difference, before: Findings, after: Findings) -> None
         f", {len(changes.within_rounding):,} within rounding" * bool(after.statement.precision),
         f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
     )
-    _say_groups(changes, after)
+    if changes.groups:
+        _say_groups(changes, after)
     grouped = {k for group in changes.groups for k in group}
     alone = [k for k in changes.died if k not in grouped]
     say_classes("Also died" if grouped else "Died", after, alone, after.reason)
@@ -105,12 +105,11 @@ def _say_changes(changes: Difference, before: Findings, after: Findings) -> None
 
 
 def _say_groups(changes: Difference, after: Findings) -> None:
-    if not changes.groups:
-        return
     died = set(changes.died)
     deaths = [len(died.intersection(group)) for group in changes.groups]
-    say()
-    say((f"{sum(deaths):,} died in {counted(len(deaths), 'group')} with one row each", "bold"))
+    say_apart(
+        (f"{sum(deaths):,} died in {counted(len(deaths), 'group')} with one row each", "bold")
+    )
     rows = []
     for group, count in zip(changes.groups[:LISTED], deaths, strict=False):
         names = [shown_class(after.head, k, 24) for k in group[:_MEMBERS_SHOWN]]

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 import numpy as np
 
 from certify.audit import explanation
-from certify.audit.explanation import Explanation
+from certify.audit.explanation import Explanation, refinement_json, refinement_lines
 from certify.audit.findings import Findings, leaves, shares
 from certify.audit.network_causes import CAUSES, ConstantFeatures
 from certify.audit.refinement import Refinement
-from certify.audit.refinement_output import refinement_json, refinement_lines
 from certify.cli.command import (
     OUTPUT,
     AsJson,
@@ -23,9 +22,8 @@ from certify.cli.command import (
     command,
     option,
 )
-from certify.cli.options import SourceOptions
-from certify.cli.output import progress_bar, say, say_fields, say_json, say_table, warn
-from certify.cli.statement_options import StatementOptions
+from certify.cli.flags import SourceOptions, StatementOptions
+from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, say_table, warn
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
 from certify.machine.files import atomic_write
@@ -95,22 +93,22 @@ def explain(
             if k in causes:
                 say(f"  {CAUSES[causes[k]].capitalize()}.")
         if written:
-            say()
-            say(written)
+            say_apart(written)
         if save_bounds and refined:
-            say()
-            say(f"{save_bounds} has a certificate for each bound, which `certify check` verifies.")
+            say_apart(
+                f"{save_bounds} has a certificate for each bound, which `certify check` verifies."
+            )
         if not chosen:
-            say()
-            say(f"There are no findings. Name a {findings.inquiry.noun} with --classes or --label.")
+            say_apart(
+                f"There are no findings. Name a {findings.inquiry.noun} with --classes or --label."
+            )
     return Exit.UNDECIDED if findings.result.undecided else Exit.DONE
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
     words, verdict = findings.inquiry, findings.verdicts[k].replace("_", " ")
-    say()
     claim = f"{words.noun.capitalize()} {k} {words.shown_label(k)}".rstrip()
-    say((f"{claim} is {verdict}", "bold"), _why(findings, k))
+    say_apart((f"{claim} is {verdict}", "bold"), _why(findings, k))
     if verdict == "unargmaxable":
         rows = shares(findings.refutations[k])
         if tree := findings.trees.get(k):
@@ -139,9 +137,8 @@ def _why(findings: Findings, k: int) -> str:
     values = [
         f"{rounded(Fraction(p, witness.denominator)):.4g}" for p in witness.numerators[:SHOWN]
     ]
-    name = findings.statement.domain.point_name
     more = ", …" if len(witness.numerators) > SHOWN else ""
-    point = f"{name} ≈ ({', '.join(values)}{more})"
+    point = f"{findings.statement.domain.point_name} ≈ ({', '.join(values)}{more})"
     never_seen = findings.result.data and k in findings.result.data.never_seen
     start = ", but never seen in the data: it" if never_seen else ": it"
     return f"{start} {findings.inquiry.verb} at {point}; --json has the exact point"

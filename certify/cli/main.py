@@ -70,8 +70,7 @@ def _report(failure: OSError, arguments: Sequence[str]) -> None:
     # A reader such as `head` leaves on purpose.
     if not isinstance(failure, BrokenPipeError):
         cause = "it is closed" if failure.errno == errno.EBADF else failure.strerror
-        advice = how_to_resume(arguments)
-        print(f"error: cannot write to stdout: {cause}{advice}", file=sys.stderr)
+        print(f"error: cannot write to stdout: {cause}{how_to_resume(arguments)}", file=sys.stderr)
 
 
 class _Stream:

@@ -34,6 +34,12 @@ def say(*parts: str | tuple[str, str], stderr: bool = False) -> None:
     Console(stderr=stderr, soft_wrap=True).print(line)
 
 
+def say_apart(*parts: str | tuple[str, str]) -> None:
+    """One line, after an empty one."""
+    say()
+    say(*parts)
+
+
 def say_fields(fields: Mapping[str, str]) -> None:
     """Lines of a name and its value."""
     for name, value in fields.items():

@@ -7,9 +7,8 @@ from typing import Annotated
 from certify.audit.findings import Findings
 from certify.audit.rounding_notice import rounding_notice
 from certify.cli.command import OUTPUT, AsJson, Classes, Data, Exit, SourceName, command, option
-from certify.cli.options import GateOptions, RunOptions, SourceOptions
+from certify.cli.flags import GateOptions, RunOptions, SourceOptions, StatementOptions
 from certify.cli.output import STAGE_NAMES, file_size, warn
-from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.pipeline import proving
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from certify.audit.explanation import refinement_json
 from certify.audit.findings import Findings
-from certify.audit.refinement_output import refinement_json
 from certify.cli.command import (
     OUTPUT,
     AsJson,
@@ -15,9 +15,8 @@ from certify.cli.command import (
     command,
     option,
 )
-from certify.cli.options import SourceOptions
+from certify.cli.flags import SourceOptions, StatementOptions
 from certify.cli.output import progress_bar, warn
-from certify.cli.statement_options import StatementOptions
 from certify.cli.summary import summarise
 from certify.kernel.errors import require
 from certify.reporting import publishing

@@ -7,7 +7,7 @@ from typing import Any
 
 from certify.audit.findings import Findings
 from certify.cli.command import Exit
-from certify.cli.output import say, say_fields, say_json, say_table
+from certify.cli.output import say, say_apart, say_fields, say_json, say_table
 from certify.text import counted, shown_ranges
 
 LISTED = 10
@@ -66,8 +66,7 @@ def say_classes(
     """The first few classes, if there are any, with their labels and a note each."""
     if not classes:
         return
-    say()
-    say((title, "bold"))
+    say_apart((title, "bold"))
     say_table([(str(k), findings.inquiry.shown_label(k, 24), note(k)) for k in classes[:LISTED]])
     if len(classes) > LISTED:
         say(f"  … and {len(classes) - LISTED:,} more; --json lists them all")
@@ -76,11 +75,10 @@ def say_classes(
 def _say_verdicts(findings: Findings) -> None:
     result = findings.result
     say_fields(findings.statement_lines())
-    say()
     close = f"{len(result.within_rounding):,} within rounding, " * bool(
         findings.statement.precision
     )
-    say(
+    say_apart(
         (f"{len(result.argmaxable):,} argmaxable", "bold green"),
         ", ",
         (f"{len(result.unargmaxable):,} unargmaxable", "bold red" if result.unargmaxable else ""),

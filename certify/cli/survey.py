@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Annotated
 
 from certify.audit import surveying
-from certify.audit.survey_table import Survey, SurveyRow
+from certify.audit.surveying import Survey, SurveyRow
 from certify.cli.command import OUTPUT, AsJson, Classes, Exit, argument, command, option
-from certify.cli.options import RunOptions, SourceOptions
-from certify.cli.output import say, say_fields, say_json, say_table, warn
-from certify.cli.statement_options import StatementOptions
+from certify.cli.flags import RunOptions, SourceOptions, StatementOptions
+from certify.cli.output import say, say_apart, say_fields, say_json, say_table, warn
 from certify.text import shown_ranges
 
 _MOST_LINES = 50
@@ -57,8 +56,8 @@ def _say_rows(found: Survey, table: Path | None, folder: Path | None) -> None:
     rows = found._rows
     counts = ["argmaxable", "unargmaxable", "undecided"]
     counts += ["within_rounding"] * any(row.within_rounding is not None for row in rows)
-    lines = [["", "Source", *(name.replace("_", " ").capitalize() for name in counts), "Domain"]]
-    lines[0].append("Findings")
+    titles = [name.replace("_", " ").capitalize() for name in counts]
+    lines = [["", "Source", *titles, "Domain", "Findings"]]
     shown = rows[:_MOST_LINES] if table else rows
     for row in shown:
         if row.error is None:
@@ -70,8 +69,7 @@ def _say_rows(found: Survey, table: Path | None, folder: Path | None) -> None:
     say_table(lines, indent="")
     if len(shown) < len(rows):
         say(f"… and {len(rows) - len(shown):,} more in {table}")
-    say()
-    say((found._headline(), "bold"))
+    say_apart((found._headline(), "bold"))
     if table:
         say_fields({"Table": str(table)})
     if folder:

@@ -97,8 +97,10 @@ class _Between(Domain):
     def __init__(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> None:
         low = frozen_vector(lower, "the lower bound", infinite=True)
         high = frozen_vector(upper, "the upper bound", infinite=True)
-        if len(low) != len(high) and 1 not in (len(low), len(high)):
-            raise InputError(f"there are {len(low)} lower bounds but {len(high)} upper bounds")
+        require(
+            len(low) == len(high) or 1 in (len(low), len(high)),
+            f"there are {len(low)} lower bounds but {len(high)} upper bounds",
+        )
         size = len(high) if len(low) == 1 else len(low)
         low, high = np.broadcast_to(low, size), np.broadcast_to(high, size)
         empty = (ordinals(low) > ordinals(high)) | (low == np.inf) | (high == -np.inf)
@@ -115,9 +117,10 @@ class _Between(Domain):
         return {"lower": self.lower, "upper": self.upper}
 
     def sized(self, features: int) -> Self:
-        if len(self.lower) not in (1, features):
-            count = len(self.lower)
-            raise InputError(f"there are {count} bounds for {features} {self.entry_name}s")
+        require(
+            len(self.lower) in (1, features),
+            f"there are {len(self.lower)} bounds for {features} {self.entry_name}s",
+        )
         return type(self)(*(np.broadcast_to(x, features) for x in (self.lower, self.upper)))
 
     def contains(self, point: Ratios) -> bool:
@@ -254,8 +257,9 @@ class NormRange(_Round):
     def __init__(self, gain: ArrayLike, shift: ArrayLike | None = None) -> None:
         gains = frozen_vector(gain, "the norm's gain")
         shifts = frozen_vector(np.zeros(len(gains)) if shift is None else shift, "the norm's shift")
-        if len(shifts) != len(gains):
-            raise InputError(f"the norm has {len(gains)} gains but {len(shifts)} shifts")
+        require(
+            len(shifts) == len(gains), f"the norm has {len(gains)} gains but {len(shifts)} shifts"
+        )
         vars(self).update(gain=gains, shift=shifts, radius=None)
 
     @classmethod
@@ -278,8 +282,10 @@ class NormRange(_Round):
         return Fraction(len(self.gain)) if self.radius is None else fraction(self.radius) ** 2
 
     def sized(self, features: int) -> "NormRange":
-        if len(self.gain) != features:
-            raise InputError(f"the norm has {len(self.gain)} gains for {features} features")
+        require(
+            len(self.gain) == features,
+            f"the norm has {len(self.gain)} gains for {features} features",
+        )
         return self
 
     def vouched_for(self, known: Collection[Domain | None]) -> bool:

@@ -24,6 +24,8 @@ class Question(Value):
     noun: ClassVar[str]
     # Whether claim k is that class k beats its rivals, with row i for rival i.
     about_classes: ClassVar[bool] = False
+    # Whether a user listed the claims; and whether a list is of the labels that are on.
+    is_listed, of_labels = False, False
     # The logit at which each label turns on, if that is asked about.
     thresholds: Floats | None = None
     # Whether a claim is just that every row exceeds the margin. If not, it is still enough that
@@ -115,7 +117,7 @@ class EachLabel(Question):
 class Listed(Question):
     """Each claim is about one list of classes. `members` holds the lists one after another."""
 
-    ordered: ClassVar[bool] = False
+    is_listed, ordered = True, False
 
     def __init__(self, n: int, sizes: Indices, members: Indices) -> None:
         self.n, self.sizes, self.members = n, sizes, members
@@ -155,7 +157,7 @@ class Listed(Question):
 class LabelSets(Listed):
     """The listed labels are on, and the other competing ones are off. Row i is about label i."""
 
-    kind, noun = "label-sets", "label set"
+    kind, noun, of_labels = "label-sets", "label set", True
 
     def __init__(self, n: int, sizes: Indices, members: Indices, thresholds: Floats) -> None:
         super().__init__(n, sizes, members)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 
 
 @contextmanager
@@ -20,6 +20,15 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(target)
+
+
+def starts_with(path: Path, *starts: bytes) -> bool:
+    """False for a pipe, which can be read only once, and for a file that cannot be read."""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(max(map(len, starts))).startswith(starts)
+    return False
 
 
 def require_writable(path: str | os.PathLike[str]) -> None:
@@ -90,8 +99,10 @@ def _hold(lock: Path) -> BinaryIO:
 def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
     try:
         target = path.resolve()
-        if target.exists() and not target.is_file():
-            raise InputError(f"cannot write {path}: it is a folder or a device, not a file")
+        require(
+            target.is_file() or not target.exists(),
+            f"cannot write {path}: it is a folder or a device, not a file",
+        )
         temporary = target.with_name(f".certify-{secrets.token_hex(6)}.tmp")
         try:
             yield temporary, target

@@ -16,8 +16,7 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
-from certify.pipeline.portions import block_size, portions
-from certify.pipeline.runners import Progress, Runner
+from certify.pipeline.runners import Progress, Runner, block_size, portions
 from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.storing import require_storable
 from certify.pipeline.worker import RESUMED, Outcome, Task, judging

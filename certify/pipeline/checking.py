@@ -29,9 +29,8 @@ from certify.pipeline.asking import (
 )
 from certify.pipeline.gate import Gate, Watch
 from certify.pipeline.observing import observe
-from certify.pipeline.portions import judge_on_threads, portions
 from certify.pipeline.result import Result, result_of
-from certify.pipeline.runners import Progress, job_count, open_runner
+from certify.pipeline.runners import Progress, job_count, judge_on_threads, open_runner, portions
 from certify.pipeline.storing import naming, read_bytes, serialise
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load

@@ -44,8 +44,10 @@ class Watch:
 
         # The claims that must hold.
         self.required = listed(gate.require, "--require")
-        names_none = gate.require is not None and not self.required
-        require(not names_none, f"--require: {gate.require} names no {question.noun}")
+        require(
+            gate.require is None or self.required,
+            f"--require: {gate.require} names no {question.noun}",
+        )
         # The claims that must be decided, and may be refuted only if they are allowed.
         watched = range(question.count) if asked is None else asked.tolist()
         self.watched = set(watched if gate.fail_on_unargmaxable or gate.allow is not None else ())

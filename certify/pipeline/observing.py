@@ -49,10 +49,9 @@ def observe(head: Head, statement: Statement, data: object) -> Observation:
     checker, warnings = Checker(model_for(head, statement.domain), statement), list[str]()
     problem, network = checker.problem, checker.problem.model.network
     shape: tuple[int, ...] = (head.shape[1],)
-    noun = "features"
     if network:
-        shape, noun = (head.graph and head.graph.input_shape) or (network.inputs,), "inputs"
-    rows = read_data(data, shape, noun, warnings.append)
+        shape = (head.graph and head.graph.input_shape) or (network.inputs,)
+    rows = read_data(data, shape, "inputs" if network else "features", warnings.append)
     outside = 0
     leads, points = dict[int, float](), dict[int, Floats]()
     widths = [*head.shape, *network.sizes] if network else head.shape

@@ -145,8 +145,7 @@ class Result(Tabular):
 
     def witness(self, name: int | str) -> tuple[Fraction, ...]:
         """The exact point at which a class wins: z, u in a norm's range, or a network's input."""
-        claim = self._claim(name, "witness", "argmaxable")
-        return fractions(self._evidence.witness(claim))
+        return fractions(self._evidence.witness(self._claim(name, "witness", "argmaxable")))
 
     def refutation(self, name: int | str) -> Weights:
         """Exact weights on the rivals that bury a class. They sum to 1.

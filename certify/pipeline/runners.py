@@ -1,4 +1,4 @@
-"""Runs tasks on this machine's cores."""
+"""Cuts work into portions, and runs them on this machine's cores. No verdict depends on a cut."""
 
 import os
 import sys
@@ -6,14 +6,21 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
+from certify.kernel.checker import Checker, Judgement
 from certify.kernel.errors import require
+from certify.kernel.evidence import RULES, Evidence
+from certify.kernel.floats import row_slices
+from certify.kernel.rules.item import SingleItem
+from certify.kernel.rules.point import WitnessBlock
+from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.machine.devices import blas_threads, may_be_a_gpu
 from certify.model.head import Head
 from certify.model.whole import model_for
+from certify.pipeline.cluster import Cluster, open_cluster
 from certify.pipeline.worker import Outcome, Settings, Task, Worker
 
 # Called with a stage's name, the claims that it has been through, and how many it has in all.
@@ -29,25 +36,13 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_idle_pools.clear)
 
 
-class Runner(Protocol):
-    jobs: int
-
-    @property
-    def may_use_a_gpu(self) -> bool: ...
-
-    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
-        """Outcomes as they come."""
-
-
 @contextmanager
 def open_runner(
     head: Head, statement: Statement, settings: Settings, jobs: int | None, client: Any
-) -> Iterator[Runner]:
+) -> Iterator["Runner"]:
     """Threads here, or the workers of a Dask client or scheduler address."""
     jobs = job_count(jobs)
     if client is not None:
-        from certify.pipeline.cluster import open_cluster
-
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
@@ -91,11 +86,11 @@ class Threads:
         return may_be_a_gpu(self.worker.settings.device)
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
+        """Outcomes as they come."""
         if not tasks:
             return
         threads = max(1, self.jobs // len(tasks))
-        uses_torch = tasks[0].uses_torch
-        with blas_threads(threads), _torch_threads(threads, uses_torch):
+        with blas_threads(threads), _torch_threads(threads, tasks[0].uses_torch):
             waiting = deque(tasks)
             running: dict[Future[Outcome], Task] = {}
             while self._submit(waiting, running, threads):
@@ -127,6 +122,9 @@ class Threads:
         return task.run(self.worker)
 
 
+Runner = Threads | Cluster
+
+
 @contextmanager
 def _torch_threads(threads: int, uses_torch: bool) -> Iterator[None]:
     if not uses_torch:
@@ -140,3 +138,41 @@ def _torch_threads(threads: int, uses_torch: bool) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def block_size(count: int, cost: int, jobs: int) -> int:
+    """Claims a task: about a second's work at `cost` products a claim, and some for every job."""
+    size = min(max(2**34 // cost, 256), 4096)
+    blocks = -(-count // (size * jobs)) * jobs
+    return max(1, -(-count // max(1, blocks)))
+
+
+def portions(
+    evidence: Evidence, statement: Statement, jobs: int, *, exact: bool = False
+) -> Iterator[list[Evidence]]:
+    """Portions in groups, one for each basis, since the filter keeps one projection at a time."""
+    n, d = statement.shape
+    for block in evidence.of_kind(WitnessBlock):
+        count, m = len(block.claims), block.coordinates.shape[1]
+        size = block_size(count, n * (m + 1), jobs)
+        if exact:
+            size = max(1, 2**20 // (n * d))
+        elif block.basis is None and count > 2 * m:
+            size = max(size, min(2 * m, 4096))
+        yield [Evidence((block.select(part),)) for part in row_slices(count, 1, size)]
+    for kind in RULES:
+        items = [item for item in evidence.items if type(item) is kind]
+        if issubclass(kind, SingleItem) and items:
+            parts = row_slices(
+                len(items), 1, 1 if kind is TreeRefutation else max(1, 2**19 // d**2)
+            )
+            yield [Evidence.of(items[part]) for part in parts]
+
+
+def judge_on_threads(checker: Checker, evidence: Evidence, jobs: int) -> Iterator[Judgement]:
+    pool, exact = ThreadPoolExecutor(jobs), checker.filter is None
+    try:
+        for group in portions(evidence, checker.problem.statement, jobs, exact=exact):
+            yield from pool.map(checker.judge, group)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -92,8 +92,8 @@ class Inquiry:
     # The class in search/pricing.py that screens it. It is named, as checking loads no search.
     pricing: ClassVar[str]
 
-    # Whether it is the argmax itself; whether the user listed its claims; whether each is one row.
-    plain, listed, one_row = False, False, False
+    # Whether it is the argmax itself, and whether each claim is one row.
+    plain, one_row = False, False
     # What a claim does at a witness, and what a refutation's weights show.
     verb = "holds"
     mixture = "These cannot all hold at once, as their weighted mean shows:"
@@ -185,7 +185,9 @@ class Inquiry:
 
     def details(self, claim: int, refutation: Refutation | None) -> dict[str, Any]:
         """For JSON: the claim's classes, and the two sides of each row that has a weight."""
-        details: dict[str, Any] = {"members": self.members(claim)} if self.listed else {}
+        details: dict[str, Any] = (
+            {"members": self.members(claim)} if self.question.is_listed else {}
+        )
         if refutation and not self.question.about_classes:
             pairs = zip(refutation.rows, self.sides(claim, refutation.rows), strict=True)
             details["rows"] = {

@@ -12,7 +12,6 @@ from certify.text import shown_label
 class ListInquiry(Inquiry):
     kernel: ClassVar[type[Listed]]
     question: Listed
-    listed = True
 
     @classmethod
     def posed(cls, head: Head, given: Given) -> Listed | None:

@@ -21,13 +21,7 @@ class ProbabilityInquiry(ArgmaxInquiry):
     kernel, plain = Probability, False
     flags = (
         Flag("min_probability", float, "Can each class get a softmax probability above P?", "P"),
-        Flag(
-            "temperature",
-            float,
-            "The softmax's temperature, if not the model's.",
-            "T",
-            exclusive=False,
-        ),
+        Flag("temperature", float, "The softmax's temperature, if not the model's.", "T"),
     )
     verb = "gets that probability"
     mixture = "These rivals always take too much of the probability, in about these shares:"

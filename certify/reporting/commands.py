@@ -87,11 +87,10 @@ class _Flags:
         domain, own = self.findings.statement.domain, self.findings.head.own_range
         if not isinstance(domain, NormRange) or domain.vouched_for([own]):
             return []
-        gain = self._file("--norm-gain", domain.gain.tolist())
         return [
             "--norm-kind",
             domain.kind,
-            *gain,
+            *self._file("--norm-gain", domain.gain.tolist()),
             *self._file("--norm-shift", domain.shift.tolist()),
         ]
 
@@ -138,7 +137,7 @@ class _Flags:
         ranges = _ranges(covered)
         # Naming a label names both of its states, and only one may be covered.
         by_label = self.findings.question.count != self.findings.question.n
-        fits = ranges and (self.findings.inquiry.listed or not by_label)
+        fits = ranges and (self.findings.question.is_listed or not by_label)
         return ["--classes", ranges] if ranges and fits else []
 
     def _numbers(self, flag: str, values: Any) -> list[str]:

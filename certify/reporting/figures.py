@@ -5,23 +5,20 @@ import io
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from certify.audit.bounds import margin_at
 from certify.audit.findings import Findings, as_stored
 from certify.audit.inspection import row_norms
-from certify.audit.network_margins import margin_at
 from certify.audit.refinement import Refinement, refine_classes
-from certify.audit.refinement_output import ends
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.machine.devices import blas_threads
 from certify.model.duplicates import duplicate_groups
-from certify.pipeline.portions import block_size
-from certify.pipeline.runners import Progress, job_count
+from certify.pipeline.runners import Progress, block_size, job_count
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
 from certify.text import printable
@@ -53,10 +50,10 @@ def gather_figures(findings: Findings, weakest: int, progress: Progress | None =
     shortlist = np.argsort(margins)[:count].tolist()
     # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
     rough = refine_classes(findings, shortlist, progress, trials=4)
-    chosen = sorted(shortlist, key=lambda k: ends(rough[k].margin)[1] or math.inf)[:weakest]
+    chosen = sorted(shortlist, key=lambda k: rough[k].margin.ends[1] or math.inf)[:weakest]
     refined = refine_classes(findings, chosen, progress)
     for k, refinement in refined.items():
-        margins[k] = max(margins[k], ends(refinement.margin)[0] or -math.inf)
+        margins[k] = max(margins[k], refinement.margin.ends[0] or -math.inf)
     ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
     return Figures(
         findings,
@@ -94,7 +91,7 @@ def figures_csv(figures: Figures) -> str:
                 f"no evidence: {reason}" if verdict == "undecided" else reason,
                 f"{figures.norms[k]:.6g}" if findings.question.about_classes else "",
                 f"{figures.margins[k]:.6g}" if verdict == "argmaxable" else "",
-                *(ends(figures.weakest[k].margin) if k in figures.weakest else ("", "")),
+                *(figures.weakest[k].margin.ends if k in figures.weakest else ("", "")),
             ]
         )
     return text.getvalue()
@@ -142,9 +139,5 @@ def _least_gaps(floats: Filter, block: WitnessBlock) -> Floats:
     count, jobs = len(block.claims), job_count()
     parts = map(block.select, row_slices(count, 1, block_size(count, n, jobs)))
     with ThreadPoolExecutor(jobs) as pool, blas_threads(1):
-        return np.concatenate(list(pool.map(partial(_swept, floats), parts)))
-
-
-@np.errstate(all="ignore")
-def _swept(floats: Filter, block: WitnessBlock) -> Floats:
-    return floats.sweep(block)[0]
+        swept = pool.map(np.errstate(all="ignore")(floats.sweep), parts)
+        return np.concatenate([each[0] for each in swept])

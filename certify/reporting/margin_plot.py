@@ -62,9 +62,8 @@ def margin_plot(findings: Findings, norms: Floats, margins: Floats) -> MarginPlo
         1 - 0.5 * np.log(counts.max(initial=1) / counts) / np.log(counts.max(initial=2))
     ).round(2)
     result, goal = findings.result, findings.goal
-    unmeasured = np.flatnonzero(spare <= 0).tolist()
     strips = (
-        (unmeasured, f"can {goal.verb}, but no clear lead was found", ""),
+        (np.flatnonzero(spare <= 0).tolist(), f"can {goal.verb}, but no clear lead was found", ""),
         (result.undecided, "undecided", "open"),
         (result.within_rounding, "within rounding", "open"),
         (result.unargmaxable, f"can never {goal.verb}", "bad"),

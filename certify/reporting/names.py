@@ -1,4 +1,4 @@
-"""Classes and claims by name, with users' text kept apart from ours."""
+"""The page's words: classes and claims by name, kept apart from our text, and terms explained."""
 
 import re
 from collections import defaultdict
@@ -29,6 +29,21 @@ _MARKS = (
     ('"…"', '"…"', "where part of a long label is left out"),
 )
 
+MEANINGS = {
+    "features": "the numbers that the model's last layer receives",
+    "logit": "the unit of the model's raw scores",
+    "bias": "the fixed amount that the model adds to an output's score",
+    "row": "the weights that the last layer keeps for each output",
+    "rival": "the competition that an output has to outscore",
+    "certificate": "the file that holds the proof",
+    "hash": "a fingerprint of the model's numbers",
+    "softmax": "the usual way to turn scores into probabilities",
+    "temperature": "a setting that flattens or sharpens probabilities",
+    "bottleneck": "a last layer that receives far fewer numbers than it has outputs",
+    "quantising": "rounding the weights to a few bits, to save memory",
+}
+_TERM = re.compile(rf"\b({'|'.join(MEANINGS)})(?:s|es)?\b", re.IGNORECASE)
+
 
 class Quoted(str):
     """Text that came from a user or a model. A template sets it as code."""
@@ -55,11 +70,10 @@ class Names:
 
     def of_claim(self, claim: int) -> Parts:
         members = self.inquiry.members(claim)
-        if not self.inquiry.listed:
+        if not self.question.is_listed:
             return [*self.of_classes(members), self.inquiry.state(claim)]
         listed = [self.of_class(k) for k in members[:MOST_MEMBERS]] or [["no label"]]
-        separator = self.inquiry.separator
-        return [f"{self.noun} {claim}: ", *_some(listed, len(members), separator)]
+        return [f"{self.noun} {claim}: ", *_some(listed, len(members), self.inquiry.separator)]
 
     def of_condition(self, above: int, below: int) -> Parts:
         """One row of a claim, by its two sides."""
@@ -120,3 +134,20 @@ def _some(phrases: list[Parts], total: int, separator: str) -> Parts:
     """The phrases in a row, where they are the first of `total`."""
     parts = [part for phrase in phrases for part in (separator, *phrase)][1:]
     return parts + [f" and {total - len(phrases):,} more"] * (total > len(phrases))
+
+
+class Glossary:
+    """Takes a page's sentences in the order in which they are read. Users' text is not for it."""
+
+    def __init__(self) -> None:
+        self._met: set[str] = set()
+
+    def explained(self, sentence: str) -> str:
+        return _TERM.sub(self._at_first_use, sentence)
+
+    def _at_first_use(self, found: re.Match[str]) -> str:
+        term = found[1].lower()
+        if term in self._met:
+            return found[0]
+        self._met.add(term)
+        return f"{found[0]} ({MEANINGS[term]})"

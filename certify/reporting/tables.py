@@ -43,7 +43,7 @@ class Revival:
 
     def advice(self, claim: int) -> str | None:
         inquiry = self.findings.inquiry
-        if inquiry.listed:
+        if inquiry.question.is_listed:
             # No one bias moves all of a list's rows alike.
             return None
         lowers = self.findings.statement.argmin or claim >= inquiry.n

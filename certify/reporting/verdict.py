@@ -24,7 +24,7 @@ def headline(findings: Findings) -> str:
     goal, statement = findings.goal, findings.statement
     if examined < total:
         whole = f"the {counted(examined, goal.noun)} examined"
-    elif findings.inquiry.listed:
+    elif findings.question.is_listed:
         whole = f"the {counted(total, goal.noun)} asked about"
     else:
         whole = f"this model's {counted(total, goal.noun)}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices
-from certify.kernel.questions import LabelSets, Listed
+from certify.kernel.questions import Listed
 from certify.model.head import Head
 from certify.sources.class_lists import ClassNames, class_indices
 from certify.sources.files import open_tensors
@@ -63,7 +63,7 @@ def _checked(members: list[int], head: Head, kind: type[Listed]) -> list[int]:
     if len(set(members)) < size:
         [(repeated, _)] = Counter(members).most_common(1)
         hint = f"; a 0/1 matrix needs {n} columns, and this has {size}"
-        hint = hint if kind is LabelSets and max(members) <= 1 and size != n else ""
+        hint = hint if kind.of_labels and max(members) <= 1 and size != n else ""
         raise InputError(f"class {shown_class(head, repeated)} is listed twice{hint}")
     if not kind.allows(n, np.array([size]))[0]:
         require(size, f"a {kind.noun} cannot be empty")
@@ -77,7 +77,7 @@ def _of_object(given: Any, head: Head, kind: type[Listed], source: str) -> Itera
         given = given.toarray()
     if hasattr(given, "__array__") and getattr(given, "ndim", 0) == 2:
         table = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
-        if kind is LabelSets and table.shape[1] == head.shape[0] and np.isin(table, (0, 1)).all():
+        if kind.of_labels and table.shape[1] == head.shape[0] and np.isin(table, (0, 1)).all():
             order = _column_order(
                 [str(name) for name in getattr(given, "columns", ())], head, source
             )
@@ -93,7 +93,7 @@ def _of_object(given: Any, head: Head, kind: type[Listed], source: str) -> Itera
     rows = [list(row) for row in rows]
     n = head.shape[0]
     # Among three or more zeros and ones, one is repeated, so they cannot be indices.
-    if kind is LabelSets and n > 2 and all(len(row) == n and _are_bits(row) for row in rows):
+    if kind.of_labels and n > 2 and all(len(row) == n and _are_bits(row) for row in rows):
         rows = [np.flatnonzero(row).tolist() for row in rows]
     for position, row in enumerate(rows):
         yield f"entry {position}", map(_as_written, row)
@@ -124,7 +124,7 @@ def _of_file(path: Path, head: Head, kind: type[Listed]) -> Iterable[_Entry]:
     if re.match(r"\s*\[\s*[\[\]]", text):
         return _of_object(read_json(path), head, kind, str(path))
     lines = split_lines(text, ClassNames(head).by_label)
-    if kind is LabelSets and (matrix := matrix_rows(lines, head.shape[0], str(path))):
+    if kind.of_labels and (matrix := matrix_rows(lines, head.shape[0], str(path))):
         header, rows = matrix
         order = _column_order(header, head, str(path))
         return ((f"line {number}", order[columns].tolist()) for number, columns in rows)

@@ -14,7 +14,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Indices
-from certify.kernel.questions import Argmax, Listed, Question
+from certify.kernel.questions import Argmax, Question
 from certify.model.head import Head
 from certify.sources.text import read_text
 from certify.text import plural, shown_label, shown_ranges
@@ -42,7 +42,7 @@ class ClassNames:
         """With a question, it names that question's claims. Lists have numbers and no labels."""
         question = question or Argmax(head.shape[0])
         self.count, self.noun = question.count, question.noun
-        self.listed = isinstance(question, Listed)
+        self.listed = question.is_listed
         self.labels = () if self.listed else head.labels or ()
 
     @cached_property

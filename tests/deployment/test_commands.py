@@ -115,6 +115,9 @@ def test_each_is_part_of_the_statement(certify, here, flags, other, words):
         ("--min-probability nan", "nan"),
         ("--min-probability 0.5 --temperature -1", "greater than 0"),
         ("--temperature 2", "needs --min-probability"),
+        ("--temperature 2 --top-sets sets.txt", "--top-sets and --temperature cannot be"),
+        ("--temperature 2 --rankings sets.txt", "--rankings and --temperature cannot be"),
+        ("--temperature 2 --label-sets sets.txt", "--label-sets and --temperature cannot be"),
         ("--precision bf16", "unbounded"),
     ],
 )

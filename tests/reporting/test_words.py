@@ -9,7 +9,7 @@ import pytest
 import certify
 from certify import Ball, Head
 from certify.model.origin import Origin
-from certify.reporting.terms import MEANINGS
+from certify.reporting.names import MEANINGS
 from tests.cases import gaussian_head
 from tests.reporting.heads import BURIED, COMPASS, INPUTS, LABELS, NETWORK, STATEMENTS, vocabulary
 

@@ -25,7 +25,6 @@ def propose_duplicates(problem: Problem) -> Evidence:
         rivals = [i for i in group if statement.competing[i]]
         strongest = sorted(rivals, key=lambda i: -head.bias[i])[:2]
         for k in group:
-            rival = next((i for i in strongest if i != k), None)
-            if rival is not None:
-                refutations.append(Refutation(k, (rival,), (1,)))
+            if others := [i for i in strongest if i != k]:
+                refutations.append(Refutation(k, (others[0],), (1,)))
     return Evidence.of(refutations)
