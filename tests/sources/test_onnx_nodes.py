@@ -89,6 +89,12 @@ def test_ceil_mode_on_two_by_two(write, op, window, opset):
     require_runtimes_outputs(write(body, shape="n, 3, 2, 2", opset=opset), (1, 3, 2, 2))
 
 
+def test_auto_pad_that_runtimes_take_differently_is_opaque(write):
+    body = 'y = MaxPool<auto_pad="SAME_UPPER", kernel_shape=[1], strides=[4]>(x)'
+    (layer,) = Graph(translate(write(body, shape="n, 3, 8")).outputs["y"]).layers
+    assert "strides far longer" in layer.operator
+
+
 FUNCTIONS = """
 <domain: "own", opset_import: ["": 17]>
 Leak<slope: float = 0.5>(a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }

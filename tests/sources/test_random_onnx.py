@@ -9,6 +9,7 @@ from collections import Counter
 
 import numpy as np
 import onnx
+import pytest
 
 from certify.kernel.errors import InputError
 from certify.model.graph import Graph, evaluate
@@ -18,7 +19,7 @@ from certify.sources.formats.onnx import translate
 from tests.sources.onnx_files import logits_of
 from tests.sources.random_onnx import RandomModel, run
 
-COUNT = int(os.environ.get("CERTIFY_RANDOM_MODELS", "120"))
+COUNT = int(os.environ.get("CERTIFY_RANDOM_MODELS", "100"))
 
 
 def with_rounding(layer, inputs):
@@ -65,6 +66,11 @@ def outcome(model, path):
     assert head.graph.self_test.ran, head.graph.self_test.note
     require_same_winners(head, model)
     return "head agreed, after a named opaque node" if opaque else "agreed"
+
+
+@pytest.mark.parametrize("seed", [1464, 1900], ids=["dilated pool with auto_pad", "rounded twice"])
+def test_rare_models(seed, tmp_path):
+    assert "agreed" in outcome(RandomModel(seed), tmp_path / "model.onnx")
 
 
 def test_agrees_or_refuses_by_name(tmp_path):

@@ -23,6 +23,8 @@ from certify.model.operators.operator import wide_array
 from certify.sources.formats.onnx.step import OnnxStep, Rule
 from certify.sources.guards import parsing
 
+# With more entries than this after the last window, onnxruntime's auto_pad moves the windows.
+_MOST_UNREAD = 2
 _EINSUM = re.compile(
     r"(?P<rows>(?:\.\.\.)?\w*)(?P<inner>\w),(?P<matrix>\w\w)->(?P=rows)(?P<outer>\w)"
 )
@@ -121,7 +123,11 @@ def _window(step: OnnxStep, size: Shape) -> Window:
         tuple(options.take("dilations", ones)),
     )
     options.expect("auto_pad", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-    return window.same(_space(step), extra_first=mode == "SAME_LOWER") if "SAME" in mode else window
+    if "SAME" not in mode:
+        return window
+    unread = np.subtract(_space(step), 1) % window.strides + 1 - size
+    require(unread.max() <= _MOST_UNREAD, "with auto_pad and strides far longer than its window")
+    return window.same(_space(step), extra_first=mode == "SAME_LOWER")
 
 
 def _convolution(step: OnnxStep) -> Node:
@@ -134,6 +140,9 @@ def _convolution(step: OnnxStep) -> Node:
 
 def _pool(step: OnnxStep) -> Node:
     window = _window(step, step.options.take("kernel_shape", _space(step)))
+    if "SAME" in step.options.take("auto_pad", ""):
+        # onnxruntime then pads otherwise than the standard says.
+        require(max(window.dilations) == 1, "with both auto_pad and dilations")
     ceil, counts_padding = (bool(step.options.take(x)) for x in ("ceil_mode", "count_include_pad"))
     return pooled("max" if "Max" in step.op else "mean", step.x, window, ceil, counts_padding)
 

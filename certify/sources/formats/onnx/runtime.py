@@ -20,6 +20,9 @@ from certify.model.runtime import Runtime
 from certify.sources.formats.onnx.program import Program, names
 from certify.sources.formats.onnx.step import Translated
 
+# The optimiser must not fuse the roundings of a quantised model, or merge two into another one.
+_QUANTISED_SETTINGS = ("x64quantprecision", "disable_quant_qdq", "disable_double_qdq_remover")
+
 
 def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime | str:
     if find_spec("onnxruntime") is None:
@@ -132,8 +135,8 @@ def _session(program: Program, part: tuple[str, int, Sequence[str]] | None) -> A
     if program.quantised:
         # Some x86 processors saturate sums of 8-bit products, unless this optimiser prevents it.
         options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        for setting in _QUANTISED_SETTINGS:
+            options.add_session_config_entry(f"session.{setting}", "1")
     model = _part(program, *part) if part else program.stored.unchanged
     # Falling back would print to stdout, where results go.
     return onnxruntime.InferenceSession(
