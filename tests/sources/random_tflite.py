@@ -97,6 +97,9 @@ class _Drawing:
                 return self.add("GELU", x, approximate=self.one_of(False, True))
             case "PRELU":
                 return self.add("PRELU", x, self.random.normal(0, 0.5, self.thinned(x)[1:]))
+            case "TANH":
+                # In int8 its grid is fixed and unlike the sigmoid's, so they could not be joined.
+                return self.add("MUL", self.add("TANH", x), [1.5])
             case "silu":
                 return self.add("MUL", x, self.add("LOGISTIC", x), **self.fused())
             case "SOFTMAX":

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 from certify.kernel.domains import LayerNormRange
-from certify.model.operators import Opaque
+from certify.model.operators import LeakyRelu, Opaque
 from certify.sources import load
+from certify.sources.formats import keras_activations
 from tests.sources.folders import refusal
 from tests.sources.random_keras import keras
 from tests.sources.recorded import FIXTURES, from_features, from_inputs, recorded
@@ -254,7 +255,7 @@ def test_a_model_that_is_saved_as_a_folder(tmp_path):
 
 
 def test_a_misreading_is_refused(monkeypatch):
-    monkeypatch.setattr("certify.sources.formats.keras_activations._DEFAULT_SLOPE", 0.3)
+    monkeypatch.setitem(keras_activations._BY_NAME, "leaky_relu", LeakyRelu(0.3))
     assert "Keras disagree" in refusal(FIXTURES / "dense_3.keras")
 
 

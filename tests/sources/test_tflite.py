@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 from certify.model import operators
 from certify.model.operators import Opaque
 from certify.sources import load
-from certify.sources.formats.tflite_operators import Step
+from certify.sources.formats.tflite_operators import OperatorReader
 from tests.sources.folders import refusal
 from tests.sources.recorded import FIXTURES, from_inputs, recorded
 from tests.sources.tflite_builder import Builder
@@ -109,13 +109,13 @@ def test_a_custom_operator_leaves_the_head_untested(tmp_path):
 
 @pytest.mark.parametrize("name", ["dense_float32", "wide_dynamic", "images_int8"])
 def test_a_misreading_is_refused(name, monkeypatch):
-    read = Step._weights
+    read = OperatorReader._weights
 
     def negated_bias(step):
         weights, others, rounding = read(step)
         return weights, others | ({"bias": -others["bias"]} if "bias" in others else {}), rounding
 
-    monkeypatch.setattr(Step, "_weights", negated_bias)
+    monkeypatch.setattr(OperatorReader, "_weights", negated_bias)
     assert "LiteRT disagree" in refusal(FIXTURES / f"{name}.tflite")
 
 

@@ -1,7 +1,7 @@
-"""A Keras layer at one of the places where a model uses it."""
+"""One use of a Keras layer, or of a function of tensors such as `keras.ops.add`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,13 @@ from certify.sources.formats.keras_file import Saved
 # Keys of a config that matter only in training, or that the saved variables' shapes repeat.
 _HARMLESS = re.compile(
     r"name|trainable|dtype|autocast|dynamic|batch_input_shape|\w+_(initializer|regularizer|constraint)"
-    r"|momentum|synchronized|renorm\w*|lora_(rank|alpha)"
+    r"|function|momentum|synchronized|renorm\w*|lora_(rank|alpha)"
     r"|units|filters|kernel_size|depth_multiplier|output_shape|shared_axes"
 )
 
 
 @dataclass
-class Setting:
+class Context:
     """What a layer's meaning depends on, outside its own config."""
 
     major_version: int
@@ -37,9 +37,16 @@ class Setting:
 class Call:
     """`operands` are its tensors and constants, and `name` includes the nested models' names."""
 
-    def __init__(self, layer: Saved, name: str, operands: list[Any], setting: Setting) -> None:
-        self.layer, self.name, self.operands, self.setting = layer, name, operands, setting
+    def __init__(self, layer: Saved, name: str, operands: list[Any], context: Context) -> None:
+        self.layer, self.name, self.operands, self.context = (layer, name, operands, context)
         self.config = Attributes(layer.config, list(filter(_HARMLESS.fullmatch, layer.config)))
+
+    def translated(self, translators: Mapping[str, "Translator"]) -> Node:
+        """Raises NotUnderstood unless its family has a translator that reads all of its config."""
+        require(self.layer.built_in and self.layer.family in translators)
+        require(re.search("float|None", self.layer.policy), f"in {self.layer.policy}")
+        with self.config:
+            return translators[self.layer.family](self)
 
     @property
     def input(self) -> Node:
@@ -81,3 +88,6 @@ class Call:
             return values.reshape(-1)
         require(len(axes) == values.ndim)
         return np.expand_dims(values, [k for k in range(axes[0], 0) if k not in axes])
+
+
+Translator = Callable[[Call], Node]

@@ -47,10 +47,19 @@ class Saved:
         return self.built_in and self.kind in _MODELS
 
     @property
+    def operation(self) -> str:
+        """Keras 2 has one class for all of TensorFlow's functions."""
+        return self.config["function"] if self.kind == "TFOpLambda" else self.kind
+
+    @property
+    def family(self) -> str:
+        """Such as "conv" or "leakyrelu": one spelling for layers and functions of any rank."""
+        return re.sub(r".*\.|_|[123]D$", "", self.operation).lower()
+
+    @property
     def is_function(self) -> bool:
         """Such as `x + 1` or `keras.ops.argmax(x)`. Every real layer is trainable or not."""
-        has_layers_keys = "trainable" in self.config or self.is_model
-        return self.built_in and (self.kind == "TFOpLambda" or not has_layers_keys)
+        return self.kind == "TFOpLambda" or not ("trainable" in self.config or self.is_model)
 
     @property
     def input_sizes(self) -> tuple[int | None, ...] | None:

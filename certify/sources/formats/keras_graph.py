@@ -9,9 +9,8 @@ from typing import Any
 from certify.kernel.errors import InputError
 from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Opaque, Reshape, Shape
-from certify.sources.formats.keras_call import Call, Setting
+from certify.sources.formats.keras_call import Call, Context
 from certify.sources.formats.keras_file import Saved
-from certify.sources.formats.keras_functions import translate_function
 from certify.sources.formats.keras_layers import translate_layer
 
 # For a size that the model leaves open. Such a size comes only after an opaque node, and the
@@ -35,7 +34,7 @@ class Walk:
 
     def __init__(self, model: Saved, major_version: int, stated: Shape | None) -> None:
         layouts = {layer.config.get("data_format") for layer in model.descendants()}
-        self._setting = Setting(major_version, set(filter(None, layouts)))
+        self._context = Context(major_version, set(filter(None, layouts)))
         self._is_per_vector = all(_PER_VECTOR.fullmatch(x.kind) for x in model.descendants())
         # For each layer's name, what each of its calls gives.
         self.results: dict[str, list[Node]] = defaultdict(list)
@@ -61,7 +60,7 @@ class Walk:
         return Node.input(None, name).then(Opaque("an input of any size", shape, name=name))
 
     def _filled(self, sizes: _Sizes) -> Shape | None:
-        self._setting.open_sizes |= None in (sizes or ())
+        self._context.open_sizes |= None in (sizes or ())
         return None if sizes is None else tuple(size or _ANY_SIZE for size in sizes)
 
     def _with_sizes(self, node: Node, sizes: _Sizes) -> Node:
@@ -82,7 +81,7 @@ class Walk:
         [node] = inputs.values()
         for layer in model.layers:
             if layer.kind != "InputLayer":
-                node = self._apply(layer, [self._with_sizes(node, layer.built_for)], {}, prefix)[0]
+                node = self._apply(layer, [node], {}, prefix)[0]
         return {model.layers[-1].name: node}
 
     def _through_graph(self, model: Saved, inputs: dict[str, Node], prefix: str) -> dict[str, Node]:
@@ -114,49 +113,43 @@ class Walk:
     def _apply(
         self, layer: Saved, arguments: list[Any], options: dict[str, Any], prefix: str
     ) -> list[Node]:
-        name, setting = prefix + layer.name, self._setting
+        name, context = prefix + layer.name, self._context
         sources = [x for x in _flattened([arguments, options]) if isinstance(x, Node)]
         mask = [x for x in _flattened(options.pop("mask", None)) if x is not None]
-        setting.masked |= bool(mask or layer.kind == "Masking" or layer.config.get("mask_zero"))
+        context.masked |= bool(mask or layer.kind == "Masking" or layer.config.get("mask_zero"))
         try:
             require(not options.pop("training", None), "in training mode")
             require(not mask or layer.kind != "Softmax", "with a mask")
-            if layer.is_function:
-                call = _function_call(layer, name, arguments, options, setting)
-                with call.config:
-                    nodes = [translate_function(call)]
-            else:
-                require(len(arguments) == 1 and not options, "with further arguments")
-                nodes = self._layer(layer, name, arguments[0])
+            nodes = self._understood(layer, name, arguments, options)
         except NotUnderstood as reason:
-            kind = layer.config["function"] if layer.kind == "TFOpLambda" else layer.kind
-            nodes = [Node.of(Opaque(f"{kind} {reason}".strip(), name=name), *sources)]
+            nodes = [Node.of(Opaque(f"{layer.operation} {reason}".strip(), name=name), *sources)]
         self.results[layer.name] += [] if layer.is_function else nodes
         return nodes
 
-    def _layer(self, layer: Saved, name: str, argument: Any) -> list[Node]:
-        given = _flattened(argument)
-        require(all(isinstance(x, Node) for x in given), "with a constant")
+    def _understood(
+        self, layer: Saved, name: str, arguments: list[Any], options: dict[str, Any]
+    ) -> list[Node]:
+        named = [options.pop(key) for key in ("x", "x1", "y", "x2") if key in options]
+        first, *others = arguments + named or [None]
+        given = _flattened(first)
+        if not all(isinstance(x, Node) for x in given):
+            require(layer.is_function, "with a constant")
+            given = [first]
+        elif len(given) == 1 and len(layer.calls) <= 1:
+            given = [self._with_sizes(given[0], layer.built_for)]
         if not layer.is_model:
-            return [translate_layer(Call(layer, name, given, self._setting))]
+            # Keras 2 keeps a function's options with its arguments, and Keras 3 in its config.
+            config = layer.config | {key: x for key, x in options.items() if x is not None}
+            call = Call(replace(layer, config=config), name, given + others, self._context)
+            return [translate_layer(call)]
         ports = layer.config.get("input_layers", [name, 0, 0])
         names = [port for port, *_ in _references(ports)]
-        if isinstance(argument, dict):
+        if isinstance(first, dict):
             # A dict is matched by the model's own keys, or else by its inputs' names.
             keys = sorted(ports) if isinstance(ports, dict) else names
-            given = _flattened([argument.get(key, []) for key in keys])
-        require(len(given) == len(names), "with other inputs than it takes")
-        inputs = dict(zip(names, given, strict=True))
-        return list(self._through(layer, inputs, f"{name}/").values())
-
-
-def _function_call(
-    layer: Saved, name: str, arguments: list[Any], options: dict[str, Any], setting: Setting
-) -> Call:
-    """Keras 3 keeps a function's options in its config, and Keras 2 with its arguments."""
-    named = [options.pop(key) for key in ("x", "x1", "y", "x2") if key in options]
-    config = layer.config | {key: value for key, value in options.items() if value is not None}
-    return Call(replace(layer, config=config), name, arguments + named, setting)
+            given = _flattened([first.get(key, []) for key in keys])
+        require(len(given) == len(names) and not others and not options, "with further arguments")
+        return list(self._through(layer, dict(zip(names, given, strict=True)), f"{name}/").values())
 
 
 def _skipped_calls(model: Saved) -> tuple[set[str], set[str]]:

@@ -1,9 +1,10 @@
-"""What each of Keras's own layers computes at inference."""
+"""What each of Keras's own layers and functions computes at inference."""
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,33 +22,31 @@ from certify.model.operators import (
     Transpose,
     Window,
 )
-from certify.sources.formats.keras_activations import ACTIVATION_LAYERS, activated
-from certify.sources.formats.keras_call import Call
+from certify.sources.formats.keras_activations import ACTIVATIONS, activated
+from certify.sources.formats.keras_call import Call, Translator
 
 _LEAST_DEVIATION = 1e-7
 _ONLY_IN_TRAINING = re.compile(
     r"(Spatial|Gaussian|Alpha)?Dropout(\dD)?|GaussianNoise|ActivityRegularization|Identity"
     r"|Random(Flip|Rotation|Zoom|Translation|Contrast|Brightness)"
 )
-_MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
+_ARITHMETIC: dict[str, Any] = {
+    **{name: name for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")},
+    **{"truedivide": "divide", "truediv": "divide", "average": "add"},
+}
 # An einsum that keeps the first axes of its input, and maps the others to the last of its output.
 _DENSE_EQUATION = re.compile(r"([\w.]+?)(\w+),\2(\w+)->\1\3")
 
 
 def translate_layer(call: Call) -> Node:
     """Raises NotUnderstood for a layer that has no counterpart."""
-    kind = call.layer.kind
-    require(call.layer.built_in)
-    if _ONLY_IN_TRAINING.fullmatch(kind):
+    if call.layer.built_in and _ONLY_IN_TRAINING.fullmatch(call.layer.kind):
         return call.input
-    family = re.sub(r"[123]D$", "", kind)
-    require(family in _TRANSLATORS)
-    require(re.search("float|None", call.layer.policy), f"in {call.layer.policy}")
     # A mask marks steps of a sequence, so none reaches a plain vector.
-    if call.setting.masked and kind in ("Softmax", *_MERGES):
+    heeds_masks = call.layer.family in ("softmax", *_ARITHMETIC) and not call.layer.is_function
+    if call.context.masked and heeds_masks:
         require(all(len(x.shape or ()) == 1 for x in call.operands), "with a mask")
-    with call.config:
-        return _TRANSLATORS[family](call)
+    return call.translated(_TRANSLATORS)
 
 
 def _dense(call: Call) -> Node:
@@ -151,7 +150,7 @@ def _normalization(call: Call) -> Node:
 def _rescaling(call: Call) -> Node:
     factor, shift = (np.asarray(call.config[key], np.float32) for key in ("scale", "offset"))
     # Where Keras is set to channels first, which no file records, the scale goes along that axis.
-    layouts, fits_first = call.setting.layouts, (call.input.shape or ())[-3:-2] == factor.shape[:1]
+    layouts, fits_first = call.context.layouts, (call.input.shape or ())[-3:-2] == factor.shape[:1]
     may_be_first = "channels_first" in layouts or (fits_first and not layouts)
     is_plain = factor.size == 1 or factor.ndim >= 3
     require(is_plain or not may_be_first, "with a scale for each channel, which may come first")
@@ -181,8 +180,8 @@ def _global_pool(call: Call) -> Node:
     pooled = node.shape and building.reduced(
         "max" if "Max" in kind else "mean", node, axes.tolist(), keep=keep, name=call.name
     )
-    is_masked = call.setting.masked and kind == "GlobalAveragePooling1D"
-    if pooled and not (is_masked or call.setting.open_sizes):
+    is_masked = call.context.masked and kind == "GlobalAveragePooling1D"
+    if pooled and not (is_masked or call.context.open_sizes):
         return pooled
     what, shape = f"{kind} with a mask" if is_masked else kind, pooled.shape if pooled else None
     return node.then(Opaque(what, shape, "bounds", name=call.name))
@@ -202,50 +201,60 @@ def _pad_or_crop(call: Call) -> Node:
     return building.channels_to_back(node)
 
 
-def _merge(call: Call) -> Node:
-    kind, (node, *others) = call.layer.kind, call.operands
-    operation: Any = "add" if kind == "Average" else kind.lower()
-    for other in others:
-        node = building.arithmetic(operation, node, other, call.name)
-    return node.then(Scale(1 / len(call.operands), name=call.name)) if kind == "Average" else node
+def _arithmetic(call: Call) -> Node:
+    family, count = call.layer.family, len(call.operands)
+    operands: list[Any] = [x if isinstance(x, Node) else np.asarray(x, "f4") for x in call.operands]
+    # A layer adds the missing axes after the batch's, and a function before it.
+    ranks = {len(x.shape or ()) for x in call.operands if isinstance(x, Node)}
+    require(not call.layer.is_function or (count == 2 and len(ranks) == 1 and family != "average"))
+    result = reduce(partial(building.arithmetic, _ARITHMETIC[family], name=call.name), operands)
+    return result.then(Scale(1 / count, name=call.name)) if family == "average" else result
+
+
+def _sliced(call: Call) -> Node:
+    node, index = call.operands[0], call.operands[-1]
+    is_plain = isinstance(index, list) and all(type(x) in (int, slice, type(...)) for x in index)
+    require(is_plain and index[0] in (slice(None), ...))
+    return building.rearranged(node, lambda x: x[None][tuple(index)][0], call.name)
 
 
 def _concatenate(call: Call) -> Node:
     axis = call.config["axis"]
-    require(axis != 0, "across the batch")
+    require(axis and all(isinstance(x, Node) for x in call.operands))
     return building.concatenate(call.operands, axis - (axis > 0), call.name)
 
 
 def _time_distributed(call: Call) -> Node:
     [inner], _ = call.layer.layers, call.config["layer"]
     require(inner.kind in ("Dense", "Activation", "Dropout"), f"of {inner.kind}")
-    return translate_layer(Call(inner, call.name, call.operands, call.setting))
+    return translate_layer(Call(inner, call.name, call.operands, call.context))
 
 
-_TRANSLATORS: dict[str, Callable[[Call], Node]] = {
-    **ACTIVATION_LAYERS,
-    **dict.fromkeys(_MERGES, _merge),
-    "Concatenate": _concatenate,
-    "Dense": _dense,
-    "EinsumDense": _einsum_dense,
-    "Conv": _convolution,
-    "DepthwiseConv": _convolution,
-    "SeparableConv": _convolution,
-    "BatchNormalization": _batch_norm,
-    "Normalization": _normalization,
-    "Rescaling": _rescaling,
-    "LayerNormalization": _layer_norm,
-    "RMSNormalization": _layer_norm,
-    "AveragePooling": _pool,
-    "MaxPooling": _pool,
-    "GlobalAveragePooling": _global_pool,
-    "GlobalMaxPooling": _global_pool,
-    "Flatten": _flatten,
-    "Reshape": lambda call: call.input.then(
+_TRANSLATORS: dict[str, Translator] = {
+    **ACTIVATIONS,
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    "getitem": _sliced,
+    "concatenate": _concatenate,
+    "dense": _dense,
+    "einsumdense": _einsum_dense,
+    "conv": _convolution,
+    "depthwiseconv": _convolution,
+    "separableconv": _convolution,
+    "batchnormalization": _batch_norm,
+    "normalization": _normalization,
+    "rescaling": _rescaling,
+    "layernormalization": _layer_norm,
+    "rmsnormalization": _layer_norm,
+    "averagepooling": _pool,
+    "maxpooling": _pool,
+    "globalaveragepooling": _global_pool,
+    "globalmaxpooling": _global_pool,
+    "flatten": _flatten,
+    "reshape": lambda call: call.input.then(
         Reshape(tuple(call.config["target_shape"]), name=call.name)
     ),
-    "Permute": lambda call: call.input.then(Transpose(tuple(k - 1 for k in call.config["dims"]))),
-    "ZeroPadding": _pad_or_crop,
-    "Cropping": _pad_or_crop,
-    "TimeDistributed": _time_distributed,
+    "permute": lambda call: call.input.then(Transpose(tuple(k - 1 for k in call.config["dims"]))),
+    "zeropadding": _pad_or_crop,
+    "cropping": _pad_or_crop,
+    "timedistributed": _time_distributed,
 }

@@ -6,7 +6,6 @@ import importlib.util
 import os
 import re
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +64,7 @@ class _Loaded:
             packed = flat[0] if len(flat) == 1 else keras.tree.pack_sequence_as(model.input, flat)
             outputs = keras.tree.flatten(model(packed, training=False))
             shown, self._shown = self._shown | dict(enumerate(outputs)) | given, {}
-            if missing := [key for key in wanted if key not in shown]:
+            if missing := [key for key in wanted if not hasattr(shown.get(key), "shape")]:
                 raise ValueError(f"the layer {missing[0]} does not give a single tensor")
             return [keras.ops.convert_to_numpy(keras.ops.cast(shown[k], "float32")) for k in wanted]
 
@@ -79,16 +78,10 @@ class _Loaded:
         pending = list(model.layers)
         for layer in pending:
             pending += getattr(layer, "layers", [])
-            layer.call = self._recording(layer.name, layer.call)
-            layer.quantized_call = self._recording(layer.name, layer.quantized_call)
+            layer.call = functools.partial(self._record, layer.name, layer.call)
+            layer.quantized_call = functools.partial(self._record, layer.name, layer.quantized_call)
         return keras, model
 
-    def _recording(self, name: str, call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def recorded(*arguments: Any, **options: Any) -> Any:
-            result = call(*arguments, **options)
-            if hasattr(result, "shape"):
-                self._shown[name] = result
-            return result
-
-        return recorded
+    def _record(self, name: str, call: Any, /, *arguments: Any, **options: Any) -> Any:
+        self._shown[name] = call(*arguments, **options)
+        return self._shown[name]

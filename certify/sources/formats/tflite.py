@@ -8,7 +8,7 @@ from certify.model.runtime import Runtime
 from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.formats.tflite_file import Interpreter, Subgraph
-from certify.sources.formats.tflite_operators import Step
+from certify.sources.formats.tflite_operators import OperatorReader
 from certify.sources.graphs import read_translation
 from certify.sources.guards import first_line, parsing
 from certify.sources.reading import Reading
@@ -47,7 +47,7 @@ def _nodes(file: Subgraph, entries: dict[int, Node]) -> dict[int, Node]:
     nodes = {tensor: node.then(*file.rounding(tensor)) for tensor, node in entries.items()}
     for call in file.calls:
         if nodes.keys() & call.inputs:
-            step = Step(file, call, nodes)
+            step = OperatorReader(file, call, nodes)
             try:
                 nodes[call.outputs[0]] = step.translated()
             except NotUnderstood as reason:

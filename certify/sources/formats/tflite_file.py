@@ -22,7 +22,7 @@ _NUMBERS = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", 
 
 
 @dataclass(frozen=True)
-class Call:
+class Instruction:
     kind: str
     # Positions in the list of tensors. An optional input that is left out is -1.
     inputs: list[int]
@@ -49,13 +49,13 @@ class Subgraph:
         # The file's shapes can be placeholders. A run gives the true ones.
         self.shapes = {k: tuple(_integers(one.shape)) for k, one in enumerate(self._tensors)}
 
-    def _call(self, stored: Any) -> Call:
+    def _call(self, stored: Any) -> Instruction:
         code = self._model.operatorCodes[stored.opcodeIndex]
         kind = self.word("BuiltinOperator", max(code.builtinCode, code.deprecatedBuiltinCode))
         if kind == "CUSTOM":
             kind = f"the custom operator {(code.customCode or b'').decode(errors='replace')}"
         options = vars(stored.builtinOptions) if stored.builtinOptions else {}
-        return Call(kind, _integers(stored.inputs), _integers(stored.outputs), options)
+        return Instruction(kind, _integers(stored.inputs), _integers(stored.outputs), options)
 
     def word(self, enumeration: str, number: int) -> str:
         members = vars(getattr(self._schema, enumeration))

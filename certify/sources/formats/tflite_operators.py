@@ -10,7 +10,7 @@ from certify.model import building, operators
 from certify.model.attributes import Attributes
 from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Activation, Clip, Opaque, Operator, Relu, Reshape, Shape, Window
-from certify.sources.formats.tflite_file import Call, Subgraph
+from certify.sources.formats.tflite_file import Instruction, Subgraph
 
 _FUSED: dict[str, Operator] = {
     "RELU": Relu(),
@@ -51,10 +51,10 @@ _HARMLESS = {
 _LSTM_PROJECTION = 16
 
 
-class Step:
+class OperatorReader:
     """One operator of the file, with the nodes of the tensors that are made before it."""
 
-    def __init__(self, file: Subgraph, call: Call, nodes: dict[int, Node]) -> None:
+    def __init__(self, file: Subgraph, call: Instruction, nodes: dict[int, Node]) -> None:
         self.file, self.call, self.nodes = file, call, nodes
         self.options = Attributes(call.options, harmless=_HARMLESS)
         self.name = file.name(call.outputs[0])
@@ -262,10 +262,10 @@ class Step:
             require(middle._window(size) == Window.plain(size))
             return middle._convolution(image, window).then(*middle._fused())
 
-    def _earlier(self, *kinds: str) -> "Step":
+    def _earlier(self, *kinds: str) -> "OperatorReader":
         """The operator that makes this one's input, reshapes aside. It must be of these kinds."""
         require(self.call.inputs[0] in self.file.makers)
-        step = Step(self.file, self.file.makers[self.call.inputs[0]], self.nodes)
+        step = OperatorReader(self.file, self.file.makers[self.call.inputs[0]], self.nodes)
         require(step.call.kind in (*kinds, *_RESHAPES))
         return step if step.call.kind in kinds else step._earlier(*kinds)
 
