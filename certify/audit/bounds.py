@@ -24,8 +24,8 @@ from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.model.whole import point_ends
 from certify.pipeline.storing import write_certificate
+from certify.pipeline.strategies.decoders import Newton
 from certify.pipeline.strategies.network import ascend, branch
-from certify.pipeline.strategies.probability import Newton
 from certify.pipeline.strategies.strategy import geometry_of
 from certify.pipeline.worker import Settings, Worker
 from certify.rounding import float_below

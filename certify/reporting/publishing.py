@@ -20,9 +20,8 @@ from certify.pipeline.tabular import FrozenMapping
 from certify.reporting.causes import in_common, traits_of, usual_causes
 from certify.reporting.commands import Commands, commands_for
 from certify.reporting.figures import Figures, figures_csv, gather_figures
-from certify.reporting.margin_plot import margin_plot
 from certify.reporting.names import Glossary, Names, Quoted
-from certify.reporting.region_plot import region_plot
+from certify.reporting.plots import margin_plot, region_plot
 from certify.reporting.tables import MOST_ROWS, Revival, against, finding_rows
 from certify.reporting.verdict import caveats, counts, hashed, headline, is_bounded, scope
 from certify.text import counted, printable

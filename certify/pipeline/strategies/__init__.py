@@ -1,14 +1,13 @@
 """The strategies, in the order in which they are tried. Each gets the claims left by the others."""
 
+from certify.pipeline.strategies.decoders import BranchAndCut, Counting, Newton
 from certify.pipeline.strategies.duplicates import Duplicates
 from certify.pipeline.strategies.network import Ascent, Splitting
-from certify.pipeline.strategies.probability import Newton
 from certify.pipeline.strategies.screens import BriefScreen, Screen
 from certify.pipeline.strategies.solvers import Solvers
 from certify.pipeline.strategies.spanning import Balancing
 from certify.pipeline.strategies.starts import Starts
 from certify.pipeline.strategies.strategy import Strategy
-from certify.pipeline.strategies.top_k import BranchAndCut, Counting
 
 STRATEGIES: list[Strategy] = [
     Duplicates(),
