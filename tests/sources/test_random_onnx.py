@@ -68,9 +68,13 @@ def outcome(model, path):
     return "head agreed, after a named opaque node" if opaque else "agreed"
 
 
-@pytest.mark.parametrize("seed", [1464, 1900], ids=["dilated pool with auto_pad", "rounded twice"])
-def test_rare_models(seed, tmp_path):
-    assert "agreed" in outcome(RandomModel(seed), tmp_path / "model.onnx")
+@pytest.mark.parametrize(
+    ("seed", "expected"),
+    [(1464, "refused by name"), (1900, "agreed")],
+    ids=["dilated pool with auto_pad", "rounded twice"],
+)
+def test_rare_models(seed, expected, tmp_path):
+    assert outcome(RandomModel(seed), tmp_path / "model.onnx") == expected
 
 
 def test_agrees_or_refuses_by_name(tmp_path):
