@@ -39,6 +39,8 @@ FIXED_GRIDS = {
     "L2_NORMALIZATION": (1 / 128, 0),
     "LOG_SOFTMAX": (1 / 16, 127),
 }
+# LiteRT's optimised ADD wraps round where a sum lies tens of thousands of steps below its grid.
+_LEAST_RANGE = 0.5
 _OPTIONS = {
     "CONV_2D": "Conv2D",
     "DEPTHWISE_CONV_2D": "DepthwiseConv2D",
@@ -213,7 +215,7 @@ def _biased(kind, inputs):
 
 def _covering(arrays):
     """The scale and zero point of an int8 grid that holds 0 and all of these."""
-    lower, upper = min(0, *map(np.min, arrays)), max(0.01, *map(np.max, arrays))
+    lower, upper = min(0, *map(np.min, arrays)), max(_LEAST_RANGE, *map(np.max, arrays))
     scale = (upper - lower) / 255
     return scale, -128 - round(lower / scale)
 
