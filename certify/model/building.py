@@ -74,7 +74,7 @@ def _merged(operation: Arithmetic, left: Node, right: Node, name: str) -> Node:
         case "multiply":
             for x, gate in ((left, right), (right, left)):
                 if gate.inputs == (x,) and getattr(gate.operator, "function", "") == "sigmoid":
-                    return x.then(ops.Activation("silu", spelled_out=True, name=name))
+                    return x.then(ops.Activation("silu", name=name))
             return Node.of(ops.Product(name=name), left, right)
         case "maximum" | "minimum":
             excess = _merged("subtract", left, right, name).then(ops.Relu(name=name))

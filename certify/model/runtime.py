@@ -23,6 +23,8 @@ class Runtime:
     entries: Sequence[Node]
     # Whether it makes up values for the model's other inputs, so that any one entry will do.
     fills_inputs: bool = False
+    # Whether it takes seconds to start, however small the model is.
+    starts_slowly: bool = False
     # The narrowest float type that it computes in.
     precision: str = "float32"
 

@@ -13,11 +13,13 @@ from certify.kernel.entry import Expected, verify
 from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.model import Model
-from certify.kernel.reader import parse_statement
+from certify.kernel.reader import parse_certificate, parse_statement
 from certify.kernel.statement import Statement
 from certify.machine.devices import blas_threads
 from certify.model.head import Head
 from certify.model.lowering import NotANetwork
+from certify.model.passes.ranges import partial_ranges
+from certify.model.passes.self_test import without_slow_runtimes
 from certify.model.whole import model_for
 from certify.pipeline.asking import (
     Request,
@@ -38,6 +40,8 @@ from certify.sources.choices import Choices
 
 # The name of a certificate that has no path.
 IN_MEMORY = "in memory"
+# The hint by which a certificate admits that the model's own range was known, and was not used.
+PASSED_OVER = "own_range"
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,12 +127,13 @@ def check(
     require(device == "cpu" or not exact, "an exact check uses no floats, and so no GPU")
     settings = Settings(device=device, use_floats=not exact)
     request = Request(domain, classes, margin, exclude, question)
-    file, head = opened(certificate, source)
+    with without_slow_runtimes():
+        file, head = opened(certificate, source)
     found, request = file.statement, request.about(head)
     claims = request.claims(head, found)
     require(claims is None or len(claims), f"no {found.question.noun} is asked about")
     watch = gate and Watch(gate, head, found, claims)
-    wanted = _meant(request, head, found) if gate or request.pins_statement else None
+    wanted = _meant(request, head, file) if gate or request.pins_statement else None
     require_known_logits(head, found)
     try:
         model = model_for(head, found.domain)
@@ -161,18 +166,27 @@ def check(
         verdicts = verify(file.data, stated, expected, share)
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
-    result = result_of(head, verdicts, warnings=cautions(head, statement))
+    warnings = cautions(head, statement)
+    if wanted and request.domain is None and _predates_own_range(file, head):
+        warnings.append(
+            f"the certificate's domain ({found.domain}) is wider than the model's own range "
+            f"({head.own_range}), which its release did not know: prove it again to use that"
+        )
+    result = result_of(head, verdicts, warnings=warnings)
     result = result if data is None else observe(head, statement, data).added_to(result)
     return watch.judged(result) if watch else result
 
 
-def _meant(request: Request, head: Head, found: Statement) -> Statement:
-    """The statement that `prove` would make, or would have made in version 0.1.0."""
+def _meant(request: Request, head: Head, file: CertificateFile) -> Statement:
+    """The statement that `prove` would make, or would have made in an earlier release."""
+    found = file.statement
     if head.multi_label and found.version == 1 and not request.given:
         # It could ask a multi-label head nothing else.
         request = replace(request, question={"argmax": True})
-    # It rounded some own ranges otherwise, and did not know others.
+    # It rounded some own ranges otherwise.
     if request.domain in (None, head.own_range) and found.domain in head.origin.former_ranges:
+        request = replace(request, domain=found.domain)
+    if request.domain is None and _predates_own_range(file, head):
         request = replace(request, domain=found.domain)
     unbounded = Box().sized(head.shape[1])
     is_wider = found.sha256 == head.sha256 and found.domain == unbounded != head.own_range
@@ -182,6 +196,17 @@ def _meant(request: Request, head: Head, found: Statement) -> Statement:
             f"own range ({head.own_range}); prove it again, or pass --unbounded to accept it"
         )
     return request.draft(head)
+
+
+def _predates_own_range(file: CertificateFile, head: Head) -> bool:
+    """Whether its domain is the default of a release that knew less about the model's layers."""
+    domain = file.statement.domain
+    if not head.graph or head.own_range in (None, domain):
+        return False
+    if domain not in partial_ranges(head.graph.features, head.shape[1]):
+        return False
+    with naming(file.name):
+        return PASSED_OVER not in parse_certificate(file.data).hints
 
 
 def _with_scale(model: Model, scale: float) -> Model:

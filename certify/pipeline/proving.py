@@ -20,7 +20,7 @@ from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain, cautions
 from certify.pipeline.campaign import Campaign, Ledger, in_two_parts
-from certify.pipeline.checking import load_for
+from certify.pipeline.checking import PASSED_OVER, load_for
 from certify.pipeline.gate import Gate, Watch
 from certify.pipeline.observing import observe
 from certify.pipeline.result import Result, result_of
@@ -148,7 +148,7 @@ def decide(
                     strategy.run(campaign)
             reason = "the time limit was reached" if budget.spent else "the search failed"
         warnings.extend(ledger.warnings)
-        return ledger, ledger.verdicts(_hints(head), reason)
+        return ledger, ledger.verdicts(_hints(head, statement), reason)
 
     with nullcontext() if output is None else open_saved_work(Path(output), statement) as saved:
         ledger, verdicts = search(statement, saved)
@@ -183,7 +183,7 @@ def as_cvxpy(
     return margin_problem(Problem(head, statement), ClassNames(head, statement.question).one(index))
 
 
-def _hints(head: Head) -> dict[str, str]:
+def _hints(head: Head, statement: Statement) -> dict[str, str]:
     origin = head.origin
     hints = {
         "source": origin.name,
@@ -191,5 +191,6 @@ def _hints(head: Head) -> dict[str, str]:
         "revision": origin.revision,
         "weight": origin.weight,
         "bias": origin.bias,
+        PASSED_OVER: str(head.own_range) if head.own_range not in (None, statement.domain) else "",
     }
     return {name: value for name, value in hints.items() if value}

@@ -140,8 +140,8 @@ def test_merges_give_no_range():
     start = Node.input((3,))
     gated = arithmetic("multiply", start, start.then(SIGMOID))
     assert gated.operator.operation == "silu"
-    for merged in (gated, arithmetic("add", start.then(Relu()), start.then(SIGMOID))):
-        assert head_of(y=merged.then(HEAD)).own_range is None
+    merged = arithmetic("add", start.then(Relu()), start.then(SIGMOID))
+    assert head_of(y=merged.then(HEAD)).own_range is None
 
 
 def test_selecting_whole_rows_keeps_a_norm_and_a_head():

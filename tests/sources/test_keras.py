@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
+from certify import check, prove
 from certify.kernel.domains import LayerNormRange
 from certify.model.operators import LeakyRelu, Opaque
 from certify.sources import load
@@ -313,3 +314,13 @@ def test_a_file_that_is_cut_off(tmp_path, name):
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     assert "argmax-certify[keras]" in refusal(FIXTURES / "dense_3.keras")
+
+
+def test_a_check_does_not_start_keras(monkeypatch):
+    path, opened = FIXTURES / "dense_3.keras", []
+    proof = prove(path, classes=[0])
+    monkeypatch.setattr(keras.saving, "load_model", lambda *given, **_: opened.append(given))
+    assert check(proof, path).argmaxable == proof.argmaxable
+    assert not opened
+    load(path)
+    assert opened

@@ -9,11 +9,13 @@ import pytest
 import torch
 from torch import nn
 
+from certify import Box, Rejected, check, prove
 from certify import export as export_head
 from certify.model.head import Head
 from certify.model.operators import Relu
 from certify.model.passes import self_test
 from certify.pipeline.asking import state
+from certify.pipeline.gate import Gate
 from certify.sources import load
 from certify.sources.formats.onnx import entrywise
 from tests.sources.folders import refusal
@@ -212,6 +214,27 @@ def test_gate_on_a_certificate_that_lacks_the_own_range(write, certify, tmp_path
     certify("check", proof, path)
     assert "pass --unbounded" in certify("check", proof, path, "--fail-on-unargmaxable", code=1)
     certify("check", proof, path, "--fail-on-unargmaxable", "--unbounded")
+
+
+@pytest.mark.parametrize(
+    ("before", "stated", "passes"),
+    [
+        (lambda x: x.relu().flip(1), Box(), True),
+        (lambda x: x.erf().relu(), Box(0), True),
+        (lambda x: x.erf().relu(), Box(), False),
+        (lambda x: x.erf(), Box(-2, 2), False),
+        (lambda x: x.relu(), Box(), False),
+    ],
+)
+def test_gate_on_the_default_of_a_release_that_knew_fewer_layers(write, before, stated, passes):
+    path, gate = write(before=before, classes=2, out=lambda y, b: y), Gate(require="0")
+    bare = Head(write.model.fc.weight, write.model.fc.bias)
+    earlier = prove(bare, domain=stated)
+    if passes:
+        assert "wider than the model's own range" in check(earlier, path, gate=gate).warnings[-1]
+    for refused in [prove(path, domain=stated), *([] if passes else [earlier])]:
+        with pytest.raises(Rejected, match="another statement"):
+            check(refused, path, gate=gate)
 
 
 def test_named_matrix_before_an_unknown_ending_is_warned_of(write):

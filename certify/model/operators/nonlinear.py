@@ -75,9 +75,6 @@ class Activation(Operator):
 
     kind = "activation"
     function: str
-    # Written as several steps, such as `x * sigmoid(x)`. It then gives a head no own range,
-    # because certificates about such models state none.
-    spelled_out: bool = False
     # The least that l1_normalise and l2_normalise divide by. At most 1, so probabilities stay.
     floor: float = 0.0
 

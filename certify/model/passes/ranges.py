@@ -1,7 +1,7 @@
 """What the layers before a head can put out, whatever the model's input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,14 +11,29 @@ from certify.model import operators as ops
 from certify.model.activations import ACTIVATIONS
 from certify.model.graph import Node, operators_of
 from certify.model.operators import Operator
-from certify.model.passes.lines import line_to
+from certify.model.passes.lines import from_last_linear, line_to
 
 _Bounds = tuple[Floats, Floats]
 
 
 def own_range(node: Node, features: int) -> tuple[Domain | None, str]:
     """The range and the layers that give it, or None and the reason."""
-    line = line_to(node)
+    return _range_after(line_to(node), features)
+
+
+def partial_ranges(node: Node, features: int) -> Iterator[Domain]:
+    """What a reader would take for the range if it did not understand one of the last layers.
+
+    Earlier releases understood fewer, though all knew a ReLU and a reshape.
+    """
+    line = from_last_linear(node) or line_to(node)
+    for k, unread in enumerate(line):
+        if not isinstance(unread.operator, ops.Relu | ops.Reshape):
+            found, _ = _range_after([Node.input(unread.shape), *line[k + 1 :]], features)
+            yield (found or Box()).sized(features)
+
+
+def _range_after(line: Sequence[Node], features: int) -> tuple[Domain | None, str]:
     norm = _last_norm(line, features)
     if norm is not None:
         kind = LayerNormRange if norm.centred else RMSNormRange
@@ -72,7 +87,7 @@ def _bounds_after(layer: Operator, bounds: _Bounds) -> _Bounds:
     match layer:
         case ops.Relu() | ops.Clip():
             return layer.apply(lower), layer.apply(upper)
-        case ops.Activation(spelled_out=False):
+        case ops.Activation():
             function = ACTIVATIONS[layer.function]
             return _same(function.lower, function.upper)
         case ops.Threshold():

@@ -6,6 +6,8 @@ the size of the model's rounding at each node. The runtime may differ by a multi
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 
 import numpy as np
@@ -33,6 +35,17 @@ _WORK_FOR_ALL, _MOST_WORK, _WORK_PER_VALUE = 2**29, 2**32, 100
 _FEWEST_SAMPLES = 2
 # These can be run where only the last axis is known.
 _ON_VECTORS = (ops.Activation, ops.Clip, ops.Norm, ops.Relu)
+_in_a_hurry = ContextVar("in a hurry", default=False)
+
+
+@contextmanager
+def without_slow_runtimes() -> Iterator[None]:
+    """For a check, which accepts only the reading that `prove` had, and had the chance to test."""
+    token = _in_a_hurry.set(True)
+    try:
+        yield
+    finally:
+        _in_a_hurry.reset(token)
 
 
 def self_test(
@@ -46,6 +59,8 @@ def self_test(
     """
     if isinstance(runtime, str):
         return SelfTest(False, runtime)
+    if runtime.starts_slowly and _in_a_hurry.get():
+        return SelfTest(False, f"a check does not start {runtime.name}; `certify inspect` does")
     reason = f"{runtime.name} cannot be given random inputs for it"
     earlier = set(ancestors(first.inputs))
     cuts = earlier if runtime.fills_inputs else earlier.intersection(_cuts(outputs))

@@ -39,6 +39,7 @@ def runtime_of(path: Path, model: Saved, walk: Walk, precision: str) -> Runtime 
         evaluate=_Loaded(path.absolute(), model, walk.inputs).evaluate,
         entries=list(walk.inputs.values()),
         fills_inputs=True,
+        starts_slowly=True,
         precision=precision,
     )
 

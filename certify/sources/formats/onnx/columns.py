@@ -104,7 +104,7 @@ def _exp(step: OnnxStep) -> Node:
         between = [node.operator for node in ancestors([total], [scores]) if node is not scores]
         steps = [layer.operation for layer in between if not isinstance(layer, ops.Reshape)]
         if steps == ["logsumexp"] and total.size == 1 and scores.shape == x.shape:
-            return scores.then(ops.Activation("softmax", spelled_out=True))
+            return scores.then(ops.Activation("softmax"))
     return x.then(ops.Activation("exp"))
 
 
