@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ from certify.kernel.decoders import Probability
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.integers import integers
+from certify.kernel.network.forward import ever_closer
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item, SingleItem
@@ -113,11 +113,12 @@ def best_probability(head: Head, statement: Statement, claim: int, settings: Set
 
 def margin_at(problem: Problem, witness: Witness) -> float:
     """The greatest float that the witness wins by more than, in logits."""
-    claim, features = witness.claim, problem.features(witness.point)
-    gaps, denominator = problem.gaps(claim, features, problem.rows(claim))
-    if not len(gaps):
+    target = problem.target(witness.claim)
+    if not len(target.rows):
         return math.inf
-    lead = Fraction(gaps.min(), denominator) * problem.scale
+    *_, features = ever_closer(target.network, witness.point)
+    values, errors = target.values(features, witness.point)
+    lead = ((values - errors).min() / target.denominator + problem.need) * problem.scale
     below = float_below(lead)
     return below if below < lead else math.nextafter(below, -math.inf)
 

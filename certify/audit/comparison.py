@@ -12,6 +12,7 @@ from certify.audit.scan_reading import read_scan
 from certify.kernel.errors import require
 from certify.kernel.filters import Filter, Points, rounded
 from certify.kernel.floats import Indices, row_slices
+from certify.kernel.network.forward import ever_closer
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
 from certify.pipeline.checking import CertificateLike, opened
@@ -148,7 +149,12 @@ def _shortfall(
     """A row that fails, and its gap."""
     if not (problem.domain.contains(witness.point) and problem.question.every_row):
         return None, None
-    z = problem.features(witness.point)
+    if problem.model.network:
+        target = problem.target(witness.claim)
+        *_, (numerators, denominator, _) = ever_closer(target.network, witness.point)
+        z = numerators, denominator
+    else:
+        z = problem.domain.features(witness.point)
     rows = problem.failing(witness.claim, z, doubtful)[:1]
     gaps, denominator = problem.gaps(witness.claim, z, rows)
     return int(rows[0]), Fraction(gaps[0], denominator) * problem.scale

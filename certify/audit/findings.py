@@ -9,7 +9,7 @@ import numpy as np
 
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
-from certify.kernel.network.tree import LEAF, Tree
+from certify.kernel.network.tree import Tree
 from certify.kernel.precision import FEATURE_ROUNDINGS
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
@@ -203,7 +203,7 @@ def as_stored(statement: Statement) -> Statement:
 
 
 def leaves(tree: Tree) -> int:
-    return int(np.sum(tree.splits == LEAF))
+    return int(np.sum(tree.splits < 0))
 
 
 def _tree_json(tree: Tree, inputs: int) -> dict[str, Any]:

@@ -14,19 +14,21 @@ from certify.kernel.errors import Rejected
 from certify.kernel.filters import rounded
 from certify.kernel.integers import integers
 from certify.kernel.network.bends import Rectifier
-from certify.kernel.network.forward import exact_features
+from certify.kernel.network.forward import ever_closer
 from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
 from certify.kernel.network.walk import walk
 from certify.machine.budget import Budget, OutOfTime
-from certify.model.lowering import lowered
+from certify.model.lowering import before_head
 from certify.model.whole import point_ends
 from certify.pipeline.proving import Run, decide
 from certify.search.children import SolveFailed
-from certify.search.network.backend import Backend
+from certify.search.network.ascent import PRODUCTS_FOR_SAMPLES
 from certify.search.network.deciding import by_branching
+from certify.search.network.executions import Execution
 from certify.search.network.goal import Goal
-from certify.search.network.passes import Passes
+from certify.search.network.passes import on_the_cpu
+from certify.search.network.root import Unprovable
 
 # What each of the two questions may take, and the size of a tree about one feature.
 SECONDS, MOST_NODES = 30, 500
@@ -68,24 +70,28 @@ class ConstantFeatures:
 def constant_features(findings: Findings) -> ConstantFeatures:
     head = findings.head
     assert head.graph
-    network = lowered(head, replace(head.graph, clipping=None)).network
-    assert network
+    network = before_head(head.graph)
     lower, upper = point_ends(findings.statement.domain, network.inputs)
-    shares = np.random.default_rng(0).uniform(-0.5, 1.5, (SAMPLES, network.inputs)).clip(0, 1)
+    passes = on_the_cpu(network)
+    count = max(2, min(SAMPLES, PRODUCTS_FOR_SAMPLES // (1 + passes.products)))
+    shares = np.random.default_rng(0).uniform(-0.5, 1.5, (count, network.inputs)).clip(0, 1)
     with np.errstate(all="ignore"):
-        features = network.features(lower * (1 - shares) + upper * shares)
+        features = Execution(passes, lower * (1 - shares) + upper * shares).features
         # Equal rows of a product may round differently.
         still = np.isclose(features, features[0], rtol=1e-12, atol=0).all(axis=0)
-    values, denominator = exact_features(network, integers(lower))
+    if not still.any():
+        return ConstantFeatures({}, ())
+    # The last enclosure is exact if any is. A value that is a little off is simply not proved.
+    *_, (values, denominator, _) = ever_closer(network, integers(lower))
     budget, constant, unproved = Budget(time.time() + SECONDS), {}, []
-    box, passes = np.column_stack([lower, upper]), Passes(network, Backend())
+    ends = np.column_stack([lower, upper])
     for j in np.flatnonzero(still).tolist():
         row = np.zeros((1, len(values) + 1), object)
         row[0, j], row[0, -1] = denominator, -values[j]
         # A ReLU is never below 0.
         is_dead = not values[j] and network.steps and network.steps[-1].operator == Rectifier()
         sides = [row] if is_dead else [row, -row]
-        targets = (Target(network, box, np.array([0]), side, 1) for side in sides)
+        targets = (Target(network, ends, np.array([0]), side, 1) for side in sides)
         answers = {_never_met(Goal(target, passes), budget) for target in targets}
         if answers == {True}:
             constant[j] = rounded(Fraction(values[j], denominator))
@@ -95,7 +101,7 @@ def constant_features(findings: Findings) -> ConstantFeatures:
 
 
 def _never_met(goal: Goal, budget: Budget) -> bool | None:
-    with suppress(OutOfTime, SolveFailed, Rejected):
+    with suppress(OutOfTime, SolveFailed, Rejected, Unprovable):
         budget.check()
         found = by_branching(goal, budget, MOST_NODES)
         if isinstance(found, Tree):

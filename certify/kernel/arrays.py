@@ -67,14 +67,16 @@ class Arrays:
         yield section
         self.left |= {prefix + name: array for name, array in section.left.items()}
 
-    def take_integers(self, name: str, count: int) -> list[int]:
+    def take_strings(self, name: str, count: int) -> list[bytes]:
         require(count <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
         lengths = self.take(f"{name}.lengths", "I64", count)
         require((lengths >= 1).all(), f"{name!r} has an integer without bytes")
         require((lengths <= MAX_INTEGER_BYTES).all(), "an integer is over the limit of 128 KiB")
         data = self.take(f"{name}.bytes", "U8", int(lengths.sum())).tobytes()
-        ends = itertools.pairwise([0, *lengths.cumsum().tolist()])
-        return [int.from_bytes(data[begin:end], "little", signed=True) for begin, end in ends]
+        return [data[part] for part in runs(lengths)]
+
+    def take_integers(self, name: str, count: int) -> list[int]:
+        return [int.from_bytes(x, "little", signed=True) for x in self.take_strings(name, count)]
 
 
 def runs(lengths: Indices) -> list[slice]:

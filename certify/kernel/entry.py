@@ -61,7 +61,7 @@ def verify(data: bytes, model: Model, expected: Expected, share: Share | None = 
         return verdicts
 
     first = judge(statement, certificate.evidence, asked)
-    if not statement.precision:
+    if not statement.two_parts:
         return first
     lenient = replace(statement, lenient=True)
     return despite_rounding(first, judge(lenient, certificate.second, first.refuted))
@@ -92,7 +92,7 @@ def _require_coverage(certificate: Certificate) -> None:
         if len(broken):
             raise Rejected(f"{certificate.statement.question.noun} {broken[0]}: {rule}")
     refuted, second = certificate.evidence.showing(holds=False).claims, certificate.second.claims
-    if certificate.statement.precision and sorted(refuted) != sorted(second):
+    if certificate.statement.two_parts and sorted(refuted) != sorted(second):
         raise Rejected("its second part does not cover exactly what its first part refutes")
 
 

@@ -16,7 +16,13 @@ Ratios = tuple[Integers, int]
 
 
 def integers(values: ArrayLike) -> Ratios:
-    """Finite floats as integers over one power of two, read from their bits."""
+    """Finite floats as integers over one power of two."""
+    odd, shifts, denominator = dyadic(values)
+    return odd.astype(object) << shifts.astype(object), denominator
+
+
+def dyadic(values: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64], int]:
+    """Finite floats as `(odd << shifts) / denominator`, read from their bits."""
     bits = widen(np.asarray(values)).view(np.int64)
     field = (bits >> 52) & 0x7FF
     if (field == 0x7FF).any():
@@ -27,7 +33,7 @@ def integers(values: ArrayLike) -> Ratios:
     exponent = np.where(significand > 0, np.maximum(field, 1) - 1075 + zeros, 0)
     odd = np.where(bits < 0, -1, 1) * (significand >> zeros)
     lowest = int(exponent.min(initial=0))
-    return odd.astype(object) << (exponent - lowest).astype(object), 1 << -lowest
+    return odd, exponent - lowest, 1 << -lowest
 
 
 def fraction(value: float) -> Fraction:

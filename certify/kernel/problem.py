@@ -14,7 +14,6 @@ from certify.kernel.errors import Rejected
 from certify.kernel.floats import Indices, Mask, canonical_bytes, row_slices, widen
 from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
-from certify.kernel.network.forward import exact_features
 from certify.kernel.network.target import Target
 from certify.kernel.questions import Leads
 from certify.kernel.statement import Statement
@@ -28,11 +27,13 @@ class Problem:
             raise Rejected(f"the statement is about another head: {mismatch}")
         self.model, self.statement = model, statement
         self.domain, self.question = statement.domain, statement.question
-        self.scale = fraction(statement.scale)
         # The weights that run, and E: how far a gap that is computed with them may be off.
         self.deployed, self.error = model, Fraction(0)
-        if statement.precision:
+        if statement.precision and model.network:
+            self.deployed = model.in_float32
+        elif statement.precision:
             self.deployed, self.error = statement.precision.deployed(model, self.domain)
+        self.scale = fraction(self.deployed.scale)
         margin = fraction(statement.margin) + (-self.error if statement.lenient else self.error)
         self.need = (margin + self.question.lead) / self.scale
         # What the spanning rule found for each matrix, since many claims may share one.
@@ -102,7 +103,7 @@ class Problem:
 
     def target(self, claim: int, rows: Indices | None = None) -> Target:
         """What a claim asks of the network, or some of its rows do."""
-        network, box = self.model.network, self.domain
+        network, box = self.deployed.network, self.domain
         assert network and isinstance(box, InputBox)
         rows = self.rows(claim) if rows is None else rows
         (table, denominator), need = self.exact_rows(claim, rows), self.need
@@ -110,10 +111,6 @@ class Problem:
         table[:, -1] -= need.numerator * denominator
         ends = np.column_stack([box.lower, box.upper])
         return Target(network, ends, rows, table, denominator * need.denominator)
-
-    def features(self, point: Ratios) -> Ratios:
-        network = self.model.network
-        return exact_features(network, point) if network else self.domain.features(point)
 
     def gaps(self, claim: int, features: Ratios, rows: Indices) -> Ratios:
         """`a·z + β` for each of these rows."""

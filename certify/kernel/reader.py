@@ -16,7 +16,7 @@ from certify.kernel.precision import PRECISIONS
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
 from certify.kernel.statement import Statement
 
-FORMAT, VERSIONS = "certify", (1, 2)
+FORMAT, VERSIONS = "certify", (1, 2, 3)
 _DOMAINS: list[type[Domain]] = [Ball, Box, RMSNormRange, LayerNormRange, InputBox]
 # Besides the argmax, which a manifest does not name.
 _QUESTIONS: list[type[Question]] = [EachLabel, LabelSets, TopSets, Rankings, TopK, Probability]
@@ -45,7 +45,7 @@ def parse_certificate(data: bytes) -> Certificate:
     statement = _statement(manifest, arrays)
     evidence = Evidence(tuple(item for rule in RULES for item in rule.read(arrays, statement)))
     with arrays.section("second.") as rest:
-        rules = RULES if statement.precision else ()
+        rules = RULES if statement.two_parts else ()
         second = Evidence(tuple(item for rule in rules for item in rule.read(rest, statement)))
     listed = _undecided(arrays, manifest["reasons"])
     require(not arrays.left, f"it has an unknown array, {next(iter(arrays.left), '')[:40]!r}")

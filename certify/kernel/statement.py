@@ -47,8 +47,15 @@ class Statement:
         return self.domain.inputs or self.shape[1]
 
     @property
+    def two_parts(self) -> bool:
+        """Whether a claim that is refuted once is asked again, leniently. Not so in a network."""
+        return bool(self.precision and not self.domain.inputs)
+
+    @property
     def version(self) -> int:
         """The first format that can hold it."""
+        if self.precision and self.domain.inputs:
+            return 3
         plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
         plain = plain and not self.precision
         return self.domain.version if plain and not self.argmin | self.first_duplicate_wins else 2
@@ -70,7 +77,8 @@ class Statement:
             require(not fraction(self.margin), "a probability has no margin")
         if self.domain.inputs:
             require(question.every_row, f"{question.kind} cannot be asked about a box of inputs")
-            require(not self.precision, "a precision covers the head's rounding, not a network's")
+            in_float32 = not self.precision or self.precision.name == "fp32"
+            require(in_float32, "from the inputs, the only precision that can be asked is fp32")
         if question.about_classes:
             rivals = self.competing.sum() - self.competing[self.claims]
             if not rivals.all():

@@ -8,7 +8,7 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _erf = np.vectorize(math.erf, otypes=[float])
 
 
@@ -53,7 +53,7 @@ ACTIVATIONS = {
     "exp": Function(np.exp, 0),
     "log": Function(np.log),
     "elu": Function(_elu, -1),
-    "selu": Function(lambda x: _SELU_SCALE * _elu(x, _SELU_ALPHA), -1.7581),
+    "selu": Function(lambda x: SELU_SCALE * _elu(x, SELU_ALPHA), -1.7581),
     "gelu": Function(_gelu, -0.17),
     "gelu_tanh": Function(_gelu_tanh, -0.1701),
     "silu": Function(lambda x: x * _sigmoid(x), -0.2785),

@@ -152,7 +152,7 @@ def decide(
 
     with nullcontext() if output is None else open_saved_work(Path(output), statement) as saved:
         ledger, verdicts = search(statement, saved)
-        if statement.precision and len(verdicts.refuted):
+        if statement.two_parts and len(verdicts.refuted):
             _, second = search(replace(statement, claims=verdicts.refuted, lenient=True), saved)
             verdicts = in_two_parts(verdicts, second)
         if saved:

@@ -16,6 +16,7 @@ from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError, require
 from certify.kernel.evidence import RULES
 from certify.kernel.floats import Indices
+from certify.kernel.network.tree import LISTS, NEWER_LISTS
 from certify.kernel.questions import Argmax
 from certify.kernel.reader import FORMAT, parse_certificate
 from certify.kernel.rules.branching import Branching
@@ -103,7 +104,7 @@ def serialise(certificate: Certificate) -> bytes:
     }
     for rule in RULES:
         arrays |= _WRITERS[rule]([x for x in certificate.evidence.items if type(x) is rule])
-    for rule in RULES if statement.precision else ():
+    for rule in RULES if statement.two_parts else ():
         second = [x for x in certificate.second.items if type(x) is rule]
         arrays |= _section("second.", _WRITERS[rule](second))
     data = safetensors.numpy.save({name: np.ascontiguousarray(x) for name, x in arrays.items()})
@@ -185,12 +186,15 @@ def _tree_arrays(refutations: list[TreeRefutation]) -> dict[str, Any]:
         "tree.splits": np.concatenate([tree.splits for tree in trees]),
         "tree.cuts": np.concatenate([tree.cuts for tree in trees]),
     }
-    for name in ("bounds", "weights", "multipliers"):
+    for name, kind in LISTS.items():
         lists, label = [getattr(tree, name) for tree in trees], f"tree.{name}.values"
         values = np.concatenate([each.values for each in lists])
+        if name in NEWER_LISTS and not len(values):
+            continue
         arrays[f"tree.{name}.counts"] = np.concatenate([np.diff(each.starts) for each in lists])
         arrays[f"tree.{name}.ids"] = np.concatenate([each.ids for each in lists])
-        arrays |= {label: values} if name == "bounds" else _integers(label, values)
+        write = _integers if kind is int else _strings
+        arrays |= {label: values} if kind is np.float32 else write(label, values)
     return arrays
 
 
@@ -226,7 +230,13 @@ def _indices(values: Iterable[int]) -> Indices:
 
 
 def _integers(name: str, values: Iterable[int]) -> dict[str, Any]:
-    parts = [x.to_bytes(x.bit_length() // 8 + 1, "little", signed=True) for x in values]
+    return _strings(
+        name, [x.to_bytes(x.bit_length() // 8 + 1, "little", signed=True) for x in values]
+    )
+
+
+def _strings(name: str, values: Iterable[bytes]) -> dict[str, Any]:
+    parts = list(values)
     lengths = _indices(map(len, parts))
     require(len(parts) <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
     require(lengths.max(initial=0) <= MAX_INTEGER_BYTES, "an integer is over the limit of 128 KiB")

@@ -148,7 +148,7 @@ def test_a_class_outside_the_top_k_is_never_said_to_always_lose(files):
         ("duplicates", {"precision": PRECISIONS["fp32"]}, "need not tie"),
         ("probability", {"margin": 5e-324}, "has no margin"),
         ("network", {"question": TopK(5, 2)}, "box of inputs"),
-        ("network", {"precision": PRECISIONS["fp32"]}, "not a network's"),
+        ("network", {"precision": PRECISIONS["bf16"]}, "only precision that can be asked"),
         ("each-label", {"question": EachLabel(3, np.zeros(2))}, "one threshold"),
     ],
 )

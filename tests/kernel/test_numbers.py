@@ -12,7 +12,8 @@ from certify import InputError
 from certify.kernel import floats
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
-from certify.kernel.network.forward import exact_features
+from certify.kernel.network.enclosures import Effort
+from certify.kernel.network.forward import enclosed_features
 from tests.kernel.arithmetic import flushing_with_torch
 from tests.kernel.oracle import exactly
 from tests.network.trees import chain
@@ -72,7 +73,7 @@ def test_the_forward_pass_is_exact():
     for matrix, leak in ((weights, Fraction(3, 8)), (np.diag(weights[0]), Fraction(1, 8))):
         z = exactly(matrix) @ x + exactly(bias)
         x = np.maximum(z, leak * z)
-    features, q = exact_features(network, (np.array([1, 2], object), 3))
+    features, q, _ = enclosed_features(network, (np.array([1, 2], object), 3), Effort())
     assert [Fraction(p, q) for p in features] == x.tolist()
 
 

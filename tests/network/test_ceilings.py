@@ -8,9 +8,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from certify.kernel.network.ceilings import Functions, Relaxation, Slack
+from certify.kernel.network.ceilings import Functions, Relaxation
 from certify.kernel.network.hashing import ChainLayer
 from certify.kernel.network.numbers import fractions
+from certify.kernel.network.slack import Slack
 from tests.kernel.oracle import exactly
 from tests.network.trees import chain
 
@@ -23,14 +24,14 @@ UNITS = slice(3, 7), slice(7, 7), slice(7, 11)
 
 def exact_ceilings(network, ranges, rows, offsets, mu=None):
     relaxation = Relaxation(network, fractions(ranges[None, : network.inputs]), ranges[None])
-    functions = Functions({network.output: exactly(rows)}, np.array(offsets, object))
-    return relaxation.ceilings(np.zeros(len(rows), int), functions, mu)
+    functions = Functions({network.output: exactly(rows)}, np.array(offsets, object), None, mu)
+    return relaxation.ceilings(np.zeros(len(rows), int), functions)
 
 
 def surely_negative(network, ranges, node, functions, terms, mu=None, rows=ROWS):
     floats = Slack(Relaxation(network, ranges[:, : network.inputs], ranges), rows)
-    pair = (Functions({network.output: x[:, :-1]}, x[:, -1]) for x in (functions, terms))
-    return floats.surely_negative(np.full(len(functions), node), *pair, mu)
+    pair = (Functions({network.output: x[:, :-1]}, x[:, -1], None, mu) for x in (functions, terms))
+    return floats.surely_negative(np.full(len(functions), node), *pair)
 
 
 def matrix(layer):

@@ -54,7 +54,7 @@ def test_gates(certify, proved):
         ([*BOX, "--radius", 1], "different domains"),
         ([*BOX, "--top-k", 2], "top-k"),
         ([*BOX, "--min-probability", 0.5], "probability"),
-        ([*BOX, "--precision", "fp32"], "precision"),
+        ([*BOX, "--precision", "bf16"], "precision"),
         ([*BOX, "--solver", "scs"], "HiGHS"),
         ([*BOX, "--data", "three.txt", "-o", "three.txt"], "also an input"),
     ],

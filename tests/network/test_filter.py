@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from certify.kernel.network.ceilings import Functions, Relaxation, Slack
+from certify.kernel.network.ceilings import Functions, Relaxation
 from certify.kernel.network.numbers import fractions
+from certify.kernel.network.slack import Slack
 from tests.network.trees import chain
 
 
@@ -30,14 +31,16 @@ def test_the_filter_at_the_very_edge(spread):
     for _ in range(30):
         network, ranges, row, multipliers = random_node(random, spread)
         nodes, last, box = np.zeros(2, int), network.output, ranges[None, :4]
-        function = Functions({last: row[None]}, np.zeros(1)).exactly()
+        function = Functions({last: row[None]}, np.zeros(1), None, multipliers[None]).exactly()
         exact = Relaxation(network, fractions(box), ranges[None])
-        ceiling = float(exact.ceilings(nodes[:1], function, fractions(multipliers[None]))[0])
+        ceiling = float(exact.ceilings(nodes[:1], function)[0])
         # With the first of these offsets the ceiling is above zero, and with the second far below.
         offsets = np.array([np.nextafter(-ceiling, np.inf), -ceiling - 1e-6 * (1 + abs(ceiling))])
-        functions = Functions({last: np.array([row, row])}, offsets)
-        floats, both = Slack(Relaxation(network, box, ranges[None]), 1), np.array([multipliers] * 2)
-        wrong, right = floats.surely_negative(nodes, functions, functions.magnitudes(), both)
+        functions = Functions(
+            {last: np.array([row, row])}, offsets, None, np.array([multipliers] * 2)
+        )
+        floats = Slack(Relaxation(network, box, ranges[None]), 1)
+        wrong, right = floats.surely_negative(nodes, functions, functions.magnitudes())
         assert not wrong
         sure += right
     assert sure == 30 if spread == 0 else sure > 0

@@ -5,7 +5,8 @@ import pytest
 
 from certify import InputBox, InputError, export, load, prove
 from certify.kernel.integers import integers
-from certify.kernel.network.forward import exact_features
+from certify.kernel.network.enclosures import Effort
+from certify.kernel.network.forward import enclosed_features
 from certify.model.operators import (
     Activation,
     AveragePool,
@@ -14,7 +15,6 @@ from certify.model.operators import (
     Dense,
     LeakyRelu,
     Opaque,
-    Quantise,
     Relu,
     Reshape,
     Scale,
@@ -76,7 +76,7 @@ def test_the_layers_compute_the_model(name, tmp_path):
     features = whole.network.features(x)
     logits = whole.scale * (features @ whole.weights.T + whole.bias)
     np.testing.assert_allclose(logits, head.chain.forward(x), atol=1e-12)
-    numerators, denominator = exact_features(whole.network, integers(x[0]))
+    numerators, denominator, _ = enclosed_features(whole.network, integers(x[0]), Effort(80))
     np.testing.assert_allclose((numerators / denominator).astype(float), features[0], atol=1e-12)
     export(head, tmp_path / "net.npz")
     again = load(tmp_path / "net.npz")
@@ -102,18 +102,20 @@ def test_a_relu_on_the_logits_turns_wins_into_ties():
 @pytest.mark.parametrize(
     ("shape", "layers", "cause"),
     [
-        ((4,), [Activation("tanh", name="act")], r"tanh \(act\).*head can still be proved"),
-        ((4,), [Opaque("MaxPool", (4,))], "MaxPool"),
-        ((4,), [Quantise(0, 6, 0.1)], "quantise"),
+        ((4,), [Activation("softsign", name="act")], r"softsign \(act\).*head can still be proved"),
+        ((4,), [Opaque("LSTM", (4,))], "LSTM"),
         ((4,), [Dense(np.full((4, 4), np.nan)), Relu()], "NaN"),
         ((5, 4), [], "several positions"),
-        ((4, 40, 40), [AveragePool(Window.plain((40, 40))), FLAT], "over 4,096 inputs"),
         (
-            (1, 64, 64),
-            [Convolution(np.ones((4, 1, 1, 1))), AveragePool(Window.plain((64, 64))), FLAT],
-            "over 16,777,216 weights",
+            (4, 600, 600),
+            [AveragePool(Window.plain((600, 600))), FLAT],
+            "1,440,000 inputs, over the limit of 1,048,576",
         ),
-        ((4,), [dense(20_000, 4), Relu(), dense(4, 20_000)], "over 16,384 ReLU units"),
+        (
+            (1, 999, 999),
+            [Convolution(np.ones((4, 1, 120, 120))), AveragePool(Window.plain((880, 880))), FLAT],
+            "multiplications, over the limit",
+        ),
     ],
 )
 def test_refusals_name_the_cause(shape, layers, cause, tmp_path):

@@ -52,8 +52,7 @@ def test_a_leaf_without_a_weight_must_be_empty():
 
 
 def with_node(nodes, i, **changes):
-    fields = dict(zip(("split", "cut", "bounds", "weights", "multipliers"), nodes[i], strict=True))
-    return [*nodes[:i], node(**fields | changes), *nodes[i + 1 :]]
+    return [*nodes[:i], node(**nodes[i] | changes), *nodes[i + 1 :]]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def with_node(nodes, i, **changes):
         (with_node(by_unit(), 0, bounds={3: 1, 2: -1, 4: -1, 5: 1}), "increasing"),
         (with_node(by_unit(), 0, bounds=ROOT_BOUNDS | {6: 0}), "no such unit"),
         (with_node(by_unit(), 0, split=3), "no such variable"),
-        (with_node(by_unit(), 0, split=-2), "no such variable"),
+        (with_node(by_unit(), 0, split=-3), "no such variable"),
         (with_node(by_unit(), 0, split=2), "not closed"),
         (with_node(by_unit(), 0, weights={1: 1}), "inner node has a weight"),
         (with_node(by_unit(), 0, multipliers={4: 1}), "inner node has a multiplier"),

@@ -6,7 +6,7 @@ import pytest
 from certify import Rejected
 from certify.kernel.floats import row_slices
 from certify.kernel.network import walk as walking
-from certify.kernel.network.ceilings import Slack
+from certify.kernel.network.slack import Slack
 from certify.kernel.network.target import Target
 from tests.network.trees import chain, node, tree
 
@@ -71,9 +71,9 @@ def test_every_leaf_is_checked_on_its_own_part_of_the_box(monkeypatch, use_float
 def test_the_filter_is_given_each_function_with_the_sizes_of_its_terms(monkeypatch):
     calls = []
 
-    def unclear(self, nodes, functions, terms, multipliers):
+    def unclear(self, nodes, functions, terms):
         tables = [np.column_stack([*x.rows.values(), x.offsets]) for x in (functions, terms)]
-        calls.append([x.tolist() for x in (*tables, multipliers) if x is not None])
+        calls.append([x.tolist() for x in (*tables, terms.multipliers) if x is not None])
         return np.zeros(len(nodes), bool)
 
     monkeypatch.setattr(Slack, "surely_negative", unclear)

@@ -13,7 +13,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.graph import Network, Step
 from certify.kernel.network.linear import Diagonal, Matrix
-from certify.kernel.network.tree import LEAF, Lists, Tree
+from certify.kernel.network.tree import LEAF, LISTS, Lists, Tree
 from certify.kernel.rules.split import TreeRefutation
 from certify.pipeline.asking import state
 from certify.pipeline.storing import serialise
@@ -37,20 +37,24 @@ BOX = InputBox(-1, 1)
 ROOT_BOUNDS = {2: -1, 3: 1, 4: -1, 5: 1}
 
 
-def node(split=LEAF, cut=0, bounds=(), weights=(), multipliers=()):
-    return split, cut, dict(bounds), dict(weights), dict(multipliers)
+def node(split=LEAF, cut=0, **lists):
+    """Each list is a dictionary of its ids and values."""
+    return (
+        {"split": split, "cut": cut} | {name: dict(lists.pop(name, ())) for name in LISTS} | lists
+    )
 
 
 def tree(*nodes, claim=0):
-    splits, cuts, *lists = zip(*nodes, strict=True)
-
-    def packed(entries, dtype):
+    def packed(name):
+        entries = [each[name] for each in nodes]
         starts = np.cumsum([0, *map(len, entries)])
         ids = np.array([i for entry in entries for i in entry], np.int64)
+        dtype = np.float32 if LISTS[name] is np.float32 else object
         return Lists(starts, ids, np.array([x for entry in entries for x in entry.values()], dtype))
 
-    packs = map(packed, lists, (np.float32, object, object))
-    return TreeRefutation(claim, Tree(np.array(splits), np.array(cuts, np.float32), *packs))
+    splits, cuts = ([each[name] for each in nodes] for name in ("split", "cut"))
+    whole = Tree(np.array(splits), np.array(cuts, np.float32), *map(packed, LISTS))
+    return TreeRefutation(claim, whole)
 
 
 def judged(item, matrices=TWINS, domain=BOX, leak=0.0, margin=0.0):

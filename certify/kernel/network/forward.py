@@ -1,30 +1,34 @@
-"""The features at one input, in integers."""
+"""The ideal function at one input, in integers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-import numpy as np
-
-from certify.kernel.integers import Ratios, integers
+from certify.kernel.integers import Ratios
+from certify.kernel.network.curves import Curve
+from certify.kernel.network.enclosures import Effort, Enclosure, side_by_side
 from certify.kernel.network.graph import Network
-from certify.kernel.network.linear import Linear
+
+# Binary places that should be left at the features, in the first pass and in the second.
+SPARE_PLACES = 32, 256
 
 
-def exact_features(network: Network, point: Ratios) -> Ratios:
-    values = [point]
-    for step in network.steps:
-        parts, denominator = _aligned([values[value] for value in step.reads])
-        operator, x = step.operator, np.concatenate(parts)
-        if isinstance(operator, Linear):
-            (product,), scale = operator.exactly(operator.product, x[None])
-            parts, denominator = _aligned([(product, denominator * scale), integers(operator.bias)])
-            values.append((parts[0] + parts[1], denominator))
-        else:
-            values.append(operator.forward_exactly(x, denominator))
-    return values[-1]
+def enclosed_features(network: Network, point: Ratios, effort: Effort) -> Enclosure:
+    def apply(k: int, read: list[Enclosure]) -> Enclosure:
+        return network.step(k).operator.enclose(side_by_side(read), effort).shortened(effort.places)
+
+    return network.run(Enclosure(*point), apply)
 
 
-def _aligned(values: Sequence[Ratios]) -> tuple[list[np.ndarray], int]:
-    """The same numbers over one denominator."""
-    common = math.lcm(*(denominator for _, denominator in values))
-    return [x if q == common else x * (common // q) for x, q in values], common
+def ever_closer(network: Network, point: Ratios, *, use_floats: bool = True) -> Iterator[Enclosure]:
+    """Enclosures of the features. The last one is exact, unless the network has a curve."""
+
+    def widened(k: int, read: list[int]) -> int:
+        """The radius, in units of the last place."""
+        return math.ceil(max(read) * network.step(k).operator.gain) + 1
+
+    lost = network.run(1, widened).bit_length()
+    efforts = [Effort(lost + spare, use_floats) for spare in SPARE_PLACES]
+    for effort in efforts if network.values_of(Curve) else [*efforts, Effort(None, use_floats)]:
+        yield (features := enclosed_features(network, point, effort))
+        if not features.radius:
+            return

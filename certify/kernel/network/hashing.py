@@ -2,13 +2,14 @@
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from certify.kernel.floats import Floats, canonical_bytes, row_slices
 from certify.kernel.network.bends import Rectifier
-from certify.kernel.network.graph import Network
+from certify.kernel.network.graph import Network, Step
 from certify.kernel.network.linear import Diagonal, Linear, Matrix
 
 
@@ -22,8 +23,28 @@ class ChainLayer(NamedTuple):
 
 
 def hashed_bytes(network: Network) -> Iterator[bytes]:
-    assert network.layers is not None
-    yield struct.pack("<QQ", network.inputs, len(network.layers))
+    return _of_graph(network) if network.layers is None else _of_chain(network)
+
+
+def step_arrays(step: Step) -> dict[str, NDArray[Any]]:
+    """All that defines it, in the order in which it is hashed."""
+    facts = {"kind": step.operator.kind, "reads": step.reads, "rounds": int(step.rounds)}
+    terms = {} if step.bias_terms is None else {"bias_terms": step.bias_terms}
+    return {name: np.asarray(x) for name, x in (facts | step.operator.arrays() | terms).items()}
+
+
+def _of_graph(network: Network) -> Iterator[bytes]:
+    # No chain has 0 inputs.
+    yield struct.pack("<QQQ", 0, network.inputs, len(network.steps))
+    for arrays in map(step_arrays, network.steps):
+        yield struct.pack("<Q", len(arrays))
+        for array in arrays.values():
+            yield struct.pack(f"<Q{array.ndim}Q", array.ndim, *array.shape)
+            yield canonical_bytes(np.atleast_1d(array).astype(float, copy=False))
+
+
+def _of_chain(network: Network) -> Iterator[bytes]:
+    yield struct.pack("<QQ", network.inputs, len(network.layers or ()))
     for weights, bias, leak in chain_layers(network):
         yield struct.pack("<QQ", len(bias), weights.ndim)
         yield from map(canonical_bytes, (weights, bias, np.array([leak])))

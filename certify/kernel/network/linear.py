@@ -6,22 +6,28 @@ Values are flat, and come in batches: one to a row.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from certify.kernel.floats import Floats, Indices
-from certify.kernel.integers import Integers, Ratios, integers
+from certify.kernel.floats import Floats
+from certify.kernel.integers import Ratios, integers
+from certify.kernel.network.enclosures import Effort, Enclosure
+from certify.kernel.network.limbs import MOST_TERMS, long_product, weight_limbs
 from certify.kernel.network.numbers import Numbers, as_fractions, is_exact, over_one_denominator
+from certify.kernel.network.operation import Operation
 
-# In a table of positions, it stands for a zero.
-NOWHERE = -1
+# With fewer terms in a sum, Python's integers are faster than limbs.
+LEAST_TERMS = 8
+# Of the largest weight, for its gain: smaller weights are all rounded up alike.
+LEAST_EXPONENT = -500
 # Takes a batch and the weights, in whatever type, and is linear in both.
 Bilinear = Callable[[Numbers, Numbers], Numbers]
 
 
-class Linear:
+class Linear(Operation):
     # Finite, and in float64. The bias c has an entry for each output.
     weights: Floats
     bias: Floats
@@ -44,6 +50,11 @@ class Linear:
         raise NotImplementedError
 
     @property
+    def fan_in(self) -> int:
+        """The most terms in an entry of `A x`."""
+        return self.weights.size // len(self.weights)
+
+    @property
     def fan_out(self) -> int:
         """The most terms in an entry of `Aᵀ g`."""
         raise NotImplementedError
@@ -53,20 +64,52 @@ class Linear:
         """`|A| x + |c|`."""
         raise NotImplementedError
 
-    def exactly(self, product: Bilinear, whole: Integers) -> Ratios:
-        weights, denominator = self._whole_weights
-        return product(whole, weights), denominator
+    @cached_property
+    def gain(self) -> Fraction:
+        """The largest sum of magnitudes in a row, each rounded up to 30 bits of the largest."""
+        magnitudes = np.abs(self.weights).reshape(len(self.weights), -1)
+        exponent = max(math.frexp(magnitudes.max())[1], LEAST_EXPONENT) - 30
+        sums = (np.ldexp(magnitudes, -exponent).astype(np.int64) + 1).sum(axis=1)
+        return int(sums.max()) * Fraction(2) ** exponent
+
+    def enclose(self, x: Enclosure, effort: Effort) -> Enclosure:
+        if effort.use_floats and self._is_large:
+            limbs, denominator = self._limbs
+            product = long_product(self.product, x.numerators, limbs)
+        else:
+            weights, denominator = self._whole_weights
+            (product,) = self.product(x.numerators[None], weights)
+        value = Enclosure(product, denominator * x.denominator, x.radius * self.gain)
+        return value.plus(Enclosure(*self._whole_bias)) if self._whole_bias[0].any() else value
+
+    @property
+    def _is_large(self) -> bool:
+        return False
+
+    @cached_property
+    def _limbs(self) -> tuple[list[NDArray[np.int32]], int]:
+        return weight_limbs(self.weights)
 
     @cached_property
     def _whole_weights(self) -> Ratios:
-        return integers(self.weights)
+        return _shared_integers(self.weights)
+
+    @cached_property
+    def _whole_bias(self) -> Ratios:
+        return _shared_integers(self.bias)
 
     def _either_way(self, product: Bilinear, x: Numbers) -> Numbers:
         if not is_exact(x):
             return product(x, self.weights)
-        whole, scale = over_one_denominator(x)
-        numerators, denominator = self.exactly(product, whole)
-        return as_fractions(numerators, denominator * scale)
+        (whole, scale), (weights, denominator) = over_one_denominator(x), self._whole_weights
+        return as_fractions(product(whole, weights), denominator * scale)
+
+
+def _shared_integers(floats: Floats) -> Ratios:
+    """As `integers`, with one object for equal numbers, of which a channel has thousands."""
+    bits, places = np.unique(floats.view(np.int64), return_inverse=True)
+    numerators, denominator = integers(bits.view(float))
+    return numerators[places].reshape(floats.shape), denominator
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +121,15 @@ class Weighted(Linear):
     def magnitudes(self) -> Linear:
         return replace(self, weights=np.abs(self.weights), bias=np.abs(self.bias))
 
+    @property
+    def _is_large(self) -> bool:
+        return LEAST_TERMS <= self.fan_in <= MOST_TERMS and self.fan_in * len(self.bias) > 2**12
+
 
 class Matrix(Weighted):
     """The weights are outputs by inputs. A longer value holds several vectors, one by one."""
+
+    kind = 1
 
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
         return _each_vector(x, weights.T)
@@ -100,110 +149,10 @@ def _each_vector(batch: Numbers, matrix: Numbers) -> Numbers:
 
 
 class Diagonal(Weighted):
-    fan_out = 1
+    kind, fan_out = 2, 1
 
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
         return x * weights
 
     def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
         return rows * weights
-
-
-class Gather(Linear):
-    """Output j is the sum of the entries at `positions[:, j]`, over the whole number `divisors[j]`.
-
-    So it reorders, pads, joins, adds or takes means. Its exact weights hold 1/9 as it is.
-    """
-
-    def __init__(self, positions: Indices, divisors: Indices, width: int) -> None:
-        """`width` is the size of what it reads."""
-        self.positions, self.divisors, self.width = positions, divisors, width
-        self.weights, self.bias = 1 / divisors, np.zeros(len(divisors))
-
-    def product(self, x: Numbers, weights: Numbers) -> Numbers:
-        return gathered(x, self.positions).sum(axis=1) * weights
-
-    def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
-        return gathered(rows * weights, self.readers).sum(axis=1)
-
-    @property
-    def magnitudes(self) -> Linear:
-        return self
-
-    @property
-    def fan_out(self) -> int:
-        return len(self.readers)
-
-    @cached_property
-    def readers(self) -> Indices:
-        """For each entry of the input, the outputs that have it as a term."""
-        places = inverted(self.positions, self.width)
-        return np.where(places == NOWHERE, NOWHERE, places % len(self.bias))
-
-    @cached_property
-    def _whole_weights(self) -> Ratios:
-        common = math.lcm(*np.unique(self.divisors).tolist())
-        return common // self.divisors.astype(object), common
-
-
-@dataclass(frozen=True, eq=False)
-class Correlation(Weighted):
-    """Cross-correlation of (channels, *space), with weights (outputs, channels / groups, *size)."""
-
-    groups: int
-    # An entry for each axis of space. Pads are the zeros before and after.
-    space: Indices
-    strides: Indices
-    dilations: Indices
-    pads: Indices
-
-    def product(self, x: Numbers, weights: Numbers) -> Numbers:
-        kernels, (batch, plane) = self._by_group(weights), (len(x), int(self.space.prod()))
-        patches = gathered(x.reshape(batch, x.shape[1] // plane, plane), self.window)
-        patches = patches.reshape(batch, self.groups, kernels.shape[2], self.window.shape[1])
-        return (kernels @ patches).reshape(batch, len(self.bias))
-
-    def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
-        kernels, channels = self._by_group(weights), self.groups * weights.shape[1]
-        patches = kernels.mT @ rows.reshape(len(rows), *kernels.shape[:2], self.window.shape[1])
-        patches = patches.reshape(len(rows), channels, self.window.size)
-        planes = gathered(patches, self._readers).sum(axis=2)
-        return planes.reshape(len(rows), channels * planes.shape[2])
-
-    @property
-    def fan_out(self) -> int:
-        return len(self.weights) // self.groups * len(self.window)
-
-    @cached_property
-    def window(self) -> Indices:
-        """For each tap of the kernel and each output position, the place in a channel."""
-        size = np.array(self.weights.shape[2:])
-        plane = np.arange(self.space.prod()).reshape(self.space)
-        padded = np.pad(plane, self.pads, constant_values=NOWHERE)
-        views = sliding_window_view(padded, tuple((size - 1) * self.dilations + 1))
-        steps = tuple(slice(None, None, step) for step in (*self.strides, *self.dilations))
-        return np.ascontiguousarray(views[steps].reshape(-1, size.prod()).T)
-
-    @cached_property
-    def _readers(self) -> Indices:
-        return inverted(self.window, int(self.space.prod()))
-
-    def _by_group(self, weights: Numbers) -> Numbers:
-        return weights.reshape(self.groups, len(weights) // self.groups, -1)
-
-
-def gathered(values: Numbers, positions: Indices) -> Numbers:
-    """The entries at these positions of the last axis. NOWHERE is that of a zero put at its end."""
-    zero = np.zeros((*values.shape[:-1], 1), values.dtype)
-    return np.concatenate([values, zero], axis=-1).take(positions, axis=-1)
-
-
-def inverted(positions: Indices, width: int) -> Indices:
-    """Column i lists the places of the flattened table that hold i, and then NOWHERE."""
-    flat = positions.ravel()
-    places = np.argsort(flat, kind="stable")[np.count_nonzero(flat == NOWHERE) :]
-    counts = np.bincount(flat[places], minlength=width)
-    ranks = np.arange(len(places)) - np.repeat(counts.cumsum() - counts, counts)
-    table = np.full((max(1, counts.max()), width), NOWHERE)
-    table[ranks, flat[places]] = places
-    return table

@@ -10,7 +10,16 @@ from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.integers import Integers, whole
 from certify.kernel.network.target import Target
 
-LEAF = -1
+# In place of a variable: a leaf with a ceiling, and one whose inputs could all be scaled up.
+LEAF, INTERIOR = -1, -2
+# Among the ids of tilts, which are otherwise those of bounds: the leaf's own ceiling.
+OF_LEAF = 0
+# The type of each list's values. Format 2 has the first three.
+LISTS: dict[str, type] = {"bounds": np.float32, "weights": int, "multipliers": int}
+LISTS |= {"intervals": np.float32, "lines": np.float32, "tilts": bytes}
+NEWER_LISTS = ("intervals", "lines", "tilts")
+# Beyond it, a whole number plus 1 may not be a float.
+MOST_WHOLE_CUT = 2.0**52
 
 
 def demand(holds: Mask | bool, rule: str) -> None:
@@ -24,6 +33,15 @@ class Lists:
     def __init__(self, starts: Indices, ids: Indices, values: Integers) -> None:
         self.starts, self.ids, self.values = starts, ids, values
         self.owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+    @property
+    def columns(self) -> tuple[Indices, Indices, Integers]:
+        return self.owners, self.ids, self.values
+
+    @staticmethod
+    def empty(nodes: int, kind: type) -> "Lists":
+        values = np.zeros(0, kind if kind is np.float32 else object)
+        return Lists(np.zeros(nodes + 1, np.int64), np.zeros(0, np.int64), values)
 
     def of(self, nodes: slice) -> "Lists":
         starts = self.starts[nodes.start : nodes.stop + 1]
@@ -40,37 +58,65 @@ class Tree:
     cuts: Floats
     # New ends for units' ranges, in float32. The id is twice the variable, plus LOWER or UPPER.
     bounds: Lists
-    # At leaves, integers: on the claim's rows, and on units, with LEAKING or PASSING in the id.
+    # At leaves, integers: on the claim's rows, and on units, with one of two sides in the id.
     weights: Lists
     multipliers: Lists
+    # As `bounds`, but shown by interval arithmetic.
+    intervals: Lists
+    # For the units of curves, in float32. The id is four times the variable, plus a field of Lines.
+    lines: Lists
+    # For the ceiling of a bound or a leaf, bytes: one for each undecided ReLU that comes before it.
+    tilts: Lists
+
+    @property
+    def version(self) -> int:
+        """The first format that can hold it."""
+        has_newer_lists = any(len(getattr(self, name).ids) for name in NEWER_LISTS)
+        return 3 if has_newer_lists or INTERIOR in self.splits else 2
 
     @cached_property
     def first_child(self) -> Indices:
         """Before each node, and after the last: the first node that is not yet a child."""
-        return 1 + 2 * np.append(0, np.cumsum(self.splits != LEAF))
+        return 1 + 2 * np.append(0, np.cumsum(self.splits >= 0))
 
     def require_form(self, target: Target) -> None:
-        network, count = target.network, len(self.splits)
+        count, cuts = len(self.splits), self.cuts[target.is_whole(self.splits)]
+        demand((self.splits >= INTERIOR) & (self.splits < target.variables), "no such variable")
         demand(self.first_child[-1] <= count, "a node lacks a child")
         demand(self.first_child[:-1] > np.arange(count), "a node has no parent")
-        demand((self.splits >= LEAF) & (self.splits < network.variables), "no such variable")
-        demand(_normal(self.cuts, self.bounds.values), "a cut or a bound is no normal float32")
-        for lists in (self.bounds, self.weights, self.multipliers):
+        floats = self.cuts, self.bounds.values, self.intervals.values, self.lines.values
+        demand(all(map(_normal, floats)), "a cut, a bound or a line is no normal float32")
+        demand((cuts % 1 == 0) & (np.abs(cuts) <= MOST_WHOLE_CUT), "a cut is no whole number")
+        for name in LISTS:
+            lists = getattr(self, name)
             rising = (lists.ids[1:] > lists.ids[:-1]) | (np.diff(lists.owners) > 0)
             demand(rising, "a node's ids are not in strictly increasing order")
-        units = np.append(self.bounds.ids, self.multipliers.ids) // 2
-        demand((units >= network.inputs) & (units < network.variables), "no such unit")
-        demand(np.isin(self.weights.ids, target.row_ids), "a weight is on a row that is not asked")
+        self._require_ids(target)
         for lists, name in ((self.weights, "weight"), (self.multipliers, "multiplier")):
             demand(self.splits[lists.owners] == LEAF, f"an inner node has a {name}")
             demand(whole(*lists.values) and lists.values >= 0, f"a {name} is no integer ≥ 0")
 
+    def _require_ids(self, target: Target) -> None:
+        network = target.network
+        ends = np.concatenate([self.bounds.ids, self.intervals.ids, self.multipliers.ids])
+        units = np.append(ends // 2, self.lines.ids // 4)
+        demand((units >= network.inputs) & (units < network.variables), "no such unit")
+        demand(network.curved[self.lines.ids // 4], "a line is for a unit that is no curve's")
+        demand(np.isin(self.weights.ids, target.row_ids), "a weight is on a row that is not asked")
+        demand((self.tilts.ids >= 0) & (self.tilts.ids < 2 * network.variables), "no such unit")
+        bounds, intervals, tilts = (
+            lists.owners * 2 * network.variables + lists.ids
+            for lists in (self.bounds, self.intervals, self.tilts)
+        )
+        demand(~np.isin(intervals, bounds), "a node gives one end twice")
+        of_leaf = (self.tilts.ids == OF_LEAF) & (self.splits[self.tilts.owners] == LEAF)
+        demand(of_leaf | np.isin(tilts, bounds), "tilts are for neither a bound nor a leaf")
 
-def _normal(*arrays: Floats) -> Mask | bool:
+
+def _normal(numbers: Floats) -> bool:
     """Any thread compares these correctly, even one that flushes subnormal numbers."""
-    numbers = np.concatenate(arrays)
     if numbers.dtype != np.float32:
         return False
     magnitudes = numbers.view(np.uint32) << 1
     exponents = magnitudes >> 24
-    return np.asarray((magnitudes == 0) | ((exponents > 0) & (exponents < 0xFF)))
+    return bool(((magnitudes == 0) | ((exponents > 0) & (exponents < 0xFF))).all())

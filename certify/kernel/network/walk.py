@@ -1,130 +1,249 @@
-"""The walk over a tree, which verifies each of its bounds and leaves."""
+"""The walk over a tree, which verifies each of its bounds, lines and leaves."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
+from certify.kernel.network.arithmetic import Multiplication
 from certify.kernel.network.bends import LOWER, UPPER, undecided
-from certify.kernel.network.ceilings import Functions, Relaxation, Slack, unit_functions
-from certify.kernel.network.numbers import Numbers, as_fractions, fractions, nearest_floats
+from certify.kernel.network.ceilings import Functions, Relaxation, unit_functions
+from certify.kernel.network.curves import Curve
+from certify.kernel.network.numbers import Numbers, as_fractions, fractions, like, nearest_floats
+from certify.kernel.network.slack import Slack
 from certify.kernel.network.target import Target
-from certify.kernel.network.tree import LEAF, Lists, Tree, demand
+from certify.kernel.network.tree import INTERIOR, LEAF, OF_LEAF, Lists, Tree, demand
 
 # How many numbers are handled at once, so that they stay in the cache.
 CELLS_OF_RANGES, CELLS_OF_ROWS = 2**17, 2**15
 LEAST_ROWS = 32
 
 
+class Inherited(NamedTuple):
+    """What some consecutive nodes of a tree get from their parents."""
+
+    first: int
+    # Nodes by variables: the two ends, and the four numbers of a curve's lines if there is a curve.
+    ranges: Floats
+    lines: Floats
+
+
 @np.errstate(all="ignore")
 def walk(target: Target, tree: Tree, *, use_floats: bool = True) -> bool:
     """Whether every leaf's inequality is strict. A broken rule raises Rejected."""
+    demand(not target.network.values_of(Multiplication), "a product of two values has no lines")
     tree.require_form(target)
-    variables, strict = target.network.variables, True
-    pending = [(0, np.full((1, variables, 2), (-np.inf, np.inf)))]
+    lines = np.full((1, target.variables, 4 * target.network.curved.any()), np.nan)
+    pending = [Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)]
+    strict = True
     while pending:
-        first, ranges = pending.pop()
-        run = Stretch(target, tree, first, ranges, use_floats=use_floats)
-        run.check_bounds()
-        strict &= run.check_leaves()
-        halves = run.halves()
-        for part in row_slices(len(halves), variables + len(target.rows), CELLS_OF_RANGES):
-            pending.append((tree.first_child[first] + part.start, halves[part]))
+        run = Stretch(target, tree, pending.pop(), use_floats=use_floats)
+        strict &= run.check()
+        pending += run.children()
     return strict
 
 
 class Stretch:
-    """Consecutive nodes of a tree, from `first` on. It takes over the ranges that they inherit."""
+    """Consecutive nodes of a tree. Each is a *part* of the box, numbered from 0."""
 
-    def __init__(
-        self, target: Target, tree: Tree, first: int, ranges: Floats, *, use_floats: bool
-    ) -> None:
+    def __init__(self, target: Target, tree: Tree, given: Inherited, *, use_floats: bool) -> None:
         self.target, self.network, self.tree = target, target.network, tree
-        self.nodes, self.ranges = slice(first, first + len(ranges)), ranges
-        self.use_floats, self.bounds = use_floats, tree.bounds.of(self.nodes)
-        ranges[self.bounds.owners, self.bounds.ids // 2, self.bounds.ids % 2] = self.bounds.values
-        units = ranges[:, self.network.inputs :]
-        demand(np.isfinite(units[undecided(units)]), "an undecided unit lacks a bound")
+        self.nodes = slice(given.first, given.first + len(given.ranges))
+        self.ranges, self.lines, self.use_floats = given.ranges, given.lines, use_floats
+        self.bounds, self.intervals = tree.bounds.of(self.nodes), tree.intervals.of(self.nodes)
+        for ends in (self.bounds, self.intervals):
+            self.ranges[ends.owners, ends.ids // 2, ends.ids % 2] = ends.values
+        self.new_lines = new = tree.lines.of(self.nodes)
+        if len(new.ids):
+            self.lines[new.owners, new.ids // 4, new.ids % 4] = new.values
+        own, curved = slice(self.network.variables), self.network.curved
+        self.tiltable = undecided(self.ranges[:, own]) & ~curved
+        self.tiltable[:, : self.network.inputs] = False
+        bounded = np.isfinite(self.ranges[:, own][self.tiltable | curved])
+        demand(bounded, "an undecided unit lacks a bound")
+        demand(~np.isnan(self.lines[:, own][:, curved]), "a curve's unit lacks a line")
+
+    def check(self) -> bool:
+        """Whether the inequalities of all its leaves are strict."""
+        if self.network.float32 and self.nodes.start == 0:
+            fits = self.use_floats and self._filter.relaxation.intervals.fit_float32()
+            demand(fits or self._exact(0).intervals.fit_float32(), "float32 could overflow")
+        at_once = max(LEAST_ROWS, CELLS_OF_ROWS // max(self.network.sizes))
+        for layer, (bend, units) in enumerate(self.network.units.items()):
+            broken = f"a bound on a unit of layer {layer} does not hold"
+            demand(self._intervals_hold(bend, _entries(self.intervals.ids // 2, units)), broken)
+            entries = _entries(self.bounds.ids // 2, units)
+            for some in row_slices(len(entries), 1, at_once):
+                demand(self._bounds_hold(bend, entries[some]), broken)
+            if isinstance(curve := self.network.bend(bend), Curve):
+                demand(self._lines_hold(curve, units), f"a line of layer {layer} does not hold")
+        interior = self.tree.splits[self.nodes] == INTERIOR
+        if interior.any():
+            self._check_interior(self.ranges[interior, : self.network.inputs])
+        return self._check_leaves() and not interior.any()
+
+    def _check_interior(self, inputs: Floats) -> None:
+        """If any input meets the target, one does on a face of the box that faces away from 0."""
+        demand(
+            self.target.survives_scaling, "a leaf is called interior, but scaling does not apply"
+        )
+        (box,) = self.target.boxes(np.full_like(inputs[:1], np.inf), exact=True)
+        for part in self.target.boxes(inputs, exact=True):
+            clear_below = (part[:, LOWER] > box[:, LOWER]) | (box[:, LOWER] >= 0)
+            clear_above = (part[:, UPPER] < box[:, UPPER]) | (box[:, UPPER] <= 0)
+            demand(clear_below & clear_above, "a leaf that is called interior touches a face")
 
     @cached_property
     def _filter(self) -> Slack:
-        relaxation = Relaxation(self.network, self.target.boxes(self.ranges), self.ranges)
-        return Slack(relaxation, len(self.target.rows))
+        box = self.target.boxes(self.ranges)
+        return Slack(Relaxation(self.network, box, self.ranges, self.lines), len(self.target.rows))
 
     def _exact(self, part: int) -> Relaxation:
-        ranges = self.ranges[part : part + 1]
-        return Relaxation(self.network, self.target.boxes(ranges, exact=True), ranges)
+        ranges, lines = self.ranges[part, None], self.lines[part, None]
+        return Relaxation(self.network, self.target.boxes(ranges, exact=True), ranges, lines)
 
-    def check_bounds(self) -> None:
-        """`z - upper` and `lower - z` have no ceiling above zero."""
-        variables = self.bounds.ids // 2
-        at_once = max(LEAST_ROWS, CELLS_OF_ROWS // max(self.network.sizes))
-        for layer, (bend, units) in enumerate(self.network.units.items()):
-            entries = np.flatnonzero((units.start <= variables) & (variables < units.stop))
-            for some in row_slices(len(entries), 1, at_once):
-                holds = self._bounds_hold(bend, entries[some])
-                demand(holds, f"a bound on a unit of layer {layer} does not hold")
+    def _intervals_hold(self, bend: int, entries: Indices) -> bool:
+        parts, ids, limits = (x[entries] for x in self.intervals.columns)
+        units, sides = ids // 2 - self.network.units[bend].start, ids % 2
+
+        def hold(relaxation: Relaxation, parts: Indices | int, these: Indices | slice) -> Mask:
+            ends = np.stack(relaxation.intervals.unit_ends(bend))[sides[these], parts, units[these]]
+            stored = like(ends, limits[these])
+            return np.where(sides[these] == UPPER, ends <= stored, ends >= stored).astype(bool)
+
+        unclear = np.ones(len(entries), bool)
+        if self.use_floats and len(entries):
+            unclear = ~hold(self._filter.relaxation, parts, slice(None))
+        return all(hold(self._exact(i), 0, these).all() for i, these in _by_part(parts, unclear))
 
     def _bounds_hold(self, bend: int, entries: Indices) -> bool:
-        parts, ids = self.bounds.owners[entries], self.bounds.ids[entries]
-        signs = np.where(ids % 2 == UPPER, 1.0, -1.0)
-        limits = signs * self.bounds.values[entries]
-        units = unit_functions(self.network, bend, ids // 2 - self.network.units[bend].start, signs)
-        unclear = np.ones(len(entries), bool)
+        """`z - upper` and `lower - z` have no ceiling above zero."""
+        (parts, ids, ends), span = (
+            (x[entries] for x in self.bounds.columns),
+            self.network.units[bend],
+        )
+        signs, unclear = np.where(ids % 2 == UPPER, 1.0, -1.0), np.ones(len(entries), bool)
+        units = unit_functions(self.network, bend, ids // 2 - span.start, signs)
+        units, limits = units._replace(tilts=self._tilts(parts, ids, span.start)), signs * ends
         if self.use_floats:
-            excess, terms = Functions(units.rows, units.offsets - limits), units.magnitudes()
-            terms = Functions(terms.rows, terms.offsets + np.abs(limits))
-            unclear = ~self._filter.surely_negative(parts, excess, terms, None)
-        for part in np.unique(parts[unclear]):
-            these = np.flatnonzero(unclear & (parts == part))
-            ceilings = self._exact(part).ceilings(0 * these, units.exactly(these))
-            if (ceilings > fractions(limits[these])).any():
-                return False
-        return True
+            excess, terms = units._replace(offsets=units.offsets - limits), units.magnitudes()
+            terms = terms._replace(offsets=terms.offsets + np.abs(limits))
+            unclear = ~self._filter.surely_negative(parts, excess, terms)
+        return all(
+            (
+                self._exact(i).ceilings(0 * these, units.exactly(these)) <= fractions(limits[these])
+            ).all()
+            for i, these in _by_part(parts, unclear)
+        )
 
-    def check_leaves(self) -> bool:
-        """Whether all their inequalities are strict."""
-        leaves = np.flatnonzero(self.tree.splits[self.nodes] == LEAF)
+    def _lines_hold(self, curve: Curve, units: slice) -> Mask:
+        """Those that are new. An inherited line holds wherever its node's part lies."""
+        new, changed = self.new_lines, np.zeros(self.ranges.shape[:2], bool)
+        changed[new.owners, new.ids // 4] = True
+        ranges, lines = (x[:, units][changed[:, units]] for x in (self.ranges, self.lines))
+        return curve.lines_hold(ranges, lines, use_floats=self.use_floats)
+
+    @cached_property
+    def _stored_tilts(self) -> dict[tuple[int, int], bytes]:
+        parts, ids, values = (x.tolist() for x in self.tree.tilts.of(self.nodes).columns)
+        return dict(zip(zip(parts, ids, strict=True), values, strict=True))
+
+    def _tilts(self, parts: Indices, ids: Indices, variables: int) -> Numbers | None:
+        """For ceilings that go through the first `variables`."""
+        keys = zip(parts.tolist(), ids.tolist(), strict=True) if self._stored_tilts else ()
+        found = {
+            i: self._stored_tilts[key] for i, key in enumerate(keys) if key in self._stored_tilts
+        }
+        if not found:
+            return None
+        places = np.zeros((len(parts), variables), bool)
+        places[list(found)] = self.tiltable[parts[list(found)], :variables]
+        counts = places[list(found)].sum(axis=1).tolist()
+        demand(
+            counts == list(map(len, found.values())), "tilts are not one for each undecided unit"
+        )
+        tilts = np.full(places.shape, -1, np.int16)
+        tilts[places] = np.frombuffer(b"".join(found.values()), np.uint8)
+        return tilts
+
+    def _check_leaves(self) -> bool:
+        switches, weights = (
+            self.ranges[:, self.network.variables :],
+            self.tree.weights.of(self.nodes),
+        )
+        is_open = self.tree.splits[self.nodes] == LEAF
+        if self.target.case_count != 1:
+            cases = self.target.cases[self.target.row_ids.searchsorted(weights.ids)]
+            demand(
+                switches[weights.owners, cases, LOWER] >= 1, "a weight is on a case that is not on"
+            )
+            is_open &= (switches[..., UPPER] > 0).any(axis=1)
+        leaves = np.flatnonzero(is_open)
         if self.use_floats and len(leaves):
-            leaves = leaves[~self._surely_closed(leaves)]
+            weights_table, functions = self._leaf_functions(leaves, exact=False)
+            terms = self.target.functions(weights_table @ np.abs(self.target.float_rows))
+            terms = terms._replace(multipliers=functions.multipliers)
+            leaves = leaves[~self._filter.surely_negative(leaves, functions, terms)]
         # Each is checked, whatever the others show.
-        return all([self._check_leaf(int(leaf)) for leaf in leaves])  # noqa: C419
+        return all([self._check_leaf(leaf) for leaf in leaves[:, None]])  # noqa: C419
 
-    def _surely_closed(self, leaves: Indices) -> Mask:
-        rows, functions = self.target.float_rows, self.target.functions
-        weights, multipliers = (x[leaves] for x in self._choices(self.nodes, exact=False))
-        mixes, terms = functions(weights @ rows), functions(weights @ np.abs(rows))
-        used = multipliers if multipliers.any() else None
-        return self._filter.surely_negative(leaves, mixes, terms, used)
-
-    def _check_leaf(self, leaf: int) -> bool:
-        """Whether its inequality is strict. Without a weight it must be: the leaf is then empty."""
-        target, node = self.target, self.nodes.start + leaf
-        weights, multipliers = self._choices(slice(node, node + 1), exact=True)
-        mix = target.functions(as_fractions(weights @ target.rows, target.denominator))
-        (ceiling,) = self._exact(leaf).ceilings(np.zeros(1, int), mix, multipliers)
-        demand(ceiling < 0 or (ceiling == 0 and any(weights[0])), f"leaf {node} is not closed")
+    def _check_leaf(self, leaf: Indices) -> bool:
+        """Whether its inequality is strict. Without a weight on a strict row it must be."""
+        (weights,), function = self._leaf_functions(leaf, exact=True)
+        (ceiling,) = self._exact(leaf[0]).ceilings(0 * leaf, function)
+        closed = ceiling < 0 or (ceiling == 0 and any(weights[self.target.strict]))
+        demand(closed, f"leaf {self.nodes.start + leaf[0]} is not closed")
         return bool(ceiling < 0)
 
-    def _choices(self, nodes: slice, *, exact: bool) -> tuple[Numbers, Numbers]:
-        """Each node's weights on all rows, and its multipliers on all variables."""
-        on_rows, on_units = self.tree.weights.of(nodes), self.tree.multipliers.of(nodes)
-        rows = self.target.row_ids.searchsorted(on_rows.ids)
-        weights = _table(on_rows, rows, len(self.target.rows), exact=exact)
-        multipliers = _table(on_units, on_units.ids, 2 * self.network.variables, exact=exact)
-        return weights, multipliers.reshape(len(weights), -1, 2)
+    def _leaf_functions(self, leaves: Indices, *, exact: bool) -> tuple[Numbers, Functions]:
+        """Their weights on all rows, and the mixes of rows whose ceilings must not exceed zero."""
+        target, variables = self.target, self.network.variables
+        on_rows, on_units = self.tree.weights.of(self.nodes), self.tree.multipliers.of(self.nodes)
+        columns = target.row_ids.searchsorted(on_rows.ids)
+        weights, multipliers = _table(on_rows, leaves, columns, len(target.rows), exact=exact), None
+        if len(on_units.ids):
+            multipliers = _table(on_units, leaves, on_units.ids, 2 * variables, exact=exact)
+            multipliers = multipliers.reshape(len(leaves), variables, 2)
+        if exact:
+            mixes = as_fractions(weights @ target.rows, target.denominator)
+        else:
+            mixes = weights @ target.float_rows
+        tilts = self._tilts(leaves, np.full(len(leaves), OF_LEAF), variables)
+        return weights, target.functions(mixes)._replace(tilts=tilts, multipliers=multipliers)
 
-    def halves(self) -> Floats:
-        """The ranges that the children inherit. Both halves end at the one cut: there is no gap."""
-        inner = self.tree.splits[self.nodes] != LEAF
+    def children(self) -> Iterator[Inherited]:
+        """Both halves end at the one cut, or at neighbouring whole numbers: there is no gap."""
+        inner = self.tree.splits[self.nodes] >= 0
         splits, cuts = self.tree.splits[self.nodes][inner], self.tree.cuts[self.nodes][inner]
-        halves, lower_half = np.repeat(self.ranges[inner], 2, axis=0), 2 * np.arange(len(splits))
-        halves[lower_half, splits, UPPER] = cuts
-        halves[lower_half + 1, splits, LOWER] = cuts
-        return halves
+        ranges, lines = (np.repeat(x[inner], 2, axis=0) for x in (self.ranges, self.lines))
+        lower_half = 2 * np.arange(len(splits))
+        ranges[lower_half, splits, UPPER] = cuts
+        ranges[lower_half + 1, splits, LOWER] = cuts.astype(float) + self.target.is_whole(splits)
+        first, width = (
+            self.tree.first_child[self.nodes.start],
+            ranges.shape[1] + len(self.target.rows),
+        )
+        for part in row_slices(len(ranges), width, CELLS_OF_RANGES):
+            yield Inherited(first + part.start, ranges[part], lines[part])
 
 
-def _table(lists: Lists, columns: Indices, width: int, *, exact: bool) -> Numbers:
-    table = np.zeros((len(lists.starts) - 1, width), object if exact else float)
-    table[lists.owners, columns] = lists.values if exact else nearest_floats(lists.values)
+def _entries(variables: Indices, units: slice) -> Indices:
+    return np.flatnonzero((units.start <= variables) & (variables < units.stop))
+
+
+def _by_part(parts: Indices, chosen: Mask) -> Iterator[tuple[int, Indices]]:
+    for part in np.unique(parts[chosen]).tolist():
+        yield part, np.flatnonzero(chosen & (parts == part))
+
+
+def _table(lists: Lists, parts: Indices, columns: Indices, width: int, *, exact: bool) -> Numbers:
+    """The entries of some parts, which are in increasing order."""
+    table, own = (
+        np.zeros((len(parts), width), object if exact else float),
+        np.isin(lists.owners, parts),
+    )
+    values = lists.values[own] if exact else nearest_floats(lists.values[own])
+    table[parts.searchsorted(lists.owners[own]), columns[own]] = values
     return table

@@ -28,8 +28,11 @@ class Item:
 
     # What it shows about its claims if it is accepted: that they hold, or that they do not.
     holds: ClassVar[bool]
-    # The first format that has it.
-    version: ClassVar[int] = 1
+
+    @property
+    def version(self) -> int:
+        """The first format that can hold it."""
+        return 1
 
     @classmethod
     def read(cls, arrays: Arrays, statement: Statement) -> Sequence[Self]:

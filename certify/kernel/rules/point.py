@@ -18,6 +18,7 @@ from certify.kernel.statement import Statement
 
 # Binary places that a rational point keeps for the filter: more than any float64 has.
 _PLACES = 1100
+OUTSIDE = "the witness lies outside the domain"
 
 
 @dataclass(frozen=True)
@@ -56,25 +57,34 @@ class Witness(SingleItem):
             return f"no such {question.noun}"
         if len(self.numerators) != d or self.denominator <= 0:
             return f"the witness is not {d} numbers over a positive denominator"
+        if problem.model.network:
+            target = problem.target(self.claim)
+            if not target.contains(self.point):
+                return OUTSIDE
+            failing = target.failing(self.point, use_floats=floats is not None)
+            return None if failing is None else _shortfall(problem, failing)
         if not problem.domain.contains(self.point):
-            return "the witness lies outside the domain"
+            return OUTSIDE
         doubtful = self.doubtful_rows(problem, floats) if doubtful is None else doubtful
-        failing = problem.failing(self.claim, problem.features(self.point), doubtful)
-        if not len(failing):
-            return None
-        if shortfall := question.shortfall:
-            return f"the witness {shortfall}"
-        verb = "beat rival" if question.about_classes else "satisfy row"
-        by = " by more than the margin" if problem.need else ""
-        return f"the witness does not {verb} {failing[0]}{by}"
+        failing = problem.failing(self.claim, problem.domain.features(self.point), doubtful)
+        return _shortfall(problem, failing) if len(failing) else None
 
     def doubtful_rows(self, problem: Problem, floats: Filter | None) -> Indices:
         """The rows that only integers can decide at this point."""
-        if floats is None or problem.model.network:
+        if floats is None:
             return problem.rows(self.claim)
         # Only the quotient's leading bits matter, and a fraction of long integers is slow.
         cut = [Fraction((p << _PLACES) // self.denominator, 1 << _PLACES) for p in self.numerators]
         return floats.doubtful_rows(Points(self.covered, np.array([list(map(rounded, cut))])))[0]
+
+
+def _shortfall(problem: Problem, failing: Indices) -> str:
+    question = problem.question
+    if question.shortfall or not len(failing):
+        return f"the witness {question.shortfall or 'meets no case'}"
+    verb = "beat rival" if question.about_classes else "satisfy row"
+    by = " by more than the margin" if problem.need else ""
+    return f"the witness does not {verb} {failing[0]}{by}"
 
 
 class WitnessBlock(Points, Item):

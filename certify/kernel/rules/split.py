@@ -10,7 +10,7 @@ from certify.kernel.errors import Rejected, require
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Indices
 from certify.kernel.integers import whole
-from certify.kernel.network.tree import Lists, Tree, demand
+from certify.kernel.network.tree import INTERIOR, LISTS, NEWER_LISTS, Lists, Tree, demand
 from certify.kernel.network.walk import walk
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Ruling, SingleItem
@@ -19,8 +19,12 @@ from certify.kernel.statement import Statement
 
 @dataclass(frozen=True, eq=False)
 class TreeRefutation(SingleItem):
-    holds, version = False, 2
+    holds = False
     tree: Tree
+
+    @property
+    def version(self) -> int:
+        return self.tree.version
 
     @classmethod
     def read(cls, arrays: Arrays, statement: Statement) -> list[Self]:
@@ -32,7 +36,7 @@ class TreeRefutation(SingleItem):
         require(sizes.all(), "a tree has no node")
         splits = arrays.take("tree.splits", "I64", count := int(sizes.sum()))
         cuts = arrays.take("tree.cuts", "F32", count)
-        lists = [_take_lists(arrays, name, count) for name in ("bounds", "weights", "multipliers")]
+        lists = [_take_lists(arrays, name, count) for name in LISTS]
         return [
             cls(claim, Tree(splits[nodes], cuts[nodes], *(each.of(nodes) for each in lists)))
             for claim, nodes in zip(claims, runs(sizes), strict=True)
@@ -47,7 +51,9 @@ class TreeRefutation(SingleItem):
         try:
             ids = np.unique(self.tree.weights.ids)
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
-            strict = walk(problem.target(self.claim, ids), self.tree, use_floats=floats is not None)
+            # Scaling rests on all the claim's rows. Anything else needs only those with a weight.
+            target = problem.target(self.claim, None if INTERIOR in self.tree.splits else ids)
+            strict = walk(target, self.tree, use_floats=floats is not None)
         except Rejected as broken:
             return self.ruling(f"in the tree, {broken}")
         return self.ruling(None, strict=strict)
@@ -61,9 +67,13 @@ def _take_counts(arrays: Arrays, name: str, length: int) -> Indices:
 
 
 def _take_lists(arrays: Arrays, name: str, nodes: int) -> Lists:
+    if name in NEWER_LISTS and f"tree.{name}.counts" not in arrays.left:
+        return Lists.empty(nodes, LISTS[name])
     starts = np.append(0, _take_counts(arrays, f"tree.{name}.counts", nodes).cumsum())
     count, values = int(starts[-1]), f"tree.{name}.values"
+    require(count or name not in NEWER_LISTS, f"'tree.{name}.ids' is empty")
     ids = arrays.take(f"tree.{name}.ids", "I64", count)
-    if name == "bounds":
+    if LISTS[name] is np.float32:
         return Lists(starts, ids, arrays.take(values, "F32", count))
-    return Lists(starts, ids, np.array(arrays.take_integers(values, count), object))
+    take = arrays.take_integers if LISTS[name] is int else arrays.take_strings
+    return Lists(starts, ids, np.array(take(values, count), object))

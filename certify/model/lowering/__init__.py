@@ -1,61 +1,149 @@
 """Turns a model's graph into the network that the kernel knows."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
 import numpy as np
 
-from certify.kernel.floats import widen
+from certify.kernel.floats import Floats, widen
 from certify.kernel.model import Model
+from certify.kernel.network.graph import Network
 from certify.model import operators as ops
-from certify.model.graph import HeadedGraph, ancestors
+from certify.model.graph import Graph, HeadedGraph, Node, ancestors, operators_of
 from certify.model.lowering.builder import NotANetwork, StepBuilder, View
-from certify.model.lowering.steps import LOWERINGS
+from certify.model.lowering.steps import LOWERINGS, can_lower
+from certify.model.passes.head import find_head
 
-_ENTRYWISE = (ops.Scale, ops.Relu, ops.LeakyRelu, ops.Clip)
+# Several times what a ResNet-50 has.
+LIMITS = {"inputs": 2**20, "weights": 2**27, "activations": 2**27, "multiplications": 2**35}
+
+_ENTRYWISE = (ops.Scale, ops.Relu, ops.LeakyRelu, ops.Clip, ops.Activation)
+
+
+@dataclass(frozen=True, eq=False)
+class Exported(ops.Operator):
+    """All the layers before the head, as an export holds them."""
+
+    kind = "the layers of an export"
+    before_head: Network = field(repr=False)
+    # Where the logits are clipped or rounded: the whole model, and the hash of its head alone.
+    whole: Model | None = field(default=None, repr=False)
+    head_hash: str = ""
+
+    def apply(self, x: Floats) -> Floats:
+        return self.before_head.features(x)
 
 
 def lowered(head: Model, graph: HeadedGraph | None) -> Model:
-    """The head with the steps before it. Where the logits are clipped, the head is one of them."""
+    """The head with the steps before it. Where the logits are clipped or rounded, it is one."""
     if graph is None:
         raise NotANetwork("the source holds a head without the layers before it")
-    _require_lowerable([*graph.before_head, *filter(None, [graph.clipping])])
-    builder = StepBuilder(_input_shape(graph, head))
-    views = {graph.inputs[0]: builder.input}
-    for node in ancestors([graph.features])[1:]:
-        views[node] = _lower(builder, node.operator, *(views[x] for x in node.inputs))
-    value, places = views[graph.features]
-    if places.size != head.shape[1]:
-        raise NotANetwork(f"its head is applied at several positions of {places.shape}")
-    x = builder.ordered(View(value, places.ravel()))
+    if isinstance(stored := graph.features.operator, Exported) and stored.whole:
+        _require_unchanged(head.sha256 == stored.head_hash)
+        return stored.whole
+    if scores := _rounded_scores(graph):
+        return _with_own_head(head, graph, scores)
     if graph.clipping is None:
-        network = builder.network()
+        network = before_head(graph)
         return Model(head.weights, head.bias, None, head.scale, head.soft_cap, network=network)
     # Classes with the same row share a unit, so that they are still seen to be duplicates.
     table = np.column_stack([widen(head.weights), head.bias]) + 0.0
     rows, units = np.unique(table, axis=0, return_inverse=True)
-    for layer in (ops.Dense(rows[:, :-1], rows[:, -1]), ops.Scale(head.scale), graph.clipping):
-        x = _lower(builder, layer, x)
-    choosing = np.eye(len(rows))[units.ravel()]
-    return Model(choosing, np.zeros(len(choosing)), None, 1.0, None, network=builder.network())
+    layers = ops.Dense(rows[:, :-1], rows[:, -1]), ops.Scale(head.scale), graph.clipping
+    _require_one_position(graph)
+    network = network_to(graph, graph.features.then(ops.Reshape((-1,)), *layers))
+    return Model(
+        np.eye(len(rows))[units.ravel()], np.zeros(len(table)), None, 1.0, None, network=network
+    )
 
 
-def can_lower(layer: ops.Operator) -> bool:
-    return type(layer) in LOWERINGS
+def before_head(graph: HeadedGraph) -> Network:
+    if isinstance(graph.features.operator, Exported):
+        return graph.features.operator.before_head
+    _require_one_position(graph)
+    return network_to(graph, graph.features)
 
 
-def _lower(builder: StepBuilder, layer: ops.Operator, *inputs: View) -> View:
-    return LOWERINGS[type(layer)](builder, layer, *inputs)
+def network_to(graph: Graph, end: Node) -> Network:
+    """From the graph's input to the flattened values of a node."""
+    nodes = ancestors([end])
+    _require_lowerable(operators_of(nodes))
+    _require_within_limits(nodes)
+    builder = StepBuilder(_input_shape(graph))
+    views = {nodes[0]: builder.input}
+    for node in nodes[1:]:
+        lower = LOWERINGS[type(node.operator)]
+        views[node] = lower(builder, node.operator, *(views[x] for x in node.inputs))
+    builder.ordered(View(views[end].value, views[end].places.ravel()))
+    return builder.network()
 
 
-def _require_lowerable(layers: list[ops.Operator]) -> None:
-    """Before anything else, since an operator's name says the most."""
-    if others := [str(x) for x in layers if not can_lower(x)]:
-        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+def _rounded_scores(graph: HeadedGraph) -> Node | None:
+    """The last scores before a softmax or a decision, if they are rounded after the head."""
+    scores = graph.logits
+    for node in graph.tail:
+        if isinstance(node.operator, ops.Activation | ops.Pick | ops.Threshold | ops.LeakyRelu):
+            break
+        if isinstance(node.operator, ops.Clip | ops.Relu):
+            scores = node
+    before = set(ancestors([graph.features]))
+    after = operators_of(node for node in ancestors([scores]) if node not in before)
+    return scores if any(isinstance(x, ops.Quantise) and x.step for x in after) else None
+
+
+def _with_own_head(head: Model, graph: HeadedGraph, scores: Node) -> Model:
+    """Rounding may come between the layers that a head folds, so they are taken as they are."""
+    own, classes = find_head(graph.output, "the model"), head.shape[0]
+    _require_one_position(graph)
+    _require_unchanged(
+        np.array_equal(own.weights, head.weights) and np.array_equal(own.bias, head.bias)
+    )
+    network = network_to(graph, scores)
+    return Model(
+        np.eye(classes), np.zeros(classes), None, head.scale / own.scale, None, network=network
+    )
+
+
+def _require_unchanged(unchanged: bool) -> None:
+    if not unchanged:
         raise NotANetwork(
-            f"it has {', '.join(others[:3])}{more}; only dense layers, convolutions, BatchNorm, "
-            "scalers, average pooling, reshaping, ReLU, leaky ReLU and clip can be proved through"
+            "its scores are clipped or rounded, so its head cannot be given another bias"
         )
 
 
-def _input_shape(graph: HeadedGraph, head: Model) -> ops.Shape:
+def _require_one_position(graph: HeadedGraph) -> None:
+    _require_lowerable(graph.before_head)
+    layer, shape = graph.head.operator, graph.features.shape
+    if isinstance(layer, ops.Dense) and shape and math.prod(shape[:-1]) > 1:
+        raise NotANetwork(f"its head is applied at several positions of {shape}")
+
+
+def _require_lowerable(layers: Sequence[ops.Operator]) -> None:
+    """Before anything else, since an operator's name says the most."""
+    if others := [str(x) for x in layers if not can_lower(x)]:
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        raise NotANetwork(f"it has {', '.join(others[:3])}{more}, which cannot be proved through")
+
+
+def _require_within_limits(nodes: Sequence[Node]) -> None:
+    """From the shapes alone, so that no weight is read for a refusal."""
+    found = dict.fromkeys(LIMITS, 0) | {"inputs": nodes[0].size or 0}
+    for node in nodes:
+        layer, size = node.operator, node.size or 0
+        taps = (
+            math.prod(layer.window.size) if isinstance(layer, ops.AveragePool | ops.MaxPool) else 1
+        )
+        found["activations"] += size * taps
+        if isinstance(layer, ops.Dense | ops.Convolution):
+            found["weights"] += math.prod(layer.weight_shape)
+            found["multiplications"] += size * math.prod(layer.weight_shape[1:])
+    for name, limit in LIMITS.items():
+        if found[name] > limit:
+            raise NotANetwork(f"it has {found[name]:,} {name}, over the limit of {limit:,}")
+
+
+def _input_shape(graph: Graph) -> ops.Shape:
     if len(graph.inputs) > 1:
         raise NotANetwork("it has several inputs")
     if any(column.categories for column in getattr(graph.inputs[0].operator, "columns", ())):
@@ -63,7 +151,7 @@ def _input_shape(graph: HeadedGraph, head: Model) -> ops.Shape:
         raise NotANetwork("it has a one-hot encoded column, which a box of inputs cannot describe")
     if graph.input_shape is not None:
         return graph.input_shape
-    sized = next((x for x in graph.before_head if not isinstance(x, _ENTRYWISE)), None)
-    if not isinstance(sized, ops.Dense | None):
+    first = next((x for x in graph.layers if not isinstance(x, _ENTRYWISE)), None)
+    if not isinstance(first, ops.Dense):
         raise NotANetwork("the size of its input is not fixed; export it with a fixed size")
-    return (head.shape[1],) if sized is None else sized.weights.shape[1:]
+    return first.weight_shape[1:]

@@ -3,6 +3,8 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TypeVar
 
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
@@ -11,15 +13,17 @@ from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.split import TreeRefutation
-from certify.machine.devices import choose_device, may_be_a_gpu
+from certify.machine.devices import choose_device, may_be_a_gpu, on_device_thread
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.runners import Progress, Threads
 from certify.pipeline.strategies.strategy import Strategy, settle
 from certify.pipeline.worker import Outcome, Task, Worker
-from certify.search.network.backend import Backend
 from certify.search.network.deciding import by_ascent, by_branching
 from certify.search.network.goal import Goal
-from certify.search.network.passes import Passes
+from certify.search.network.passes import Passes, is_faster_in_torch, on_the_cpu, torch_backend
+from certify.search.network.root import Unprovable
+
+_Found = TypeVar("_Found")
 
 CLAIMS_A_TASK = 16
 # Every claim first gets a tree this small, so that no hard one keeps the easy ones waiting.
@@ -38,8 +42,9 @@ class Ascent(_ThroughLayers):
 
     def run(self, campaign: Campaign) -> None:
         pending = campaign.ledger.pending
-        blocks = [pending[part] for part in row_slices(len(pending), 1, CLAIMS_A_TASK)]
-        campaign.run("ascent", [Task(ascend, (x,), len(x)) for x in blocks])
+        size = max(1, min(CLAIMS_A_TASK, len(pending) // (4 * campaign.runner.jobs)))
+        blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
+        campaign.run("ascent", [Task(ascend, (x,), len(x), _uses_torch(campaign)) for x in blocks])
 
 
 class Splitting(_ThroughLayers):
@@ -48,13 +53,27 @@ class Splitting(_ThroughLayers):
     def run(self, campaign: Campaign) -> None:
         crowded = len(campaign.ledger.pending) > campaign.runner.jobs
         for most_nodes in (SMALL_TREE, math.inf) if crowded else (math.inf,):
-            pending, meter = campaign.ledger.pending.tolist(), None
+            reasons, meter = campaign.ledger.reasons, None
+            pending = [
+                k for k in campaign.ledger.pending.tolist() if not isinstance(reasons.get(k), Final)
+            ]
             # Other machines cannot report in the middle of a task, so there claims are counted.
             if campaign.progress and pending and isinstance(campaign.runner, Threads):
                 meter = _Meter(campaign.progress, pending)
             size = 0 if meter else 1
-            tasks = [Task(branch, (k, most_nodes, meter), size) for k in pending]
+            tasks = [
+                Task(branch, (k, most_nodes, meter), size, _uses_torch(campaign)) for k in pending
+            ]
             campaign.run("splitting", tasks)
+
+
+class Final(str):
+    """A reason that more time would not change."""
+
+
+def _uses_torch(campaign: Campaign) -> bool:
+    network = campaign.problem.deployed.network
+    return bool(network and is_faster_in_torch(network)) or campaign.runner.may_use_a_gpu
 
 
 class _Meter:
@@ -77,7 +96,7 @@ class _Meter:
 def ascend(worker: Worker, claims: Indices) -> Outcome:
     def candidates(claim: int) -> Iterator[Item]:
         worker.budget.check()
-        if point := by_ascent(goal_of(worker, claim), worker.budget):
+        if point := _search(worker, claim, outcome, partial(by_ascent, budget=worker.budget)):
             yield _evidence(claim, point)
 
     outcome = Outcome()
@@ -98,11 +117,16 @@ def branch(
 
     def candidates() -> Iterator[Item]:
         worker.budget.check()
-        goal = goal_of(worker, claim)
-        yield _evidence(claim, by_branching(goal, worker.budget, most_nodes, closed))
+        search = partial(by_branching, budget=worker.budget, most_nodes=most_nodes, closed=closed)
+        try:
+            yield _evidence(claim, _search(worker, claim, outcome, search))
+        except Unprovable as obstacle:
+            outcome.reasons[claim] = Final(obstacle)
 
     if settle(worker, "splitting", claim, candidates(), outcome):
         closed(1)
+    elif isinstance(outcome.reasons.get(claim), Final):
+        pass
     elif worker.budget.spent and not shares[0]:
         outcome.reasons.clear()
     elif worker.budget.spent or most_nodes < math.inf:
@@ -112,19 +136,30 @@ def branch(
     return outcome
 
 
-def goal_of(worker: Worker, claim: int) -> Goal:
-    bias_size = float(abs(worker.problem.head.bias).max())
-    return Goal(worker.problem.target(claim), worker.shared(passes_of), bias_size)
-
-
-def passes_of(worker: Worker) -> Passes:
-    network, backend = worker.problem.model.network, Backend()
-    assert network
+def _search(
+    worker: Worker, claim: int, outcome: Outcome, search: Callable[[Goal], _Found]
+) -> _Found:
+    """On a GPU if there is one, and on the CPU if that fails."""
+    target, bias_size = worker.problem.target(claim), float(abs(worker.problem.head.bias).max())
     if may_be_a_gpu(worker.settings.device):
-        from certify.search.network.torch_backend import TorchBackend
+        device = choose_device(worker.settings.device)
+        try:
+            if device.type == "cuda":
+                goal = Goal(target, on_device_thread(device, worker.shared, _on_the_gpu), bias_size)
+                return on_device_thread(device, search, goal)
+        except RuntimeError as error:
+            outcome.warnings.append(f"the GPU failed, so the search went on on the CPU: {error}")
+    return search(Goal(target, worker.shared(_on_the_cpu), bias_size))
 
-        backend = TorchBackend(choose_device(worker.settings.device))
-    return Passes(network, backend)
+
+def _on_the_gpu(worker: Worker) -> Passes:
+    assert worker.problem.deployed.network
+    return Passes(worker.problem.deployed.network, torch_backend("cuda"))
+
+
+def _on_the_cpu(worker: Worker) -> Passes:
+    assert worker.problem.deployed.network
+    return on_the_cpu(worker.problem.deployed.network)
 
 
 def _evidence(claim: int, found: Ratios | Tree) -> Item:

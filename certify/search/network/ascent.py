@@ -1,67 +1,94 @@
-"""Winning inputs by sampling and gradient ascent, among the inputs that float32 holds."""
+"""Winning inputs by sampling and gradient ascent."""
 
 import numpy as np
 
-from certify.kernel.floats import Floats
+from certify.kernel.floats import Floats, Indices
 from certify.kernel.integers import Ratios
-from certify.search.network.backend import Array
+from certify.machine.budget import Budget
+from certify.search.network.candidates import Candidates
+from certify.search.network.executions import Execution, noise_at
 from certify.search.network.goal import Goal
 
 SAMPLES, STARTS, STEPS = 1024, 32, 40
-# A large network gets fewer samples and starts.
-PRODUCTS_A_STEP = 2**24
+# A large network gets fewer samples and starts, and stops a few steps after it has won.
+PRODUCTS_A_STEP, PRODUCTS_FOR_SAMPLES, STEPS_FOR_ROOM = 2**24, 2**28, 6
 # As shares of the box's width.
 FIRST_STEP, LAST_STEP = 0.2, 0.001
-# The slope that a flat ReLU is given, so that a point on a plateau still has a direction.
-FAINT_SLOPE = 1e-3
+# Rows within about this share of the least row's size steer the ascent together with it.
+SOFTNESS = 0.1
+NOISE_STEPS = 3
 
 
-def best_samples(goal: Goal) -> Floats:
-    """The same on every run. They are drawn ever more often on the box's faces."""
-    starts = max(2, min(STARTS, PRODUCTS_A_STEP // (1 + goal.passes.products)))
-    count, (lower, upper) = starts * SAMPLES // STARTS, goal.target.box.T
-    uniform = np.random.default_rng(0).uniform(-0.5, 0.5, (count, len(lower)))
-    shares = np.clip(0.5 + uniform * np.geomspace(0.5, 8, count)[:, None], 0, 1)
-    points = lower * (1 - shares) + upper * shares
-    return points[np.argsort(-goal.leads(points))[:starts]]
+class Climber:
+    def __init__(self, goal: Goal, budget: Budget) -> None:
+        self.goal, self.budget, self.candidates = goal, budget, Candidates(goal)
+        self.starts = max(1, min(STARTS, PRODUCTS_A_STEP // (1 + goal.passes.products)))
+        # The best point so far, whether it wins or not.
+        self.best = self.candidates.samples(1, 0)[0]
+        self._best_lead = -np.inf
 
+    def from_samples(self, seed: int = 0) -> Ratios | None:
+        """Each of the likeliest cases gets its own starts. Later seeds take shorter steps."""
+        goal = self.goal
+        count = max(2, min(SAMPLES, PRODUCTS_FOR_SAMPLES // (1 + goal.passes.products)))
+        points = self.candidates.samples(count, seed)
+        leads = goal.case_leads(
+            goal.row_values(points, Execution(goal.passes.quick, points).features)
+        )
+        likeliest = np.argsort(-leads.max(axis=0))
+        ranks, places = np.divmod(np.arange(self.starts), len(likeliest))
+        cases = likeliest[places]
+        chosen = np.argsort(-leads[:, cases], axis=0)[ranks % count, np.arange(self.starts)]
+        return self.climb(points[chosen], FIRST_STEP / (1, 4, 16)[seed % 3], cases)
 
-def as_float32(goal: Goal, points: Floats) -> Floats:
-    """Nearby points of the box. An entry stays in float64 if its interval holds no float32."""
-    lower, upper = goal.target.box.T
-    near = points.astype(np.float32)
-    near = np.where(near < lower, np.nextafter(near, np.inf), near)
-    near = np.where(near > upper, np.nextafter(near, -np.inf), near)
-    return np.where(near < lower, points.clip(lower, upper), near)
+    def climb(self, x: Floats, first_step: float, cases: Indices | None = None) -> Ratios | None:
+        """Climbs from each point, and returns the highest point met if it wins."""
+        lower, upper, momentum = self.candidates.lower, self.candidates.upper, np.zeros_like(x)
+        highest, best = x.copy(), np.full(len(x), -np.inf)
+        steps_left = STEPS if self.starts == STARTS else STEPS_FOR_ROOM
+        for step in np.geomspace(first_step, first_step * LAST_STEP / FIRST_STEP, STEPS):
+            self.budget.check()
+            point = self.candidates.whole_where_needed(x)
+            lead, gradients = self._lead_and_gradients(point, cases)
+            higher = lead > best
+            highest[higher], best[higher] = point[higher], lead[higher]
+            if not (steps_left := steps_left - (best.max() > 0)):
+                break
+            momentum = (gradients[0] + momentum) / 2
+            x = (x + np.sign(momentum) * step * (upper - lower)).clip(lower, upper)
+        return self.try_points(highest)[0]
 
+    def try_points(self, points: Floats) -> tuple[Ratios | None, Floats]:
+        """A winning input near one of these, and the lead near each."""
+        near = self.candidates.near(points)
+        leads = self.goal.leads(near)
+        if leads.max() > self._best_lead:
+            self.best, self._best_lead = near[leads.argmax()], leads.max()
+        return self.goal.best_of(near, leads), leads
 
-def climb(goal: Goal, x: Floats, first_step: float = FIRST_STEP) -> Ratios | None:
-    """Climbs from each point, and returns the highest point met if it wins."""
-    (lower, upper), momentum = goal.target.box.T, np.zeros_like(x)
-    highest, best = x.copy(), np.full(len(x), -np.inf)
-    for step in np.geomspace(first_step, first_step * LAST_STEP / FIRST_STEP, STEPS):
-        lead, gradient = _lead_and_gradient(goal, x)
-        higher = lead > best
-        highest[higher], best[higher] = x[higher], lead[higher]
-        momentum = (gradient + momentum) / 2
-        x = (x + np.sign(momentum) * step * (upper - lower)).clip(lower, upper)
-    highest = as_float32(goal, highest)
-    leads = np.nan_to_num(goal.leads(highest), nan=-np.inf)
-    return goal.met_at(highest[leads.argmax()]) if leads.max() > 0 else None
+    def noise_can_win(self, point: Floats) -> bool:
+        """Whether some execution at this input seems to meet the goal. No tree can then exist."""
+        (point,) = self.candidates.whole_where_needed(point[None])
+        most = noise_at(self.goal.passes, point)
+        noise = {k: 0 * limit for k, limit in most.items()}
+        for _ in range(NOISE_STEPS if most else 0):
+            lead, gradients = self._lead_and_gradients(point[None], None, noise)
+            if lead[0] > 0:
+                return True
+            noise = {k: limit * np.sign(gradients[k]) for k, limit in most.items()}
+        return False
 
-
-def _lead_and_gradient(goal: Goal, x: Floats) -> tuple[Floats, Floats]:
-    """Of the least row."""
-    passes, network, slopes = goal.passes.quick, goal.target.network, dict[int, Array]()
-
-    def bend(k: int, z: Array) -> Array:
-        leak, rising = network.bend(k).leak, z > 0
-        slopes[k] = passes.backend.zeros(z.shape, z) + max(leak, FAINT_SLOPE)
-        slopes[k][rising] = 1
-        return passes.backend.xp.maximum(z, leak * z)
-
-    features = passes.backend.get(passes.forward(passes.put(x), bend, network.output))
-    values = features @ goal.rows[:, :-1].T + goal.rows[:, -1]
-    least = {network.output: passes.put(goal.rows[values.argmin(axis=1), :-1])}
-    gradient, _ = passes.backward(least, lambda k, rows: rows * slopes[k])
-    return values.min(axis=1), passes.backend.get(gradient)
+    def _lead_and_gradients(
+        self, x: Floats, cases: Indices | None, noise: dict[int, Floats] | None = None
+    ) -> tuple[Floats, dict[int, Floats]]:
+        """Of the least rows of each point's case, which by default is its best one."""
+        goal = self.goal
+        execution = Execution(goal.passes.quick if noise is None else goal.passes, x, noise)
+        values = goal.row_values(x, execution.features)
+        leads = goal.case_leads(values)
+        cases = leads.argmax(axis=1) if cases is None else cases
+        lead = leads[np.arange(len(x)), cases, None]
+        behind = np.where(goal.target.cases == cases[:, None], values - lead, np.inf)
+        weights = np.nan_to_num(np.exp(-behind / (SOFTNESS * np.abs(lead) + 1e-300)))
+        mixes = goal.target.functions(weights @ goal.rows)
+        return leads.max(axis=1), execution.gradients(mixes, tuple(noise or ()))

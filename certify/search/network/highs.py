@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.floats import Floats
+from certify.kernel.floats import Floats, Mask
 from certify.machine.budget import Budget
 from certify.search.network.programs import IMPLIED, NodeProgram
 
@@ -23,21 +23,22 @@ class Solution:
     multipliers: Floats
 
 
-def solve_in_floats(program: NodeProgram, budget: Budget) -> Solution | None:
+def solve_in_floats(program: NodeProgram, constraints: Mask, budget: Budget) -> Solution | None:
     """If the node is empty, the facts may fall short too, and the duals show that they must."""
-    return _highs(program, 0, budget) or _highs(program, 1, budget)
+    return _highs(program, constraints, 0, budget) or _highs(program, constraints, 1, budget)
 
 
-def _highs(program: NodeProgram, give: float, budget: Budget) -> Solution | None:
+def _highs(program: NodeProgram, constraints: Mask, give: float, budget: Budget) -> Solution | None:
     import highspy
 
     count, inputs = len(program.rows), program.free
     functions = np.vstack([program.rows, program.facts])
     lengths = np.abs(functions).max(axis=1)
-    lengths[:count] = lengths[:count].max()
+    soft = np.flatnonzero(~constraints)
+    lengths[soft] = lengths[soft].max()
     lengths[lengths == 0] = 1
     functions /= lengths[:, None]
-    shortfall = np.append(np.ones(count), give * (program.ids != IMPLIED))
+    shortfall = np.append(np.where(constraints, give, 1), give * (program.ids != IMPLIED))
     matrix = np.column_stack([functions[:, :-1], -shortfall])
     height, width = matrix.shape
     free = np.full(width - inputs, np.inf)
@@ -59,7 +60,7 @@ def _highs(program: NodeProgram, give: float, budget: Budget) -> Solution | None
         return None
     solution = highs.getSolution()
     values = np.array(solution.col_value)
-    duals = np.maximum(solution.row_dual, 0) * lengths[0] / lengths
+    duals = np.maximum(solution.row_dual, 0) * lengths[soft[0]] / lengths
     shares = values[:inputs].clip(0, 1)
     point = shares @ program.inputs[:inputs] + program.inputs[-1]
-    return Solution(values[-1] * lengths[0], point, shares, duals[:count], duals[count:])
+    return Solution(values[-1] * lengths[soft[0]], point, shares, duals[:count], duals[count:])

@@ -1,14 +1,20 @@
 """The open nodes of a tree, in batches."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.network.bends import LOWER, UPPER
-from certify.search.network.builder import ROOT
-from certify.search.network.objective import Choice
+from certify.search.network.builder import ROOT, TreeBuilder
+from certify.search.network.choices import Choice
+from certify.search.network.fitting import rounded
+from certify.search.network.goal import Goal
 from certify.search.network.space import Space
+
+# The thickness of a slab at a face, as a share of its distance from 0.
+SLAB = 2.0**-20
 
 
 class Nodes(NamedTuple):
@@ -16,9 +22,11 @@ class Nodes(NamedTuple):
     numbers: Indices
     # The share of the box that each stands for, if every split halves it.
     shares: Floats
+    cases: Indices
     # Nodes by columns by ends.
     ranges: Floats
-    # By live unit: 1 or -1 if it was split.
+    # By live unit: a curve's lines, and 1 or -1 if it was split.
+    stored: Floats
     signs: Floats
     # The variable of the last split, whose later units may now have better bounds.
     last_split: Indices
@@ -38,27 +46,63 @@ class Nodes(NamedTuple):
         return Nodes._make(field[which] for field in self)
 
 
-def root(space: Space, rows: int) -> Nodes:
-    units, none = space.ranges[None, space.units], np.zeros((1, space.live_count))
+def first_nodes(goal: Goal, space: Space, builder: TreeBuilder) -> Nodes:
+    """One for each case. They hang below the root, and so share its bounds."""
+    count, numbers, rest = goal.target.case_count, [], np.array([ROOT])
+    for case in range(count if count != 1 else 0):
+        switch = np.array([space.network.variables + case])
+        rest, on = builder.split(rest, switch, np.zeros(1))[:, None]
+        numbers.append(on[0])
+    own = (goal.target.cases == np.arange(count)[:, None]) & ~goal.constraints
+    units, none = space.ranges[space.units], np.zeros((count, len(space.units)))
+
+    def each(values: ArrayLike) -> Any:
+        return np.repeat([values], count, axis=0)
+
     return Nodes(
-        numbers=np.array([ROOT]),
-        shares=np.ones(1),
-        ranges=space.ranges[None, space.columns],
+        numbers=rest if count == 1 else np.array(numbers, np.int64),
+        shares=each(1 / max(1, count)),
+        cases=np.arange(count),
+        ranges=each(space.ranges[space.columns]),
+        stored=each(space.stored[space.units]),
         signs=none,
-        last_split=np.array([-1]),
-        undecided=np.array([len(space.ranges)]),
-        stalled=np.zeros(1, np.int64),
-        weights=np.full((1, rows), 1 / rows),
-        tilts=(units[..., UPPER] > -units[..., LOWER]).astype(float),
+        last_split=each(-1),
+        undecided=each(len(space.ranges)),
+        stalled=each(0),
+        weights=own / own.sum(axis=1, keepdims=True),
+        tilts=each(units[:, UPPER] > -units[:, LOWER]).astype(float),
         pulls=none.copy(),
     )
+
+
+def on_faces(nodes: Nodes, space: Space, builder: TreeBuilder) -> Nodes:
+    """Thin slabs at the faces of the box, which is all that needs a search if scaling applies.
+
+    Without biases everything ties at 0, and no split of a unit ever leaves 0 behind.
+    """
+    slabs = []
+    for column, variable in enumerate(space.split_inputs):
+        for end, outwards in ((LOWER, -1), (UPPER, 1)):
+            if (face := space.box[variable, end]) * outwards > 0:
+                cuts = np.full(len(nodes.numbers), rounded(np.array(face * (1 - SLAB))))
+                children = builder.split(nodes.numbers, np.full(len(cuts), variable), cuts)
+                slab, nodes = (
+                    nodes._replace(numbers=children[i::2], ranges=nodes.ranges.copy())
+                    for i in (end, 1 - end)
+                )
+                slab.ranges[:, column, 1 - end] = nodes.ranges[:, column, end] = cuts
+                slabs.append(slab._replace(last_split=np.full(len(cuts), variable)))
+    builder.call_interior(nodes.numbers)
+    joined = Nodes._make(map(np.concatenate, zip(nodes.select(slice(0)), *slabs, strict=True)))
+    return joined._replace(shares=joined.shares / len(slabs))
 
 
 class Frontier:
     """A stack, so that memory grows only with the depth. The last nodes pushed come first."""
 
     def __init__(self, nodes: Nodes, batch: int) -> None:
-        self.parts, self.batch = [nodes], batch
+        self.parts, self.batch = list[Nodes](), batch
+        self.push(nodes)
 
     def __bool__(self) -> bool:
         return bool(self.parts)

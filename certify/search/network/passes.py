@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.kernel.network.bends import Maximum, halves
 from certify.kernel.network.ceilings import Functions
-from certify.kernel.network.graph import INPUT, Network, Step
+from certify.kernel.network.gathering import Correlation
+from certify.kernel.network.graph import INPUT, Network
 from certify.kernel.network.linear import Linear
 from certify.search.network.backend import Array, Backend, Map
 
@@ -16,12 +18,13 @@ from certify.search.network.backend import Array, Backend, Map
 Through = Callable[[int, Array], Array]
 # With fewer products in a pass, float32 saves nothing.
 PRODUCTS_FOR_FLOAT32 = 2**15
+PRODUCTS_FOR_TORCH = 2**22
 
 
 class Affine(NamedTuple):
     times: Map
     pull_back: Map
-    bias: Array
+    bias: Array | None
 
 
 class Passes:
@@ -30,11 +33,11 @@ class Passes:
     def __init__(self, network: Network, backend: Backend, dtype: type = np.float64) -> None:
         self.network, self.backend, self.dtype = network, backend, dtype
         self.affine = {
-            k: Affine(*backend.maps(step.operator, dtype), self.put(step.operator.bias))
+            k: self._affine(step.operator)
             for k, step in network.numbered()
             if isinstance(step.operator, Linear)
         }
-        self.products = sum(map(_products, network.steps))
+        self.products, self._maxima = products_of(network), set(network.values_of(Maximum))
 
     @cached_property
     def quick(self) -> "Passes":
@@ -49,29 +52,74 @@ class Passes:
         rows = {value: self.put(rows) for value, rows in functions.rows.items()}
         return Functions(rows, self.put(functions.offsets))
 
-    def forward(self, x: Array, through: Through, last: int) -> Array:
-        """The value numbered `last`, at a batch of inputs."""
-        values = [x]
-        for k, step in enumerate(self.network.steps[:last], 1):
-            parts = [values[value] for value in step.reads]
-            read = parts[0] if len(parts) == 1 else self.backend.xp.concatenate(parts, axis=1)
-            affine = self.affine.get(k)
-            values.append(affine.times(read) + affine.bias if affine else through(k, read))
-        return values[last]
+    def forward(
+        self, x: Array, through: Through, last: int | None = None, after: Through | None = None
+    ) -> Array:
+        """The last value at a batch of inputs. `after` may change what each step puts out."""
 
-    def backward(self, rows_by_value: Mapping[int, Array], through: Through) -> tuple[Array, Array]:
-        """The same functions as rows on the inputs, and what the biases add to them."""
+        def apply(k: int, parts: list[Array]) -> Array:
+            read = parts[0] if len(parts) == 1 else self.backend.xp.concatenate(parts, axis=1)
+            if affine := self.affine.get(k):
+                value = affine.times(read)
+                value = value if affine.bias is None else value + affine.bias
+            elif k in self._maxima:
+                a, b = halves(read)
+                value = b + through(k, a - b)
+            else:
+                value = through(k, read)
+            return after(k, value) if after else value
+
+        return self.network.run(x, apply, last)
+
+    def backward(
+        self,
+        rows_by_value: Mapping[int, Array],
+        through: Through,
+        seen: Callable[[int, Array], None] | None = None,
+    ) -> tuple[Array, Array]:
+        """The same functions as rows on the inputs, and what the biases add to them.
+
+        `seen` is shown the rows on each value.
+        """
         pending, offsets = dict(rows_by_value), 0
         while (value := max(pending)) != INPUT:
             rows = pending.pop(value)
+            if seen:
+                seen(value, rows)
             if affine := self.affine.get(value):
-                rows, offsets = affine.pull_back(rows), offsets + rows @ affine.bias
+                offsets = offsets if affine.bias is None else offsets + rows @ affine.bias
+                rows = affine.pull_back(rows)
+            elif value in self._maxima:
+                on_units = through(value, rows)
+                rows = self.backend.xp.concatenate([on_units, rows - on_units], axis=1)
             else:
                 rows = through(value, rows)
             self.network.hand_back(rows, self.network.step(value), pending)
         return pending[INPUT], offsets
 
+    def _affine(self, operator: Linear) -> Affine:
+        bias = self.put(operator.bias) if operator.bias.any() else None
+        return Affine(*self.backend.maps(operator, self.dtype), bias)
 
-def _products(step: Step) -> int:
-    weights = step.operator.weights if isinstance(step.operator, Linear) else np.ones(1)
-    return step.size * (weights.size // len(weights))
+
+def on_the_cpu(network: Network) -> Passes:
+    return Passes(network, torch_backend("cpu") if is_faster_in_torch(network) else Backend())
+
+
+def is_faster_in_torch(network: Network) -> bool:
+    """Whether its convolutions repay the second that importing torch takes."""
+    return bool(network.values_of(Correlation)) and products_of(network) >= PRODUCTS_FOR_TORCH
+
+
+def torch_backend(device: str) -> Backend:
+    from certify.search.network.torch_backend import TorchBackend
+
+    return TorchBackend(device)
+
+
+def products_of(network: Network) -> int:
+    """The multiplications in one pass."""
+    return sum(
+        step.size * (step.operator.fan_in if isinstance(step.operator, Linear) else 1)
+        for step in network.steps
+    )

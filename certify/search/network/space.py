@@ -5,13 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from certify.kernel.floats import Floats, Indices
+from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.network.bends import LOWER, UPPER, Lines, undecided
+from certify.kernel.network.ceilings import Relaxation
+from certify.kernel.network.slack import Slack
 from certify.search.network.backend import Array
 from certify.search.network.passes import Passes, Through
 
 # With more inputs than this that can vary, halving one of them does not pay.
 MOST_SPLIT_INPUTS = 12
+# A network without biases is searched face by face, if its box has no more than this.
+MOST_FACES = 128
 # Picking out units costs more than it saves in a layer this small, or with this share undecided.
 SMALL_LAYER, MOSTLY = 64, 0.6
 
@@ -24,38 +28,36 @@ class Space:
     """
 
     passes: Passes
-    box: Floats
-    # Of all variables, at the root.
+    whole: tuple[int, ...]
+    # Of all variables, at the root: their ranges, and the lines of curves.
     ranges: Floats
+    stored: Floats
     # By bend: which of its units are live, where they stand among all live ones, and its slopes.
     live: dict[int, Indices] = field(default_factory=dict)
     spans: dict[int, slice] = field(default_factory=dict)
     slopes: dict[int, Floats] = field(default_factory=dict)
 
-    def freeze(self, bend: int, lines: Lines) -> None:
-        """Once the root's bounds on a bend are final."""
-        open_ = undecided(self.ranges[self.passes.network.units[bend]])
-        whole = len(open_) <= SMALL_LAYER or open_.mean() > MOSTLY
-        start, self.live[bend] = self.live_count, np.flatnonzero(open_ | whole)
-        self.spans[bend] = slice(start, start + len(self.live[bend]))
-        if not whole:
-            self.slopes[bend] = lines.floor[0]
-
-    @property
-    def live_count(self) -> int:
-        return sum(map(len, self.live.values()))
-
-    @cached_property
-    def split_inputs(self) -> Indices:
+    def __post_init__(self) -> None:
+        self.network, self.box = self.passes.network, self.ranges[: self.passes.network.inputs]
+        root = Relaxation(self.network, self.box[None], self.ranges[None], self.stored[None])
+        self.slack = Slack(root, 0)
         free = np.flatnonzero(self.box[:, LOWER] < self.box[:, UPPER])
-        return free if len(free) <= MOST_SPLIT_INPUTS else free[:0]
+        self.by_inputs = 0 < len(free) <= MOST_SPLIT_INPUTS
+        has_faces = self.network.is_homogeneous and len(free) <= MOST_FACES // 2
+        self.split_inputs = free if self.by_inputs or has_faces else free[np.isin(free, self.whole)]
+        self.free_inputs, self.units = len(free), free[:0]
 
-    @property
-    def units(self) -> Indices:
-        """The live ones, as variables."""
-        spans = self.passes.network.units
-        parts = [spans[bend].start + live for bend, live in self.live.items()]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
+    def freeze(self, bend: int) -> None:
+        """Once the root's bounds on a bend are final."""
+        span = self.network.units[bend]
+        open_ = undecided(self.ranges[span]) | self.network.curved[span]
+        whole = len(open_) <= SMALL_LAYER or open_.mean() > MOSTLY
+        self.live[bend] = live = np.flatnonzero(open_ | whole)
+        self.spans[bend] = slice(len(self.units), len(self.units) + len(live))
+        # As variables.
+        self.units = np.append(self.units, span.start + live)
+        if not whole:
+            self.slopes[bend] = self.slack.relaxation.lines(bend).floor[0]
 
     @cached_property
     def columns(self) -> Indices:
@@ -63,16 +65,30 @@ class Space:
         return np.append(self.split_inputs, self.units)
 
     @property
+    def curved(self) -> Mask:
+        return self.network.curved[self.units]
+
+    @property
     def leaks(self) -> Floats:
-        """Of the live units."""
-        leaks = [self.passes.network.bend(bend).leak for bend in self.live]
+        leaks = [getattr(self.network.bend(bend), "leak", 0.0) for bend in self.live]
         return np.repeat(np.array(leaks, float), [len(live) for live in self.live.values()])
 
-    def expanded(self, columns: Floats) -> Floats:
-        """From the ranges that nodes hold to those of all variables."""
-        ranges = np.repeat(self.ranges[None], len(columns), axis=0)
-        ranges[:, self.columns] = columns
-        return ranges
+    def lines(self, ranges: Floats, stored: Floats) -> Lines:
+        """From those of the live units."""
+        lines = np.empty((len(Lines._fields), *ranges.shape[:2]))
+        for bend, span in self.spans.items():
+            lines[:, :, span] = self.network.bend(bend).lines(
+                ranges[:, span], stored[:, span], lines
+            )
+        return Lines(*lines)
+
+    def expanded(self, columns: Floats, stored: Floats) -> tuple[Floats, Floats]:
+        """From what nodes hold to the ranges and the stored lines of all variables."""
+        ranges, lines = (
+            np.repeat(x[None], len(columns), axis=0) for x in (self.ranges, self.stored)
+        )
+        ranges[:, self.columns], lines[:, self.units] = columns, stored
+        return ranges, lines
 
     def on_live_units(self, passes: Passes, through: Through) -> Through:
         """A way through whole bends, from one through their live units."""

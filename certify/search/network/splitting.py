@@ -5,40 +5,54 @@ import numpy as np
 from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.network.bends import LOWER, UPPER
 from certify.search.network.batch import Batch
-from certify.search.network.bounds import SMALLEST_BOUND
+from certify.search.network.fitting import CLEARANCE, rounded
 
 # What halving an input is worth, as a share of the looseness that it is to blame for.
 INPUT_WORTH = 0.9
 # Ranks the units whose upper line is not in use.
 FAINT = 1e-9
+# Lines that are this close to a curve cannot be bettered.
+CLOSEST = 3 * CLEARANCE
+NO_COLUMN = -1
 
 
 def choose_splits(batch: Batch, stalled: Mask) -> tuple[Indices, Floats]:
-    """A column and a cut for each node that has an undecided unit.
+    """A column and a cut for each node, or NO_COLUMN if no split can help it.
 
     A node is `stalled` if halving its inputs decides no more units, as where two units tie
     along a surface.
     """
-    # Splitting a unit removes its upper line, and with it that line's lift from the ceiling.
+    space, ranges, lines = batch.space, batch.nodes.ranges, batch.lines
+    inputs, sizes = len(space.split_inputs), np.abs(batch.trial.coefficients)
+    is_whole = np.isin(space.columns, space.whole)
+    cuts = rounded(np.where(is_whole, np.floor(ranges.mean(axis=2)), ranges.mean(axis=2)))
+    cuts[:, inputs:] = np.where(space.curved, cuts[:, inputs:], 0)
+    inside = ((ranges[..., LOWER] < cuts) | is_whole) & (cuts < ranges[..., UPPER])
+    # How far apart each unit's lines are at its cut.
+    gaps = (lines.roof - lines.floor) * cuts[:, inputs:] + lines.lift - lines.base
+    # Splitting a ReLU removes its upper line, and with it that line's lift from the ceiling.
     # On a plateau the best choice uses no such line, and those around it show which ones matter.
-    of_units = (batch.rising + FAINT * np.abs(batch.trial.coefficients)) * batch.lines.lift
-    of_units = np.where(batch.undecided, np.nan_to_num(of_units), -1)
-    box = batch.nodes.ranges[:, : len(batch.space.split_inputs)]
-    middle = box.mean(axis=2).astype(np.float32).astype(float)
-    middle[np.abs(middle) < SMALLEST_BOUND] = 0
-    blame = _blame(batch)
-    useful = (box[..., LOWER] < middle) & (middle < box[..., UPPER]) & ~stalled[:, None]
-    of_inputs = np.where(useful & (blame > 0), INPUT_WORTH * blame, -1)
-    columns = np.hstack([of_inputs, of_units]).argmax(axis=1)
-    cuts = np.hstack([middle, np.zeros_like(of_units)])
-    return columns, cuts[np.arange(len(columns)), columns]
+    of_units = np.where(space.curved, sizes / 2, batch.rising + FAINT * sizes) * gaps
+    useful = inside[:, inputs:] & (~space.curved | (gaps > CLOSEST))
+    blame = _blame(batch, (batch.losses() + sizes * gaps) / 2)
+    of_inputs = np.where(
+        inside[:, :inputs] & ~stalled[:, None] & (blame > 0), INPUT_WORTH * blame, -1
+    )
+    gains = np.hstack(
+        [of_inputs, np.where(useful, np.nan_to_num(of_units), -1), np.full((len(cuts), 1), -0.5)]
+    )
+    columns = gains.argmax(axis=1)
+    cuts = np.pad(cuts, ((0, 0), (0, 1)))[np.arange(len(columns)), columns]
+    return np.where(columns < ranges.shape[1], columns, NO_COLUMN), cuts
 
 
-def _blame(batch: Batch) -> Floats:
+def _blame(batch: Batch, looseness: Floats) -> Floats:
     """A unit is loose because its range is wide, and each input has its share in that range."""
-    looseness = (batch.losses() + np.abs(batch.trial.coefficients) * batch.lines.lift) / 2
-    blame, live = np.zeros((len(looseness), len(batch.space.split_inputs))), batch.space.units
-    for nodes, units, by_input in batch.bounds.spreads:
+    blame = np.zeros((len(looseness), len(batch.space.split_inputs)))
+    if batch.spreads:
+        nodes, units, by_input = map(np.concatenate, zip(*batch.spreads, strict=True))
         shares = np.nan_to_num(by_input / by_input.sum(axis=1, keepdims=True))
-        np.add.at(blame, nodes, shares * looseness[nodes, live.searchsorted(units), None])
+        shares *= looseness[nodes, batch.space.units.searchsorted(units), None]
+        for column, share in enumerate(shares.T):
+            blame[:, column] = np.bincount(nodes, share, len(blame))
     return blame

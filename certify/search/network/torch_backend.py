@@ -8,17 +8,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from certify.kernel.network.linear import NOWHERE, Correlation, Gather, Linear
+from certify.kernel.network.gathering import NOWHERE, Correlation, Gather
+from certify.kernel.network.linear import Linear
 from certify.search.network.backend import Backend, Map
 
 
 class TorchBackend(Backend):
     xp = torch
 
-    def __init__(self, device: torch.device) -> None:
-        # Bounds must survive the checker's float64 filter, and Apple's GPUs have no float64.
-        self.device = torch.device("cpu") if device.type == "mps" else device
-        self.cells = 2**18 if self.device.type == "cpu" else 2**24
+    def __init__(self, device: str) -> None:
+        self.device, self.cells = torch.device(device), 2**18 if device == "cpu" else 2**24
 
     def put(self, values: NDArray[Any]) -> Tensor:
         return torch.from_numpy(np.require(values, requirements=["C", "W"])).to(self.device)

@@ -13,7 +13,7 @@ from certify.machine.files import atomic_write
 from certify.model.head import Head
 from certify.sources.choices import Choices
 from certify.sources.formats.exported_network import (
-    PREFIX,
+    PREFIXES,
     clipped_head,
     network_arrays,
     read_network,
@@ -79,7 +79,8 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
 
 def read_head(tensors: Tensors, choices: Choices, source: str) -> Reading:
     """A head named W, with whichever of the other arrays of an export are there."""
-    layers = [name for name in tensors if name.startswith(PREFIX) and f"{PREFIX}inputs" in tensors]
+    prefixes = tuple(prefix for prefix in PREFIXES if f"{prefix}inputs" in tensors)
+    layers = [name for name in tensors if name.startswith(prefixes)]
     described = {*_NOTES, *_SWITCHES, *layers}
     if "range" in tensors:
         described.update(*_RANGE_ARRAYS.values())
