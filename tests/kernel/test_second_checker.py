@@ -2,7 +2,6 @@
 
 import ast
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,16 +20,37 @@ BALL = FIXTURES / "ball.cert", FIXTURES / "ball.npz"
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
 
-def test_it_imports_only_the_standard_library():
-    nodes = list(ast.walk(ast.parse(Path(second_checker.__file__).read_text())))
-    modules = [x.module for x in nodes if isinstance(x, ast.ImportFrom)]
+def test_it_imports_only_the_standard_library_and_its_own_parts():
+    parts = Path(second_checker.__file__).parent.glob("*.py")
+    nodes = [node for part in parts for node in ast.walk(ast.parse(part.read_bytes()))]
+    froms = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    assert {node.level for node in froms} == {0, 1}
+    modules = [node.module for node in froms if node.level == 0]
     modules += [alias.name for x in nodes if isinstance(x, ast.Import) for alias in x.names]
     assert {name.split(".")[0] for name in modules} <= sys.stdlib_module_names
 
 
-def test_it_runs_as_a_module_and_as_a_copy_without_site_packages(tmp_path):
-    copy = shutil.copy(second_checker.__file__, tmp_path)
-    for command in (["-I", "-S", copy], ["-m", "certify.second_checker"]):
+def test_a_saved_checker_saves_the_same_bytes_and_replaces_nothing(tmp_path):
+    saved, again = tmp_path / "saved.pyz", tmp_path / "again.pyz"
+    assert second_checker.main(["--save-checker", str(saved)]) == VALID
+    subprocess.run([sys.executable, "-I", "-S", saved, "--save-checker", again], check=True)
+    assert saved.read_bytes() == again.read_bytes()
+    again.write_text("mine")
+    assert second_checker.main(["--save-checker", str(again)]) == UNREADABLE
+    assert again.read_text() == "mine"
+
+
+def test_it_checks_bytes():
+    certificate, head = (path.read_bytes() for path in BALL)
+    assert second_checker.check(certificate, head)["unargmaxable"] == [6, 7, 11]
+    with pytest.raises(second_checker.Rejected, match="another logit scale"):
+        second_checker.check(certificate, head, second_checker.Choices(scale=3))
+
+
+def test_it_runs_as_a_module_and_without_site_packages(tmp_path):
+    copy, script = tmp_path / "checker.pyz", Path(second_checker.__file__).parent.with_suffix(".py")
+    second_checker.main(["--save-checker", str(copy)])
+    for command in (["-I", "-S", copy], ["-S", script], ["-m", "certify.second_checker"]):
         run = subprocess.run([sys.executable, *command, *BALL], capture_output=True, text=True)
         assert (run.returncode, run.stderr) == (UNDECIDED, "")
         for words in ("12 classes by 3", "radius 2.0", "11 of 12 covered", "3 [6, 7, 11]", ": [8]"):

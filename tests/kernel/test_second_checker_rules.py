@@ -10,7 +10,9 @@ import pytest
 from certify import Ball, Box, Head, RMSNormRange, export, prove
 from certify.kernel.problem import Problem
 from certify.pipeline.asking import state
-from certify.second_checker import denominator, exp_above, ln_above, nearest
+from certify.second_checker.arithmetic import exp_above, ln_above
+from certify.second_checker.precision import nearest
+from certify.second_checker.tensors import denominator
 from tests.kernel.checkers import (
     REJECTED,
     UNREADABLE,

@@ -1,0 +1,149 @@
+"""A whole certificate: its form, rules 1 to 3, and the rule for each kind of evidence.
+
+Each kind has a reader, which holds its arrays to their form and pairs each claim with its item, and
+a rule, which turns the chosen claims' items into verdicts. EVIDENCE lists them.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .combinations import combination_rule, read_refutations
+from .decoding import branching_rule, entropy_rule, read_branchings, read_entropies
+from .domains import NORMS, Domain
+from .files import Arrays, Source
+from .head import Choices, Head
+from .points import point_rule, read_witnesses
+from .precision import rounding_of
+from .spans import read_spans, spanning_rule
+from .statement import Statement
+from .trees import read_trees, split_rule
+from .verdicts import ALWAYS_LOSES, HOLDS, MAY_TIE, UNDECIDED, WITHIN_ROUNDING, form, rule
+from .wording import describe
+
+
+def read_undecided(arrays: Arrays, statement: Statement) -> list[tuple[int, int]]:
+    claims = arrays.indices("undecided.classes")
+    positions = arrays.indices("undecided.reasons", len(claims))
+    reasons = statement.manifest["reasons"]
+    form(all(0 <= i < len(reasons) for i in positions), "an undecided class has no reason")
+    return list(zip(claims, positions, strict=True))
+
+
+def no_rule(statement: Statement, head: Head, reasons: dict[int, int]) -> dict[int, str]:
+    return dict.fromkeys(reasons, UNDECIDED)
+
+
+Reader = Callable[[Arrays, Statement], list[tuple[int, Any]]]
+Rule = Callable[[Statement, Head, dict[int, Any]], dict[int, str]]
+
+
+def each(check: Callable[[Statement, Head, int, Any], str]) -> Rule:
+    return lambda statement, head, items: {k: check(statement, head, k, items[k]) for k in items}
+
+
+REFUTATIONS: dict[Reader, Rule] = {
+    read_refutations: each(combination_rule),
+    read_spans: each(spanning_rule),
+    read_trees: each(split_rule),
+    read_branchings: each(branching_rule),
+    read_entropies: each(entropy_rule),
+}
+DECIDING = REFUTATIONS | {read_witnesses: point_rule}
+EVIDENCE = DECIDING | {read_undecided: no_rule}
+
+
+Part = dict[Reader, list[tuple[int, Any]]]  # What each reader found.
+
+
+class Certificate:
+    """A file of the right form. None of its claims is checked yet."""
+
+    def __init__(self, source: Source) -> None:
+        arrays = Arrays(source)
+        self.statement = statement = Statement(arrays)
+        self.first: Part = {read: read(arrays, statement) for read in EVIDENCE}
+        self.second: Part = {}
+        if statement.precision and all(name.startswith("second.") for name in arrays.unread):
+            arrays.unread = {name.removeprefix("second."): x for name, x in arrays.unread.items()}
+            self.second = {read: read(arrays, statement) for read in DECIDING}
+        form(not arrays.unread, f"unknown arrays: {sorted(arrays.unread)[:3]}")
+
+
+def head_rule(statement: Statement, head: Head) -> None:
+    """Rule 1."""
+    if statement.domain.kind == "inputs":
+        fits = head.network and head.network.inputs == statement.domain.dimension
+        rule(fits, 1, "the model is not a network with these inputs")
+    same = (statement.n, statement.d) == (head.n, head.d) and statement.sha256 == head.sha256()
+    rule(same, 1, "the certificate is about another head")
+    rule([statement.scale] == head.scale, 1, "the certificate has another logit scale; see --scale")
+
+
+def norm_rule(domain: Domain, head: Head) -> None:
+    """Rule 2."""
+    if domain.kind in NORMS:
+        same = (domain.kind, domain.gain, domain.shift) == (head.norm, head.gain, head.shift)
+        rule(same, 2, "the certificate is about another norm layer; see --norm-kind")
+
+
+def list_once(part: Part, claims: list[int]) -> None:
+    listed = Counter(k for items in part.values() for k, _ in items)
+    for k in claims:
+        times = listed.pop(k, 0)
+        rule(times == 1, 3, f"class {k} is listed {times} times")
+    rule(not listed, 3, f"class {min(listed, default=None)} is listed but not covered")
+
+
+def coverage_rule(cert: Certificate, chosen: set[int]) -> None:
+    """Rule 3."""
+    list_once(cert.first, cert.statement.covered)
+    if cert.statement.precision:
+        list_once(cert.second, [k for read in REFUTATIONS for k, _ in cert.first[read]])
+    uncovered = chosen.difference(cert.statement.covered)
+    rule(not uncovered, 3, f"class {min(uncovered, default=None)} is not covered")
+
+
+def judge(part: Part, statement: Statement, head: Head, chosen: set[int]) -> dict[int, str]:
+    verdicts: dict[int, str] = {}
+    for read, items in part.items():
+        verdicts |= EVIDENCE[read](statement, head, {k: item for k, item in items if k in chosen})
+    return verdicts
+
+
+def check(
+    certificate: Source,
+    model: Source,
+    choices: Choices | None = None,
+    classes: Iterable[int] | None = None,
+) -> dict[str, Any]:
+    """The document that --json prints for a valid certificate.
+
+    Raises Rejected if a rule is broken. Any other exception means that a file cannot be read.
+    """
+    cert = Certificate(certificate)
+    lowered = raised = statement = cert.statement
+    head = Head(model, choices or Choices(), whole_network=statement.domain.kind == "inputs")
+    chosen = set(statement.covered if classes is None else classes)
+    head_rule(statement, head)
+    norm_rule(statement.domain, head)
+    coverage_rule(cert, chosen)
+    largest_error = None
+    if precision := statement.precision:
+        head, error, largest_error = rounding_of(statement, head)
+        lowered, raised = statement.with_rows_moved(-1, error), statement.with_rows_moved(1, error)
+    verdicts = judge(cert.first, lowered, head, chosen)
+    for k, verdict in judge(cert.second, raised, head, chosen).items():
+        verdicts[k] = WITHIN_ROUNDING if verdict == HOLDS else verdict
+
+    def having(*wanted: str) -> list[int]:
+        return [k for k in sorted(chosen) if verdicts[k] in wanted]
+
+    return {
+        "statement": describe(statement, head, chosen, largest_error),
+        "argmaxable": len(having(HOLDS)),
+        "unargmaxable": having(ALWAYS_LOSES, MAY_TIE),
+        "always_loses": having(ALWAYS_LOSES),
+        "undecided": having(UNDECIDED),
+        **({"within_rounding": having(WITHIN_ROUNDING)} if precision else {}),
+    }

@@ -1,0 +1,92 @@
+"""The statement in words."""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import groupby
+
+from .domains import Domain
+from .head import Head
+from .network import Network
+from .questions import WITH_LISTS, WITH_THRESHOLDS, Question
+from .statement import Statement
+
+
+def one_or_all(values: list[float]) -> float | list[float]:
+    return values[0] if len(set(values)) == 1 else values
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """As --classes takes them."""
+    places = groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0])
+    runs = ([k for _, k in run] for _, run in places)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def describe_domain(domain: Domain, network: Network | None) -> str:
+    if network:
+        least, most = (one_or_all(list(map(float, x))) for x in (domain.lower, domain.upper))
+        layers = f"through {len(network.layers)} layers, which the hash covers"
+        return f"{network.inputs} inputs from {least} to {most}, {layers}"
+    if domain.kind == "box":
+        lower = [-math.inf if a is None else float(a) for a, _ in domain.box]
+        upper = [math.inf if b is None else float(b) for _, b in domain.box]
+        return f"box from {one_or_all(lower)} to {one_or_all(upper)}"
+    radius = "" if domain.radius is None else f"radius {float(domain.radius)}"
+    if domain.kind == "ball":
+        return f"ball of {radius}"
+    layer = f"range of the {domain.kind} layer that came with the head"
+    return f"{layer}, but with {radius}" if radius else layer
+
+
+def describe_question(question: Question) -> dict[str, str]:
+    n, words = question.n, {"question": question.kind}
+    if question.kind == "each-label":
+        words["claims"] = f"i says that label i can be on, and {n} + i that it can be off"
+    if question.kind in WITH_LISTS:
+        words["claims"] = "; ".join(f"{k} is {members}" for k, members in enumerate(question.lists))
+    if question.kind in WITH_THRESHOLDS:
+        words["logit thresholds"] = str(one_or_all([float(t) for t in question.thresholds]))
+    if question.kind == "top-k":
+        words["claims"] = f"k says that class k can be among the top {question.top}"
+    if question.kind == "probability":
+        words["claims"] = f"k says that class k can get more than {float(question.probability)}"
+        words["temperature"] = str(float(question.temperature))
+    if question.argmin:
+        words["argmin"] = "the logits are negated, so the lowest wins"
+    if question.duplicates:
+        words["duplicates"] = "a later twin is no rival"
+    return words
+
+
+def describe_precision(statement: Statement, head: Head, error: Fraction | None) -> dict[str, str]:
+    if error is None:
+        return {}
+    words = {
+        "precision": f"{statement.precision}, in which a row moves by less than {float(error)}"
+    }
+    if not statement.each_gap and any(head.bias.values()):
+        words["warning"] = (
+            "this file of format 2 does not cover a sum that is rounded before its bias is added, "
+            "as torch.nn.Linear may do; prove again to cover that"
+        )
+    return words
+
+
+def describe(
+    statement: Statement, head: Head, chosen: set[int], largest_error: Fraction | None
+) -> dict[str, str]:
+    """The whole statement in words. It holds no free text from the certificate."""
+    question, covered = statement.question, statement.covered
+    return {
+        "head": f"{statement.n} classes by {statement.d} features, sha256 {statement.sha256}",
+        **describe_question(question),
+        "domain": describe_domain(statement.domain, head.network),
+        "scale": str(float(statement.scale)),
+        "margin": str(float(statement.margin)),
+        **describe_precision(statement, head, largest_error),
+        "excluded as rivals": str(sorted(question.excluded) or "none"),
+        "classes": f"{len(covered)} of {question.claim_count} covered, {len(chosen)} checked",
+        "covered": as_ranges(covered),
+        "checked": as_ranges(chosen),
+    }
