@@ -1,23 +1,26 @@
 """A whole certificate: its form, rules 1 to 3, and the rule for each kind of evidence.
 
-Each kind has a reader, which holds its arrays to their form and pairs each claim with its item, and
-a rule, which turns the chosen claims' items into verdicts. EVIDENCE lists them.
+Each kind has a reader, which holds its arrays to their form and pairs each claim with its item; a
+rule, which turns the chosen claims' items into verdicts; and a guess at the work for one item.
+ EVIDENCE lists them.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
-from .combinations import combination_rule, read_refutations
-from .decoding import branching_rule, entropy_rule, read_branchings, read_entropies
+from .combinations import combination_rule, combination_work, read_refutations
+from .decoding import branching_rule, branching_work, entropy_rule, read_branchings, read_entropies
 from .domains import NORMS, Domain
 from .files import Arrays, Source
 from .head import Choices, Head
-from .points import point_rule, read_witnesses
+from .points import point_rule, read_witnesses, witness_work
 from .precision import rounding_of
-from .spans import read_spans, spanning_rule
+from .progress import Progress
+from .spans import read_spans, span_work, spanning_rule
+from .splitting import split_rule, tree_work
 from .statement import Statement
-from .trees import read_trees, split_rule
+from .trees import read_trees
 from .verdicts import ALWAYS_LOSES, HOLDS, MAY_TIE, UNDECIDED, WITHIN_ROUNDING, form, rule
 from .wording import describe
 
@@ -30,28 +33,45 @@ def read_undecided(arrays: Arrays, statement: Statement) -> list[tuple[int, int]
     return list(zip(claims, positions, strict=True))
 
 
-def no_rule(statement: Statement, head: Head, reasons: dict[int, int]) -> dict[int, str]:
+def no_rule(
+    statement: Statement, head: Head, reasons: dict[int, int], progress: Progress
+) -> dict[int, str]:
     return dict.fromkeys(reasons, UNDECIDED)
 
 
 Reader = Callable[[Arrays, Statement], list[tuple[int, Any]]]
-Rule = Callable[[Statement, Head, dict[int, Any]], dict[int, str]]
+Work = Callable[[Statement, Head, Any], int]
 
 
-def each(check: Callable[[Statement, Head, int, Any], str]) -> Rule:
-    return lambda statement, head, items: {k: check(statement, head, k, items[k]) for k in items}
+class Kind(NamedTuple):
+    rule: Callable[[Statement, Head, dict[int, Any], Progress], dict[int, str]]
+    work: Work
 
 
-REFUTATIONS: dict[Reader, Rule] = {
-    read_refutations: each(combination_rule),
-    read_spans: each(spanning_rule),
-    read_trees: each(split_rule),
-    read_branchings: each(branching_rule),
-    read_entropies: each(entropy_rule),
+def each(verdict: Callable[[Statement, Head, int, Any], str], work: Work) -> Kind:
+    """A kind whose rule takes one claim at a time."""
+
+    def all_of(
+        statement: Statement, head: Head, items: dict[int, Any], progress: Progress
+    ) -> dict[int, str]:
+        verdicts = {}
+        for k, item in items.items():
+            verdicts[k] = verdict(statement, head, k, item)
+            progress.advance(work(statement, head, item))
+        return verdicts
+
+    return Kind(all_of, work)
+
+
+REFUTATIONS: dict[Reader, Kind] = {
+    read_refutations: each(combination_rule, combination_work),
+    read_spans: each(spanning_rule, span_work),
+    read_trees: Kind(split_rule, tree_work),
+    read_branchings: each(branching_rule, branching_work),
+    read_entropies: each(entropy_rule, combination_work),
 }
-DECIDING = REFUTATIONS | {read_witnesses: point_rule}
-EVIDENCE = DECIDING | {read_undecided: no_rule}
-
+DECIDING = REFUTATIONS | {read_witnesses: Kind(point_rule, witness_work)}
+EVIDENCE = DECIDING | {read_undecided: Kind(no_rule, lambda statement, head, item: 0)}
 
 Part = dict[Reader, list[tuple[int, Any]]]  # What each reader found.
 
@@ -64,7 +84,7 @@ class Certificate:
         self.statement = statement = Statement(arrays)
         self.first: Part = {read: read(arrays, statement) for read in EVIDENCE}
         self.second: Part = {}
-        if statement.precision and all(name.startswith("second.") for name in arrays.unread):
+        if statement.has_second_part and all(name.startswith("second.") for name in arrays.unread):
             arrays.unread = {name.removeprefix("second."): x for name, x in arrays.unread.items()}
             self.second = {read: read(arrays, statement) for read in DECIDING}
         form(not arrays.unread, f"unknown arrays: {sorted(arrays.unread)[:3]}")
@@ -98,16 +118,24 @@ def list_once(part: Part, claims: list[int]) -> None:
 def coverage_rule(cert: Certificate, chosen: set[int]) -> None:
     """Rule 3."""
     list_once(cert.first, cert.statement.covered)
-    if cert.statement.precision:
+    if cert.statement.has_second_part:
         list_once(cert.second, [k for read in REFUTATIONS for k, _ in cert.first[read]])
     uncovered = chosen.difference(cert.statement.covered)
     rule(not uncovered, 3, f"class {min(uncovered, default=None)} is not covered")
 
 
-def judge(part: Part, statement: Statement, head: Head, chosen: set[int]) -> dict[int, str]:
+def work_for(part: Part, statement: Statement, head: Head, chosen: set[int]) -> int:
+    items = ((read, item) for read in part for k, item in part[read] if k in chosen)
+    return sum(EVIDENCE[read].work(statement, head, item) for read, item in items)
+
+
+def judge(
+    part: Part, statement: Statement, head: Head, chosen: set[int], progress: Progress
+) -> dict[int, str]:
     verdicts: dict[int, str] = {}
     for read, items in part.items():
-        verdicts |= EVIDENCE[read](statement, head, {k: item for k, item in items if k in chosen})
+        wanted = {k: item for k, item in items if k in chosen}
+        verdicts |= EVIDENCE[read].rule(statement, head, wanted, progress)
     return verdicts
 
 
@@ -116,6 +144,7 @@ def check(
     model: Source,
     choices: Choices | None = None,
     classes: Iterable[int] | None = None,
+    progress_to: TextIO | None = None,
 ) -> dict[str, Any]:
     """The document that --json prints for a valid certificate.
 
@@ -128,12 +157,15 @@ def check(
     head_rule(statement, head)
     norm_rule(statement.domain, head)
     coverage_rule(cert, chosen)
-    largest_error = None
-    if precision := statement.precision:
+    progress, largest_error = Progress(progress_to), None
+    if statement.precision and head.network:
+        head = head.left_by_float32()
+    progress.plan(sum(work_for(x, statement, head, chosen) for x in (cert.first, cert.second)))
+    if statement.has_second_part:
         head, error, largest_error = rounding_of(statement, head)
         lowered, raised = statement.with_rows_moved(-1, error), statement.with_rows_moved(1, error)
-    verdicts = judge(cert.first, lowered, head, chosen)
-    for k, verdict in judge(cert.second, raised, head, chosen).items():
+    verdicts = judge(cert.first, lowered, head, chosen, progress)
+    for k, verdict in judge(cert.second, raised, head, chosen, progress).items():
         verdicts[k] = WITHIN_ROUNDING if verdict == HOLDS else verdict
 
     def having(*wanted: str) -> list[int]:
@@ -145,5 +177,5 @@ def check(
         "unargmaxable": having(ALWAYS_LOSES, MAY_TIE),
         "always_loses": having(ALWAYS_LOSES),
         "undecided": having(UNDECIDED),
-        **({"within_rounding": having(WITHIN_ROUNDING)} if precision else {}),
+        **({"within_rounding": having(WITHIN_ROUNDING)} if statement.precision else {}),
     }

@@ -6,6 +6,7 @@ from fractions import Fraction
 from .arithmetic import dot, split
 from .files import Arrays
 from .head import Head
+from .network import WORK_PER_ENTRY
 from .questions import WITH_OWN_REFUTATIONS, Row
 from .statement import Statement
 from .tensors import Vector
@@ -65,6 +66,11 @@ def fits_strictly(room: Fraction, square: Fraction, name: int | str, k: int) -> 
     """Rejects if the root of the square does not fit in the room at all."""
     rule(room >= 0 and square <= room**2, name, f"class {k}: the weights do not refute it")
     return square < room**2
+
+
+def combination_work(statement: Statement, head: Head, refutation: Refutation) -> int:
+    numbers, _ = refutation
+    return WORK_PER_ENTRY * len(numbers) * head.d
 
 
 def combination_rule(statement: Statement, head: Head, k: int, refutation: Refutation) -> str:

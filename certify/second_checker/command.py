@@ -26,7 +26,7 @@ def class_list(text: str) -> set[int]:
 class SaveChecker(argparse.Action):
     """Like --help, it needs no other argument."""
 
-    def __call__(self, parser: argparse.ArgumentParser, _: Any, path: Any, *rest: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, _: Any, path: Any, *rest: Any) -> None:
         try:
             with path.open("xb") as file:
                 file.write(single_file())
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     try:
         choices = Choices(*(getattr(flags, name) for name in Choices._fields))
-        report = check(flags.certificate, flags.head, choices, flags.classes)
+        report = check(flags.certificate, flags.head, choices, flags.classes, sys.stderr)
     except KeyboardInterrupt:
         return 130
     except Exception as error:  # Python's own exit code for a crash would read as "rejected".

@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from .arithmetic import ln_above, split
-from .combinations import Refutation, fits_strictly, read_refutations, room_and_square
+from .combinations import (
+    Refutation,
+    combination_work,
+    fits_strictly,
+    read_refutations,
+    room_and_square,
+)
 from .files import Arrays
 from .head import Head
 from .statement import Statement
@@ -32,6 +38,11 @@ def read_branchings(arrays: Arrays, statement: Statement) -> list[tuple[int, Bra
     pools = grouped(read_refutations(arrays, statement, "branching.refutation"))
     form(trees.keys() == pools.keys(), "the claims with nodes are not those with a pool")
     return [(k, (tree, pools[k])) for k, tree in trees.items()]
+
+
+def branching_work(statement: Statement, head: Head, branching: Branching) -> int:
+    _, pool = branching
+    return sum(combination_work(statement, head, refutation) for refutation in pool)
 
 
 def branching_rule(statement: Statement, head: Head, k: int, branching: Branching) -> str:

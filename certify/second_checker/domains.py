@@ -5,7 +5,6 @@ from operator import le, mul
 
 from .arithmetic import centred, dot
 from .files import Arrays
-from .network import Network
 from .tensors import Vector
 from .verdicts import form
 
@@ -37,11 +36,8 @@ class Domain:
             form(self.radius > 0, "the radius is not positive")
             self.radius_squared = self.radius**2
 
-    def features(self, point: Vector, network: Network | None) -> Vector | None:
-        """The z that a point stands for, or None if it lies outside."""
-        if network:
-            inside = all(map(le, self.lower, point)) and all(map(le, point, self.upper))
-            return network.features(point) if inside else None
+    def features(self, point: Vector) -> Vector | None:
+        """The z that a point stands for, or None if it lies outside. Not for inputs."""
         if self.kind == "layernorm":
             point = centred(point)
         if self.kind == "box":

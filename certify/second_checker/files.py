@@ -131,12 +131,14 @@ class Arrays:
     def indices(self, name: str, count: int | None = None) -> list[int]:
         return self.take(name, "I64", count).words()
 
-    def integers(self, name: str, count: int) -> list[int]:
+    def strings(self, name: str, count: int) -> list[bytes]:
         form(count <= 2**26, f"{name} holds too many integers")
         lengths = self.indices(f"{name}.lengths", count)
         form(all(1 <= length <= 2**17 for length in lengths), f"{name} has a bad length")
-        data = self.take(f"{name}.bytes", "U8", sum(lengths)).data
-        return [int.from_bytes(part, "little", signed=True) for part in split(data, lengths)]
+        return split(self.take(f"{name}.bytes", "U8", sum(lengths)).data, lengths)
+
+    def integers(self, name: str, count: int) -> list[int]:
+        return [int.from_bytes(part, "little", signed=True) for part in self.strings(name, count)]
 
     def ends(self, name: str, count: int, infinity: int) -> list[Fraction | None]:
         """One side of a box, with None for the one infinity that this side may hold."""

@@ -1,5 +1,6 @@
 """The model that the checker's user names."""
 
+import copy
 import hashlib
 import struct
 from collections.abc import Callable
@@ -7,8 +8,10 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
+from .arithmetic import split
+from .exports import NETWORK_READERS, exact
 from .files import Source, read_model
-from .network import Network
+from .scaled import Scaled
 from .tensors import Tensor, denominator, float64_bytes, numerators
 from .verdicts import form
 
@@ -31,13 +34,12 @@ class Head:
         named = {"W": flags.weight, "b": flags.bias}
         named |= {"gain": flags.norm_gain, "shift": flags.norm_shift, "range": None, "scale": None}
         wanted = {name or role for role, name in named.items()}
-        stored = read_model(
-            source, lambda name: name in wanted or (whole_network and "network." in name)
-        )
-        if has_network := whole_network and "network.inputs" in stored:
-            for role in ("W", "b", "scale"):
-                form(f"network.{role}" in stored, f"the head has no array network.{role}")
-                stored[role] = stored[f"network.{role}"]
+        prefixes = tuple(f"{prefix}." for prefix in NETWORK_READERS if whole_network)
+        stored = read_model(source, lambda name: name in wanted or name.startswith(prefixes))
+        prefix = next((x for x in NETWORK_READERS if f"{x}.inputs" in stored), None)
+        for role in ("W", "b", "scale") if prefix else ():
+            form(f"{prefix}.{role}" in stored, f"the head has no array {prefix}.{role}")
+            stored[role] = stored[f"{prefix}.{role}"]
         for name in [flags.weight or "W", *filter(None, named.values())]:
             form(name in stored, f"the head has no array {name}; see --help")
         found = {
@@ -61,7 +63,10 @@ class Head:
         if flags.scale is not None:
             found["scale"] = Tensor("F64", [1], struct.pack("<d", flags.scale))
         self.scale = found["scale"].values() if "scale" in found else [Fraction(1)]
-        self.network = Network(stored, self.d) if has_network else None
+        self.exported = NETWORK_READERS[prefix](stored) if prefix else None
+        self.network = self.exported.network if self.exported else None
+        fits = not self.network or self.network.sizes[-1] == self.d
+        form(fits, "the network's last value does not fit its head")
         self.unit = denominator(self.weight.dtype)
         self.rounding: Callable[[int], int] | None = None
 
@@ -81,10 +86,23 @@ class Head:
         for i in range(self.n):
             digest.update(float64_bytes(self.weight.words(i), self.weight.dtype))
         digest.update(float64_bytes(self.bias.words(), self.bias.dtype))
-        if self.network:
-            digest.update(struct.pack("<QQ", self.network.inputs, len(self.network.layers)))
-            digest.update(b"".join(layer.hashed for layer in self.network.layers))
+        if self.exported:
+            digest.update(self.exported.hashed)
         return digest.hexdigest()
+
+    def left_by_float32(self) -> "Head":
+        """With W and b moved into the network, where they get noise: docs/split-rule.md."""
+        assert self.network
+        n, weights = self.n, exact(self.weight)
+        rows = split(weights.whole, [self.d] * n)
+        picks = all([*filter(None, row)] == [weights.unit] for row in rows)
+        if picks and not any(self.b) and self.scale == [1]:
+            return self
+        head = copy.copy(self)
+        head.network = self.network.with_head(weights, Scaled.of(self.b), self.scale != [1])
+        head.weight = Tensor("U8", [n, n], (b"\1" + bytes(n)) * (n - 1) + b"\1")
+        head.d, head.unit, head.b = n, 1, [Fraction(0)] * n
+        return head
 
     @cached_property
     def fingerprints(self) -> list[tuple[bytes, Fraction]]:

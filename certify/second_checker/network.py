@@ -1,66 +1,72 @@
-"""The layers before the head."""
+"""The steps before the head: "The network" in docs/network-certificate.md."""
 
-import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
-from operator import add, mul
+from itertools import accumulate
 
-from .arithmetic import dot, over_common_unit, split
-from .tensors import FLOATS, Tensor, Vector, float64_bytes
+from .linear import Diagonal, Linear, matrix
+from .scaled import Scaled
 from .verdicts import form
 
+MATRIX, DIAGONAL, GATHER, CORRELATION, RECTIFIER, MAXIMUM, CURVE, ROUND, PRODUCT = range(1, 10)
+BENDS = (RECTIFIER, MAXIMUM, CURVE)
+# Work is counted in products of two integers. Handling one entry of a value costs about this many.
+WORK_PER_ENTRY = 8
 
-class Layer:
-    """z = A x + c, and then max(z, leak * z). Its units are the variables from `first` on."""
 
-    def __init__(self, stored: dict[str, Tensor], name: str, inputs: int, first: int) -> None:
-        names = [f"{name}.{part}" for part in ("weights", "bias", "leak")]
-        form(all(name in stored for name in names), f"{name} lacks its bias or its leak")
-        weights, bias, leak = (stored[name] for name in names)
-        self.inputs, self.bias, [self.leak] = inputs, bias.values(), leak.values()
-        self.width, self.diagonal = len(self.bias), len(weights.shape) == 1
-        shape = [inputs] if self.diagonal else [self.width, inputs]
-        form(weights.shape == shape and bias.shape == shape[:1], f"{name} has the wrong shape")
-        form(self.width and 0 <= self.leak <= 1, f"{name} is empty, or has a leak outside 0 to 1")
-        self.variables = range(first, first + self.width * (self.leak < 1))
-        rows = [None] if self.diagonal else range(self.width)
-        self.entries, self.unit = over_common_unit([x for i in rows for x in weights.values(i)])
-        self.hashed = struct.pack("<QQ", self.width, len(shape))
-        self.hashed += b"".join(float64_bytes(weights.words(i), weights.dtype) for i in rows)
-        self.hashed += b"".join(float64_bytes(x.words(), x.dtype) for x in (bias, leak))
+@dataclass
+class Step:
+    kind: int
+    reads: list[int]
+    rounds: bool
+    size: int  # Of its output.
+    linear: Linear | None = None
+    bias: Scaled = field(default_factory=lambda: Scaled([]))
+    bias_terms: Scaled | None = None
+    leak: Fraction = Fraction(0)
+    formula: int = 0
+    spacing: Fraction = Fraction(0)  # A rounding's s.
 
-    def times(self, x: Vector, transposed: bool = False) -> Vector:
-        """A x, or the same with A transposed."""
-        (whole, unit), entries, step = over_common_unit(x), self.entries, self.inputs
-        if self.diagonal:
-            products = list(map(mul, entries, whole))
-        elif transposed:
-            products = [dot(entries[j::step], whole) for j in range(step)]
-        else:
-            products = [dot(row, whole) for row in split(entries, [step] * self.width)]
-        return [Fraction(product, unit * self.unit) for product in products]
+    @staticmethod
+    def affine(kind: int, reads: list[int], rounds: bool, linear: Linear, bias: Scaled) -> "Step":
+        form(len(bias) == linear.outputs, "a bias does not fit its step")
+        return Step(kind, reads, rounds, linear.outputs, linear, bias)
 
-    def row(self, j: int) -> Vector:
-        if self.diagonal:
-            return self.times([Fraction(i == j) for i in range(self.width)])
-        row = self.entries[j * self.inputs : (j + 1) * self.inputs]
-        return [Fraction(x, self.unit) for x in row]
+    @property
+    def work(self) -> int:
+        return self.size * (WORK_PER_ENTRY + (self.linear.terms if self.linear else 0))
 
 
 class Network:
-    """The layers before the head."""
+    """Step k, counted from 1, is steps[k - 1] and makes value k."""
 
-    def __init__(self, stored: dict[str, Tensor], d: int) -> None:
-        form(stored["network.inputs"].dtype not in FLOATS, "network.inputs is not an integer")
-        [self.inputs] = stored["network.inputs"].words()
-        self.layers: list[Layer] = []
-        width = self.variable_count = self.inputs
-        while f"{(name := f'network.{len(self.layers)}')}.weights" in stored:
-            self.layers.append(layer := Layer(stored, name, width, self.variable_count))
-            width, self.variable_count = layer.width, layer.variables.stop
-        form(width == d, "the network's last layer does not fit its head")
+    def __init__(self, inputs: int, steps: list[Step]) -> None:
+        self.inputs, self.steps = inputs, steps
+        self.sizes = [inputs, *(step.size for step in steps)]
+        self.work_up_to = list(accumulate((step.work for step in steps), initial=inputs))
+        # The variables of each bend by its number, and each unit's bend.
+        self.units: dict[int, range] = {}
+        self.bend_of = [0] * inputs
+        for k, step in enumerate(steps, 1):
+            if step.kind in BENDS:
+                self.units[k] = range(len(self.bend_of), len(self.bend_of) + step.size)
+                self.bend_of += [k] * step.size
+        self.variable_count = len(self.bend_of)
 
-    def features(self, x: Vector) -> Vector:
-        for layer in self.layers:
-            sums = map(add, layer.times(x), layer.bias)
-            x = [max(z, layer.leak * z) for z in sums]
-        return x
+    def has(self, kind: int) -> bool:
+        return any(step.kind == kind for step in self.steps)
+
+    def with_head(self, weights: Scaled, bias: Scaled, scaled: bool) -> "Network":
+        """With the head as further steps that round, as the precision fp32 has it."""
+        n, d, last = len(bias), self.sizes[-1], len(self.steps)
+        head = [Step.affine(MATRIX, [last], True, matrix(weights, (n, d), d), bias)]
+        if scaled:
+            ones, zeros = Diagonal(Scaled([1] * n)), Scaled([0] * n)
+            head.append(Step.affine(DIAGONAL, [last + 1], True, ones, zeros))
+        return Network(self.inputs, self.steps + head)
+
+
+def read_by(step: Step, values: Sequence[Scaled]) -> Scaled:
+    """The values that a step reads, side by side."""
+    return Scaled.joined([values[i] for i in step.reads])

@@ -8,7 +8,10 @@ from functools import cached_property, partial
 from .arithmetic import dot, over_common_unit, split
 from .files import Arrays
 from .head import Head
+from .ideal import witness_fault
+from .progress import Progress
 from .statement import Statement
+from .targets import target_of
 from .tensors import Tensor, Vector, denominator, finite, numerators
 from .verdicts import HOLDS, Rejected, form, rule
 
@@ -68,7 +71,9 @@ def read_witnesses(arrays: Arrays, statement: Statement) -> list[tuple[int, Witn
     return witnesses
 
 
-def logits_at(statement: Statement, head: Head, points: list[Vector]) -> list[Vector]:
+def logits_at(
+    statement: Statement, head: Head, points: list[Vector], progress: Progress
+) -> list[Vector]:
     """The logits at each z, from one pass over W."""
     wholes = list(map(over_common_unit, points))
     logits: list[Vector] = [[] for _ in points]
@@ -76,19 +81,32 @@ def logits_at(statement: Statement, head: Head, points: list[Vector]) -> list[Ve
         row = head.row(i)
         for found, (whole, unit) in zip(logits, wholes, strict=True):
             found.append(statement.signed_scale * (Fraction(dot(row, whole), unit * head.unit) + b))
+        progress.advance(len(points) * head.d)
     return logits
 
 
-def point_rule(statement: Statement, head: Head, witnesses: dict[int, Witness]) -> dict[int, str]:
+def witness_work(statement: Statement, head: Head, witness: Witness) -> int:
+    return head.network.work_up_to[-1] if head.network else head.n * head.d
+
+
+def point_rule(
+    statement: Statement, head: Head, witnesses: dict[int, Witness], progress: Progress
+) -> dict[int, str]:
     """Rule 4."""
+    if head.network:
+        for k, witness in witnesses.items():
+            fault = witness_fault(head.network, target_of(statement, head, k), witness(), progress)
+            rule(not fault, 4, f"class {k}: {fault}")
+        return dict.fromkeys(witnesses, HOLDS)
     claims, step = list(witnesses), max(1, LOGITS_IN_MEMORY // head.n)
     for start in range(0, len(claims), step):
         points = {}
         for k in claims[start : start + step]:
-            if (z := statement.domain.features(witnesses[k](), head.network)) is None:
+            if (z := statement.domain.features(witnesses[k]())) is None:
                 raise Rejected(f"rule 4: class {k}: the point lies outside the domain")
             points[k] = z
-        for k, logits in zip(points, logits_at(statement, head, [*points.values()]), strict=True):
+        found = logits_at(statement, head, [*points.values()], progress)
+        for k, logits in zip(points, found, strict=True):
             leads = {
                 number: statement.moved(row).at(logits) - statement.margin
                 for number, row in statement.question.rows(head, k)

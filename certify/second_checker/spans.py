@@ -7,6 +7,7 @@ from .arithmetic import centred, dot, over_common_unit, positive_definite
 from .combinations import combined, fits_strictly, rows_of
 from .files import Arrays
 from .head import Head
+from .network import WORK_PER_ENTRY
 from .questions import WITH_OWN_REFUTATIONS, Row
 from .statement import Statement
 from .verdicts import WRONG_KIND, form, rule
@@ -52,6 +53,12 @@ class Span:
 def read_spans(arrays: Arrays, statement: Statement) -> list[tuple[int, tuple[Span, int]]]:
     spans = [Span(arrays, name) for name in arrays.numbered("span")]
     return [(k, (span, place)) for span in spans for place, k in enumerate(span.claims)]
+
+
+def span_work(statement: Statement, head: Head, item: tuple[Span, int]) -> int:
+    """A span's claims mostly share the test of its singular values."""
+    span, _ = item
+    return len(span.numbers) * head.d * (WORK_PER_ENTRY + head.d // len(span.claims))
 
 
 def spanning_rule(statement: Statement, head: Head, k: int, item: tuple[Span, int]) -> str:

@@ -22,6 +22,7 @@ PRECISIONS |= {"fp16": ("F16", Fraction(1, 2**14))}
 OPTIONS: dict[str, list[object]] = {"question": ["each-label", *WITH_LISTS, *WITH_OWN_REFUTATIONS]}
 OPTIONS |= {"argmin": [True], "duplicates": ["first"], "precision": [*PRECISIONS]}
 OPTIONS |= {"rounding": ["each-gap"]}
+FORMAT_3_EVIDENCE = ("tree.intervals.", "tree.lines.", "tree.tilts.")
 FORMAT_2_EVIDENCE = ("span.", "tree.", "branching.", "entropy.")
 
 
@@ -68,13 +69,20 @@ class Statement:
         form(not (self.precision and question.duplicates), "duplicates with a precision")
         form(question.kind != "probability" or self.margin == 0, "a probability with a margin")
         if self.domain.kind == "inputs":
-            form(not self.precision, "a precision with a whole network")
+            allowed = self.precision in (None, "fp32") and not self.each_gap
+            form(allowed, "this precision or rounding with a whole network")
             form(question.kind not in WITH_OWN_REFUTATIONS, f"{question.kind} with a whole network")
         own_radius = self.domain.kind in NORMS and self.domain.radius is not None
         new_parts = self.domain.kind == "inputs" or any(map(arrays.has, FORMAT_2_EVIDENCE))
         format_2 = own_radius or new_parts or self.margin < 0 or OPTIONS.keys() & manifest.keys()
-        version = 3 if self.each_gap else 2 if format_2 else 1
+        noisy = self.precision and self.domain.kind == "inputs"
+        format_3 = self.each_gap or noisy or any(map(arrays.has, FORMAT_3_EVIDENCE))
+        version = 3 if format_3 else 2 if format_2 else 1
         form(manifest["version"] == version, "the version does not fit the contents")
+
+    @property
+    def has_second_part(self) -> bool:
+        return self.precision is not None and self.domain.kind != "inputs"
 
     def with_rows_moved(self, sign: int, error: Callable[[Row], Fraction]) -> "Statement":
         """With the lowered rows for a sign of -1, and the raised ones for 1."""

@@ -29,7 +29,7 @@ class Tensor:
     fortran: bool = False
 
     def words(self, row: int | None = None) -> list[int]:
-        """The stored integers, or bit patterns, of one row or of a whole vector."""
+        """The stored integers, or bit patterns, of one row or of all in C order."""
         form(self.dtype in CODES, f"the type {self.dtype} is not supported")
         code: Any = CODES[self.dtype]
         size = math.prod(self.shape) * struct.calcsize(code)
@@ -39,6 +39,8 @@ class Tensor:
             height, width = self.shape
             view = view[row::height] if self.fortran else view[row * width : (row + 1) * width]
         words = array(code, view.tobytes())
+        if row is None and self.fortran:
+            words = array(code, (words[i] for i in fortran_places(self.shape)))
         if self.byteorder != sys.byteorder:
             words.byteswap()
         return words.tolist()
@@ -46,6 +48,15 @@ class Tensor:
     def values(self, row: int | None = None) -> Vector:
         unit = denominator(self.dtype)
         return [Fraction(x, unit) for x in numerators(self.words(row), self.dtype)]
+
+
+def fortran_places(shape: list[int]) -> list[int]:
+    """Where Fortran order keeps each entry, for the entries in C order."""
+    places, stride = [0], 1
+    for size in shape:
+        places = [place + i * stride for place in places for i in range(size)]
+        stride *= size
+    return places
 
 
 def denominator(dtype: str) -> int:

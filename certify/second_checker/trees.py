@@ -1,33 +1,53 @@
-"""Trees for whole networks."""
+"""The arrays of trees, and their shape (S1): docs/split-rule.md."""
 
-import math
-from collections import deque
-from fractions import Fraction
+import struct
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from .arithmetic import dot, split
-from .combinations import combined, rows_of
+from .arithmetic import split
 from .files import Arrays
-from .head import Head
-from .network import Network
-from .statement import Statement
-from .tensors import Vector, denominator, numerators
-from .verdicts import Rejected, form, rule
+from .network import CURVE, Network
+from .statement import FORMAT_3_EVIDENCE, Statement
+from .targets import Target
+from .verdicts import demand, form
 
-# The ranges of all variables: l of v at 2v, and u at 2v + 1. Only an infinite end is a float.
-Ends = list[Any]
-Entries = list[tuple[int, int]]  # Ids and their values.
+FLOAT_LISTS, INTEGER_LISTS = ("bounds", "intervals", "lines"), ("weights", "multipliers")
+Entries = list[tuple[int, Any]]  # Ids and their values.
 
 
 class Node(NamedTuple):
-    """The cut and the bounds' values are bit patterns."""
+    """A float32 is held as its bits."""
 
     variable: int
     cut: int
     bounds: Entries
+    intervals: Entries
+    lines: Entries
     weights: Entries
     multipliers: Entries
+    tilts: Entries
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.variable == -1
+
+
+def read_list(arrays: Arrays, kind: str, node_count: int) -> list[Entries]:
+    name = f"tree.{kind}"
+    optional = f"{name}." in FORMAT_3_EVIDENCE
+    if optional and not arrays.has(f"{name}."):
+        return [[]] * node_count
+    counts = arrays.indices(f"{name}.counts", node_count)
+    form(min(counts) >= 0 and sum(counts) <= 2**26, f"{name} has a bad count")
+    form(any(counts) or not optional, f"{name} is there, but has no entry")
+    ids = arrays.indices(f"{name}.ids", sum(counts))
+    values: list[Any]
+    if kind in FLOAT_LISTS:
+        values = arrays.take(f"{name}.values", "F32", len(ids)).words()
+    else:
+        read = arrays.integers if kind in INTEGER_LISTS else arrays.strings
+        values = read(f"{name}.values", len(ids))
+    return split(list(zip(ids, values, strict=True)), counts)
 
 
 def read_trees(arrays: Arrays, statement: Statement) -> list[tuple[int, list[Node]]]:
@@ -36,120 +56,43 @@ def read_trees(arrays: Arrays, statement: Statement) -> list[tuple[int, list[Nod
     claims = arrays.indices("tree.classes")
     sizes = arrays.indices("tree.sizes", len(claims))
     form(claims and min(sizes) >= 1 and sum(sizes) <= 2**26, "a tree's size is out of bounds")
-
-    def entries(name: str) -> list[Entries]:
-        counts = arrays.indices(f"{name}.counts", sum(sizes))
-        form(min(counts) >= 0 and sum(counts) <= 2**26, f"{name} has a bad count")
-        ids = arrays.indices(f"{name}.ids", sum(counts))
-        if name == "tree.bounds":
-            values = arrays.take(f"{name}.values", "F32", len(ids)).words()
-        else:
-            values = arrays.integers(f"{name}.values", len(ids))
-        return split(list(zip(ids, values, strict=True)), counts)
-
     variables = arrays.indices("tree.splits", sum(sizes))
     cuts = arrays.take("tree.cuts", "F32", sum(sizes)).words()
-    lists = map(entries, ("tree.bounds", "tree.weights", "tree.multipliers"))
+    lists = [read_list(arrays, kind, sum(sizes)) for kind in Node._fields[2:]]
     nodes = list(map(Node, variables, cuts, *lists))
     return list(zip(claims, split(nodes, sizes), strict=True))
 
 
-def normal_float32(word: int, k: int) -> Fraction:
+def normal_float32(word: int) -> float:
     exponent, magnitude = word >> 23 & 0xFF, word & 0x7FFFFFFF
-    rule(0 < exponent < 0xFF or magnitude == 0, "S1", f"class {k}: an end is not a normal float32")
-    return Fraction(numerators([word], "F32")[0], denominator("F32"))
+    demand(0 < exponent < 0xFF or magnitude == 0, "S1", "a number is not a normal float32")
+    return struct.unpack("<f", struct.pack("<I", word))[0]
 
 
-def check_shape(network: Network, k: int, nodes: list[Node]) -> None:
-    """S1, but for the rows of the weights and the kinds of the floats."""
-    inner = [place for place, node in enumerate(nodes) if node.variable != -1]
+def switch_count(target: Target) -> int:
+    return 0 if target.cases == 1 else target.cases
+
+
+def check_shape(network: Network, target: Target, nodes: list[Node]) -> None:
+    """S1, but for the floats and the lengths of tilts, which are seen to where they are used."""
+    inner = [place for place, node in enumerate(nodes) if not node.is_leaf]
     whole = len(nodes) == 2 * len(inner) + 1 and all(at <= 2 * i for i, at in enumerate(inner))
-    rule(whole, "S1", f"class {k}: the nodes do not form a tree")
+    demand(whole, "S1", "the nodes do not form a tree")
+    units = range(network.inputs, network.variable_count)
     for node in nodes:
-        rule(-1 <= node.variable < network.variable_count, "S1", f"class {k}: no such variable")
-        for entries in (node.bounds, node.multipliers):
-            ids = [2 * network.inputs - 1, *(i for i, _ in entries), 2 * network.variable_count]
-            rule(all(a < b for a, b in pairwise(ids)), "S1", f"class {k}: not units in order")
-        in_order = all(a < b for (a, _), (b, _) in pairwise(node.weights))
-        rule(in_order, "S1", f"class {k}: not rows in order")
+        demand(-1 <= node.variable < units.stop + switch_count(target), "S1", "no such variable")
+        for entries in node[2:]:
+            demand(all(a < b for (a, _), (b, _) in pairwise(entries)), "S1", "ids are not in order")
+        ends = node.bounds + node.intervals + node.multipliers
+        demand(all(i // 2 in units for i, _ in ends), "S1", "an id is not that of a unit")
+        for v in (i // 4 for i, _ in node.lines):
+            is_curve = v in units and network.steps[network.bend_of[v] - 1].kind == CURVE
+            demand(is_curve, "S1", "a line is not that of a curve")
+        demand(all(i in target.rows for i, _ in node.weights), "S1", "not rows of its claim")
+        bounded = {i for i, _ in node.bounds}
+        demand(all(i not in bounded for i, _ in node.intervals), "S1", "an end is given twice")
+        tilted = all(i in bounded or (i == 0 and node.is_leaf) for i, _ in node.tilts)
+        demand(tilted, "S1", "tilts belong to no ceiling")
         factors = [value for _, value in node.weights + node.multipliers]
-        rule(node.variable == -1 or not factors, "S1", f"class {k}: an inner node has weights")
-        rule(min(factors, default=0) >= 0, "S1", f"class {k}: a weight or a multiplier is < 0")
-
-
-Lines = tuple[Fraction, Fraction, Fraction]  # p, q and r.
-
-
-def lines_of(lower: Any, upper: Any, leak: Fraction, k: int) -> Lines:
-    if lower >= 0 or upper <= 0:
-        slope = Fraction(1) if lower >= 0 else leak
-        return slope, slope, Fraction(0)
-    rule(-math.inf < lower and upper < math.inf, "S2", f"class {k}: a unit has no lines")
-    chord = (upper - leak * lower) / (upper - lower)
-    return Fraction(1) if upper > -lower else leak, chord, (1 - chord) * upper
-
-
-class Relaxation:
-    """The network as one node's ranges enclose it."""
-
-    def __init__(self, network: Network, ends: Ends, k: int) -> None:
-        self.layers, self.ends = network.layers, ends
-        self.lines = {
-            v: lines_of(ends[2 * v], ends[2 * v + 1], layer.leak, k)
-            for layer in network.layers
-            for v in layer.variables
-        }
-
-    def ceiling(self, depth: int, g: Vector, e: Fraction, multipliers: dict[int, int]) -> Fraction:
-        """Of g h + e, where h is what the first `depth` layers put out."""
-        g = list(g)
-        for layer in reversed(self.layers[:depth]):
-            for j, v in enumerate(layer.variables):
-                p, q, r = self.lines[v]
-                mu, nu = multipliers.get(2 * v, 0), multipliers.get(2 * v + 1, 0)
-                s = g[j] + mu + nu
-                if s > 0:
-                    e += s * r
-                g[j] = s * (q if s > 0 else p) - (layer.leak * mu + nu)
-            e += dot(g, layer.bias)
-            g = layer.times(g, transposed=True)
-        return e + sum(max(x * self.ends[2 * j], x * self.ends[2 * j + 1]) for j, x in enumerate(g))
-
-    def proves(self, end: int) -> bool:
-        """S3, for the end with this id."""
-        v, sign = end // 2, 1 if end % 2 else -1
-        depth, layer = next((i, x) for i, x in enumerate(self.layers) if v in x.variables)
-        j = layer.variables.index(v)
-        g, e = [sign * x for x in layer.row(j)], sign * (layer.bias[j] - self.ends[end])
-        return self.ceiling(depth, g, e, {}) <= 0
-
-
-def split_rule(statement: Statement, head: Head, k: int, nodes: list[Node]) -> str:
-    if (network := head.network) is None:
-        raise Rejected(f"rule S1: class {k}: a tree needs the domain inputs")
-    check_shape(network, k, nodes)
-    box = zip(statement.domain.lower, statement.domain.upper, strict=True)
-    root: Ends = [end for pair in box for end in pair]
-    root += [-math.inf, math.inf] * (network.variable_count - network.inputs)
-    inherited, strict = deque([root]), True
-    for node in nodes:
-        ends, cut = inherited.popleft(), normal_float32(node.cut, k)
-        for end, word in node.bounds:
-            ends[end] = normal_float32(word, k)
-        relaxation = Relaxation(network, ends, k)
-        for end, _ in node.bounds:
-            rule(relaxation.proves(end), "S3", f"class {k}: bound {end} is not proved")
-        if node.variable != -1:
-            below, above = list(ends), list(ends)
-            below[2 * node.variable + 1] = above[2 * node.variable] = cut
-            inherited += [below, above]
-            continue
-        weights = [weight for _, weight in node.weights]
-        rows = rows_of(statement, head, k, [number for number, _ in node.weights], "S1")
-        v, constant = combined(statement, head, rows, weights)
-        g = [x / statement.scale for x in v]
-        e = (constant - statement.margin * sum(weights)) / statement.scale
-        ceiling = relaxation.ceiling(len(network.layers), g, e, dict(node.multipliers))
-        rule(ceiling < 0 or (ceiling == 0 and any(weights)), "S4", f"class {k}: a leaf fails")
-        strict &= ceiling < 0
-    return statement.refuted(strict)
+        demand(node.is_leaf or not factors, "S1", "an inner node has weights")
+        demand(min(factors, default=0) >= 0, "S1", "a weight or a multiplier is < 0")

@@ -9,6 +9,15 @@ class Rejected(Exception):
     """The certificate breaks an acceptance rule."""
 
 
+class Unproved(Exception):
+    """A tree breaks a condition. The arguments are its name and the problem, but not the claim."""
+
+
+def demand(holds: object, condition: str, problem: str) -> None:
+    if not holds:
+        raise Unproved(condition, problem)
+
+
 def form(holds: object, problem: str) -> None:
     if not holds:
         raise ValueError(problem)

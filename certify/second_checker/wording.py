@@ -6,8 +6,9 @@ from fractions import Fraction
 from itertools import groupby
 
 from .domains import Domain
+from .exports import Exported
 from .head import Head
-from .network import Network
+from .network import ROUND
 from .questions import WITH_LISTS, WITH_THRESHOLDS, Question
 from .statement import Statement
 
@@ -23,11 +24,14 @@ def as_ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def describe_domain(domain: Domain, network: Network | None) -> str:
-    if network:
+def describe_domain(domain: Domain, exported: Exported | None) -> str:
+    if exported:
+        network, _, layers = exported
         least, most = (one_or_all(list(map(float, x))) for x in (domain.lower, domain.upper))
-        layers = f"through {len(network.layers)} layers, which the hash covers"
-        return f"{network.inputs} inputs from {least} to {most}, {layers}"
+        way = f"{len(network.steps)} steps" if layers is None else f"{layers} layers"
+        return (
+            f"{network.inputs} inputs from {least} to {most}, through {way}, which the hash covers"
+        )
     if domain.kind == "box":
         lower = [-math.inf if a is None else float(a) for a, _ in domain.box]
         upper = [math.inf if b is None else float(b) for _, b in domain.box]
@@ -61,7 +65,10 @@ def describe_question(question: Question) -> dict[str, str]:
 
 def describe_precision(statement: Statement, head: Head, error: Fraction | None) -> dict[str, str]:
     if error is None:
-        return {}
+        noisy = statement.precision or (head.network and head.network.has(ROUND))
+        name, cause = ("precision", "fp32") if statement.precision else ("noise", "quantised")
+        scope = "refutations allow for every step's noise, and witnesses are of the ideal function"
+        return {name: f"{cause}: {scope}"} if noisy else {}
     words = {
         "precision": f"{statement.precision}, in which a row moves by less than {float(error)}"
     }
@@ -81,7 +88,7 @@ def describe(
     return {
         "head": f"{statement.n} classes by {statement.d} features, sha256 {statement.sha256}",
         **describe_question(question),
-        "domain": describe_domain(statement.domain, head.network),
+        "domain": describe_domain(statement.domain, head.exported),
         "scale": str(float(statement.scale)),
         "margin": str(float(statement.margin)),
         **describe_precision(statement, head, largest_error),

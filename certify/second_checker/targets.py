@@ -1,0 +1,50 @@
+"""What a witness must meet and a tree must refute: "Targets" in docs/split-rule.md."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from operator import le
+from typing import NamedTuple
+
+from .head import Head
+from .scaled import Scaled
+from .statement import Statement
+from .tensors import Vector
+
+
+class TargetRow(NamedTuple):
+    on_features: Scaled
+    constant: Fraction
+    on_inputs: Scaled | None = None
+    strict: bool = True
+    case: int = 0
+
+    def holds_at(self, value: Fraction) -> bool:
+        return value > 0 if self.strict else value >= 0
+
+
+class Target(NamedTuple):
+    lower: Vector
+    upper: Vector
+    rows: dict[int, TargetRow]  # By their numbers.
+    cases: int = 1
+    whole: frozenset[int] = frozenset()  # The inputs that take only whole numbers.
+
+    def contains(self, x: Vector) -> bool:
+        in_box = all(map(le, self.lower, x)) and all(map(le, x, self.upper))
+        return in_box and all(x[j].denominator == 1 for j in self.whole)
+
+    def is_met(self, failing: Iterable[int]) -> bool:
+        """Where just the rows with these numbers fail."""
+        return len({self.rows[number].case for number in failing}) < self.cases
+
+
+def target_of(statement: Statement, head: Head, k: int) -> Target:
+    """That of a claim about classes or labels."""
+    direction = -1 if statement.question.argmin else 1
+    rows = {}
+    for number, row in statement.question.rows(head, k):
+        signs = {i: direction * sign for i, sign in row.signs.items()}
+        bias = sum(sign * head.b[i] for i, sign in signs.items())
+        constant = bias + (row.constant - statement.margin) / statement.scale
+        rows[number] = TargetRow(Scaled(head.sum_of_rows(signs), head.unit).reduced(), constant)
+    return Target(statement.domain.lower, statement.domain.upper, rows)
