@@ -15,8 +15,8 @@ from .domains import NORMS, Domain
 from .files import Arrays, Source
 from .head import Choices, Head
 from .points import point_rule, read_witnesses, witness_work
-from .precision import rounding_of
-from .progress import Progress
+from .precision import WORK_PER_WEIGHT, rounding_of
+from .progress import WORK_PER_ENTRY, Progress
 from .spans import read_spans, span_work, spanning_rule
 from .splitting import split_rule, tree_work
 from .statement import Statement
@@ -90,13 +90,17 @@ class Certificate:
         form(not arrays.unread, f"unknown arrays: {sorted(arrays.unread)[:3]}")
 
 
-def head_rule(statement: Statement, head: Head) -> None:
+def head_rule(statement: Statement, head: Head, progress: Progress) -> None:
     """Rule 1."""
     if statement.domain.kind == "inputs":
         fits = head.network and head.network.inputs == statement.domain.dimension
         rule(fits, 1, "the model is not a network with these inputs")
-    same = (statement.n, statement.d) == (head.n, head.d) and statement.sha256 == head.sha256()
-    rule(same, 1, "the certificate is about another head")
+    same_shape = (statement.n, statement.d) == (head.n, head.d)
+    rule(
+        same_shape and statement.sha256 == head.sha256(progress),
+        1,
+        "the certificate is about another head",
+    )
     rule([statement.scale] == head.scale, 1, "the certificate has another logit scale; see --scale")
 
 
@@ -124,9 +128,12 @@ def coverage_rule(cert: Certificate, chosen: set[int]) -> None:
     rule(not uncovered, 3, f"class {min(uncovered, default=None)} is not covered")
 
 
-def work_for(part: Part, statement: Statement, head: Head, chosen: set[int]) -> int:
-    items = ((read, item) for read in part for k, item in part[read] if k in chosen)
-    return sum(EVIDENCE[read].work(statement, head, item) for read, item in items)
+def work_for(cert: Certificate, head: Head, chosen: set[int]) -> int:
+    rounding = 2 * WORK_PER_WEIGHT if cert.statement.has_second_part else 0
+    work = (WORK_PER_ENTRY + rounding) * head.n * head.d
+    for read, items in [*cert.first.items(), *cert.second.items()]:
+        work += sum(EVIDENCE[read].work(cert.statement, head, x) for k, x in items if k in chosen)
+    return work
 
 
 def judge(
@@ -154,15 +161,16 @@ def check(
     lowered = raised = statement = cert.statement
     head = Head(model, choices or Choices(), whole_network=statement.domain.kind == "inputs")
     chosen = set(statement.covered if classes is None else classes)
-    head_rule(statement, head)
+    progress = Progress(progress_to)
+    progress.plan(work_for(cert, head, chosen))
+    head_rule(statement, head, progress)
     norm_rule(statement.domain, head)
     coverage_rule(cert, chosen)
-    progress, largest_error = Progress(progress_to), None
+    largest_error = None
     if statement.precision and head.network:
         head = head.left_by_float32()
-    progress.plan(sum(work_for(x, statement, head, chosen) for x in (cert.first, cert.second)))
     if statement.has_second_part:
-        head, error, largest_error = rounding_of(statement, head)
+        head, error, largest_error = rounding_of(statement, head, progress)
         lowered, raised = statement.with_rows_moved(-1, error), statement.with_rows_moved(1, error)
     verdicts = judge(cert.first, lowered, head, chosen, progress)
     for k, verdict in judge(cert.second, raised, head, chosen, progress).items():

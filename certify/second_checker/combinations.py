@@ -6,7 +6,7 @@ from fractions import Fraction
 from .arithmetic import dot, split
 from .files import Arrays
 from .head import Head
-from .network import WORK_PER_ENTRY
+from .progress import WORK_PER_ENTRY
 from .questions import WITH_OWN_REFUTATIONS, Row
 from .statement import Statement
 from .tensors import Vector

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from .arithmetic import split
 from .exports import NETWORK_READERS, exact
 from .files import Source, read_model
+from .progress import WORK_PER_ENTRY, Progress
 from .scaled import Scaled
 from .tensors import Tensor, denominator, float64_bytes, numerators
 from .verdicts import form
@@ -81,10 +82,11 @@ class Head:
             whole = [x + share * w for x, w in zip(whole, self.row(i), strict=True)]
         return whole
 
-    def sha256(self) -> str:
+    def sha256(self, progress: Progress) -> str:
         digest = hashlib.sha256(struct.pack("<QQ", self.n, self.d))
         for i in range(self.n):
             digest.update(float64_bytes(self.weight.words(i), self.weight.dtype))
+            progress.advance(WORK_PER_ENTRY * self.d)
         digest.update(float64_bytes(self.bias.words(), self.bias.dtype))
         if self.exported:
             digest.update(self.exported.hashed)

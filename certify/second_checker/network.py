@@ -6,13 +6,12 @@ from fractions import Fraction
 from itertools import accumulate
 
 from .linear import Diagonal, Linear, matrix
+from .progress import WORK_PER_ENTRY
 from .scaled import Scaled
 from .verdicts import form
 
 MATRIX, DIAGONAL, GATHER, CORRELATION, RECTIFIER, MAXIMUM, CURVE, ROUND, PRODUCT = range(1, 10)
 BENDS = (RECTIFIER, MAXIMUM, CURVE)
-# Work is counted in products of two integers. Handling one entry of a value costs about this many.
-WORK_PER_ENTRY = 8
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import cache, partial
 from operator import mul, sub
@@ -11,12 +11,14 @@ from typing import NamedTuple
 from .arithmetic import binary_floor, over_common_unit
 from .domains import Domain
 from .head import Head
+from .progress import WORK_PER_ENTRY, Progress
 from .questions import WITH_THRESHOLDS, Row
 from .statement import PRECISIONS, Statement
 from .tensors import FLOATS, Vector, denominator
 from .verdicts import form
 
 MEDIAN_SAMPLE = 1024
+WORK_PER_WEIGHT = 4 * WORK_PER_ENTRY  # In each of two passes over the rounded head.
 
 
 def nearest(dtype: str, unit: int, x: int) -> int:
@@ -60,18 +62,19 @@ def term_sizes(row: list[int]) -> int:
 class Inference:
     """What both formats' errors are made of. The numbered steps are those of the page."""
 
-    def __init__(self, statement: Statement, head: Head) -> None:
+    def __init__(self, statement: Statement, head: Head, progress: Progress) -> None:
         assert statement.precision
         dtype, tiny = PRECISIONS[statement.precision]
         exponent_bits, fraction_bits = FLOATS[dtype]
         self.head = head = rounded_head(head, dtype)
+        self.progress = progress
         self.tau = tau = statement.scale
         self.largest = (2 - Fraction(1, 2**fraction_bits)) * 2 ** (2 ** (exponent_bits - 1) - 1)
         top = binary_floor(self.largest)
         form(2 / top <= tau <= top, "the scale can underflow or overflow in this precision")
 
         self.highest = self.lowest = head.row(0)  # Of each column.
-        for row in map(head.row, range(head.n)):
+        for row in self.rows():
             self.highest = list(map(max, self.highest, row))
             self.lowest = list(map(min, self.lowest, row))
         peak = Fraction(max(max(self.highest), -min(self.lowest)), head.unit)
@@ -86,6 +89,11 @@ class Inference:
         summing = Fraction(head.d + 8, 2**23)
         self.t1 = 3 * self.roundoff + summing
         self.t2 = (1 if tau == 1 else 3) * self.roundoff + summing  # Without a bias.
+
+    def rows(self) -> Iterator[list[int]]:
+        for i in range(self.head.n):
+            yield self.head.row(i)
+            self.progress.advance(WORK_PER_WEIGHT * self.head.d)
 
     def terms(self, row: list[int]) -> list[int]:
         """A row of W times the spreads, and then times the offsets, over `unit`."""
@@ -118,8 +126,8 @@ class Inference:
         common_in_units = cache(partial(self.in_units, common))
         t1, t2_with_bias = self.t1, self.t2 + self.roundoff
         errors = []
-        for i, b in enumerate(self.head.b):
-            terms = self.terms(self.head.row(i))
+        for weights, b in zip(self.rows(), self.head.b, strict=True):
+            terms = self.terms(weights)
             q = binary_floor(max(least_x, abs(b), self.largest_term(terms))) / 2**19  # 3
             row = self.in_units(terms, q)  # 4
             size = term_sizes(row) + math.ceil(abs(b) / q) + math.ceil(underflow / q)
@@ -138,8 +146,8 @@ class Inference:
         ends = zip(self.in_units(highest, q), self.in_units(lowest, q), strict=True)
         middles = [(a + b) // 2 for a, b in ends]
         size_units = centred_units = 0
-        for i, b in enumerate(self.head.b):
-            row = self.in_units(self.terms(self.head.row(i)), q)
+        for weights, b in zip(self.rows(), self.head.b, strict=True):
+            row = self.in_units(self.terms(weights), q)
             size_units = max(size_units, term_sizes(row) + math.ceil(abs(b) / q))
             centred_units = max(centred_units, term_sizes(list(map(sub, row, middles))))
         size, centred_size = q * size_units + self.underflow, q * centred_units  # A and B
@@ -154,8 +162,8 @@ class Rounding(NamedTuple):
     largest_error: Fraction
 
 
-def rounding_of(statement: Statement, head: Head) -> Rounding:
-    inference = Inference(statement, head)
+def rounding_of(statement: Statement, head: Head, progress: Progress) -> Rounding:
+    inference = Inference(statement, head, progress)
     if not statement.each_gap:
         single = inference.single_error()
         return Rounding(inference.head, lambda row: single, single)

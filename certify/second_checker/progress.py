@@ -3,7 +3,8 @@
 import time
 from typing import TextIO
 
-PRODUCTS_PER_SECOND = 5_000_000  # Of two integers, roughly, in CPython.
+PRODUCTS_PER_SECOND = 10_000_000  # Of two integers, roughly, in CPython.
+WORK_PER_ENTRY = 8  # Decoding or handling one number costs about as much as this many products.
 WORTH_A_FORECAST = 600  # Seconds.
 PAUSE_IN_A_TERMINAL, PAUSE_IN_A_LOG = 2.0, 30.0
 

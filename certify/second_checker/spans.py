@@ -7,7 +7,7 @@ from .arithmetic import centred, dot, over_common_unit, positive_definite
 from .combinations import combined, fits_strictly, rows_of
 from .files import Arrays
 from .head import Head
-from .network import WORK_PER_ENTRY
+from .progress import WORK_PER_ENTRY
 from .questions import WITH_OWN_REFUTATIONS, Row
 from .statement import Statement
 from .verdicts import WRONG_KIND, form, rule

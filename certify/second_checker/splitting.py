@@ -9,8 +9,8 @@ from .ceilings import Affine, Relaxation, StoredLines
 from .curves import line_clears
 from .head import Head
 from .intervals import Ends, Intervals, ranges_of, rounding_noise
-from .network import PRODUCT, WORK_PER_ENTRY, Network
-from .progress import Progress
+from .network import PRODUCT, Network
+from .progress import WORK_PER_ENTRY, Progress
 from .scaled import Scaled
 from .statement import Statement
 from .targets import Target, target_of
