@@ -168,7 +168,7 @@ def check(
     coverage_rule(cert, chosen)
     largest_error = None
     if statement.precision and head.network:
-        head = head.left_by_float32()
+        head, lowered = head.left_by_float32(), statement.without_scale()
     if statement.has_second_part:
         head, error, largest_error = rounding_of(statement, head, progress)
         lowered, raised = statement.with_rows_moved(-1, error), statement.with_rows_moved(1, error)

@@ -93,7 +93,7 @@ class Head:
         return digest.hexdigest()
 
     def left_by_float32(self) -> "Head":
-        """With W and b moved into the network, where they get noise: docs/split-rule.md."""
+        """With W, b and the scale moved into the network, to get noise: docs/split-rule.md."""
         assert self.network
         n, weights = self.n, exact(self.weight)
         rows = split(weights.whole, [self.d] * n)
@@ -101,7 +101,7 @@ class Head:
         if picks and not any(self.b) and self.scale == [1]:
             return self
         head = copy.copy(self)
-        head.network = self.network.with_head(weights, Scaled.of(self.b), self.scale != [1])
+        head.network = self.network.with_head(weights, Scaled.of(self.b), *self.scale)
         head.weight = Tensor("U8", [n, n], (b"\1" + bytes(n)) * (n - 1) + b"\1")
         head.d, head.unit, head.b = n, 1, [Fraction(0)] * n
         return head

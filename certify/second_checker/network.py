@@ -56,13 +56,18 @@ class Network:
     def has(self, kind: int) -> bool:
         return any(step.kind == kind for step in self.steps)
 
-    def with_head(self, weights: Scaled, bias: Scaled, scaled: bool) -> "Network":
+    def scales(self) -> bool:
+        """Whether a positive factor on the input comes out as the same factor on every value."""
+        bends_only_at_zero = all(x.linear or x.kind in (RECTIFIER, MAXIMUM) for x in self.steps)
+        return bends_only_at_zero and not any(any(step.bias.whole) for step in self.steps)
+
+    def with_head(self, weights: Scaled, bias: Scaled, scale: Fraction) -> "Network":
         """With the head as further steps that round, as the precision fp32 has it."""
         n, d, last = len(bias), self.sizes[-1], len(self.steps)
         head = [Step.affine(MATRIX, [last], True, matrix(weights, (n, d), d), bias)]
-        if scaled:
-            ones, zeros = Diagonal(Scaled([1] * n)), Scaled([0] * n)
-            head.append(Step.affine(DIAGONAL, [last + 1], True, ones, zeros))
+        if scale != 1:
+            scaling, zeros = Diagonal(Scaled.filled(scale, n)), Scaled([0] * n)
+            head.append(Step.affine(DIAGONAL, [last + 1], True, scaling, zeros))
         return Network(self.inputs, self.steps + head)
 
 

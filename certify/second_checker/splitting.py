@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from fractions import Fraction
+from functools import cached_property
 from itertools import chain
 
 from .ceilings import Affine, Relaxation, StoredLines
@@ -12,21 +13,20 @@ from .intervals import Ends, Intervals, ranges_of, rounding_noise
 from .network import PRODUCT, Network
 from .progress import WORK_PER_ENTRY, Progress
 from .scaled import Scaled
-from .statement import Statement
+from .statement import INTERIOR_LEAF, Statement
 from .targets import Target, target_of
 from .trees import Node, check_shape, normal_float32, switch_count
 from .verdicts import Rejected, Unproved, demand
 
 LARGEST_TERM, MOST_OPERATIONS, LARGEST_WHOLE_CUT = 2**126, 2**20, 2**52
-LEAST_SCALE = Fraction(1, 2**20)
 INTERVAL_PASSES = 4  # Intervals and noise cost about as much as this many ceilings.
 
 
 class Walk:
     """Holds one tree to its target."""
 
-    def __init__(self, network: Network, target: Target, float32: bool, tau: Fraction) -> None:
-        self.network, self.target, self.float32, self.tau = network, target, float32, tau
+    def __init__(self, network: Network, target: Target, float32: bool) -> None:
+        self.network, self.target, self.float32 = network, target, float32
         self.switches = range(network.variable_count, network.variable_count + switch_count(target))
         self.rounding_noise = list(map(rounding_noise, network.steps))
 
@@ -52,7 +52,10 @@ class Walk:
                 demand(proved, "S3", f"bound {end} is not proved")
                 progress.advance(bound_work(self.network, end))
             self.check_lines(node, ends, lines)
-            if node.is_leaf:
+            if node.variable == INTERIOR_LEAF:
+                self.check_interior(ends)
+                strict = False
+            elif node.is_leaf:
                 strict &= self.closes_strictly(node, ends, relaxation)
             else:
                 inherited += [(child, lines) for child in self.children(ends, node.variable, cut)]
@@ -79,9 +82,7 @@ class Walk:
             proved = high.at(j) <= ends[end] if end % 2 else low.at(j) >= ends[end]
             demand(proved, "S3", f"interval {end} is not proved")
         if self.float32 and is_root:
-            greatest = max(found.greatest_term, self.tau * found.terms[-1].peak())
-            demand(greatest <= LARGEST_TERM, "S6", "float32 can overflow")
-            demand(self.tau >= LEAST_SCALE, "S6", "the scaled logits can underflow")
+            demand(found.greatest_term <= LARGEST_TERM, "S6", "float32 can overflow")
             demand(max(found.operations) <= MOST_OPERATIONS, "S6", "a sum is too long")
         return found.noise
 
@@ -93,6 +94,17 @@ class Walk:
             span = ends[2 * v], ends[2 * v + 1]
             clear = line_clears(formula, -1, (p, o), span) and line_clears(formula, 1, (q, r), span)
             demand(clear, "S5", f"a line of unit {v} is not clear of its curve")
+
+    @cached_property
+    def scales(self) -> bool:
+        return not self.float32 and self.network.scales() and self.target.scales()
+
+    def check_interior(self, ends: Ends) -> None:
+        """S7."""
+        demand(self.scales, "S7", "an interior leaf, but the target does not scale")
+        for j, (lower, upper) in enumerate(zip(self.target.lower, self.target.upper, strict=True)):
+            inside = (lower >= 0 or ends[2 * j] > lower) and (upper <= 0 or ends[2 * j + 1] < upper)
+            demand(inside, "S7", f"an interior leaf reaches an end of input {j}")
 
     def closes_strictly(self, leaf: Node, ends: Ends, relaxation: Relaxation) -> bool:
         """S4."""
@@ -145,7 +157,7 @@ def split_rule(
             if head.network is None:
                 raise Unproved("S1", "a tree needs the domain inputs")
             target, float32 = target_of(statement, head, k), bool(statement.precision)
-            walk = Walk(head.network, target, float32, statement.scale)
+            walk = Walk(head.network, target, float32)
             verdicts[k] = statement.refuted(walk.refutes_strictly(nodes, progress))
         except Unproved as fault:
             condition, problem = fault.args

@@ -23,6 +23,7 @@ OPTIONS: dict[str, list[object]] = {"question": ["each-label", *WITH_LISTS, *WIT
 OPTIONS |= {"argmin": [True], "duplicates": ["first"], "precision": [*PRECISIONS]}
 OPTIONS |= {"rounding": ["each-gap"]}
 FORMAT_3_EVIDENCE = ("tree.intervals.", "tree.lines.", "tree.tilts.")
+LEAF, INTERIOR_LEAF = -1, -2  # In place of the variable that a node splits.
 FORMAT_2_EVIDENCE = ("span.", "tree.", "branching.", "entropy.")
 
 
@@ -44,6 +45,12 @@ def read_manifest(arrays: Arrays) -> dict[str, Any]:
     return manifest
 
 
+def has_format_3_evidence(arrays: Arrays) -> bool:
+    splits = arrays.unread.get("tree.splits")
+    interior = splits is not None and INTERIOR_LEAF in splits.words()
+    return interior or any(map(arrays.has, FORMAT_3_EVIDENCE))
+
+
 class Statement:
     def __init__(self, arrays: Arrays) -> None:
         self.manifest = manifest = read_manifest(arrays)
@@ -52,8 +59,6 @@ class Statement:
         form(self.scale > 0, "the scale is not positive")
         self.domain = Domain(arrays, manifest["domain"], self.d)
         self.question = question = Question(arrays, manifest)
-        # A logit is this times W z + b, for the head as it is stored.
-        self.signed_scale = -self.scale if question.argmin else self.scale
         self.covered = arrays.indices("classes")
         form(self.covered, "nothing is covered")
         form(increasing(self.covered, question.claim_count), "classes are not claims in order")
@@ -76,13 +81,24 @@ class Statement:
         new_parts = self.domain.kind == "inputs" or any(map(arrays.has, FORMAT_2_EVIDENCE))
         format_2 = own_radius or new_parts or self.margin < 0 or OPTIONS.keys() & manifest.keys()
         noisy = self.precision and self.domain.kind == "inputs"
-        format_3 = self.each_gap or noisy or any(map(arrays.has, FORMAT_3_EVIDENCE))
+        format_3 = self.each_gap or noisy or has_format_3_evidence(arrays)
         version = 3 if format_3 else 2 if format_2 else 1
         form(manifest["version"] == version, "the version does not fit the contents")
 
     @property
+    def signed_scale(self) -> Fraction:
+        """A logit is this times W z + b, for the head as it is stored."""
+        return -self.scale if self.question.argmin else self.scale
+
+    @property
     def has_second_part(self) -> bool:
         return self.precision is not None and self.domain.kind != "inputs"
+
+    def without_scale(self) -> "Statement":
+        """For a head whose scale has become a step of its network."""
+        unscaled = copy.copy(self)
+        unscaled.scale = Fraction(1)
+        return unscaled
 
     def with_rows_moved(self, sign: int, error: Callable[[Row], Fraction]) -> "Statement":
         """With the lowered rows for a sign of -1, and the raised ones for 1."""

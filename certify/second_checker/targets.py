@@ -33,6 +33,12 @@ class Target(NamedTuple):
         in_box = all(map(le, self.lower, x)) and all(map(le, x, self.upper))
         return in_box and all(x[j].denominator == 1 for j in self.whole)
 
+    def scales(self) -> bool:
+        """S7's demands on the target itself."""
+        rows = self.rows.values()
+        missed_at_zero = all(row.strict and row.constant <= 0 for row in rows)
+        return missed_at_zero and not self.whole and len({row.case for row in rows}) == self.cases
+
     def is_met(self, failing: Iterable[int]) -> bool:
         """Where just the rows with these numbers fail."""
         return len({self.rows[number].case for number in failing}) < self.cases

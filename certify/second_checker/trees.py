@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from .arithmetic import split
 from .files import Arrays
 from .network import CURVE, Network
-from .statement import FORMAT_3_EVIDENCE, Statement
+from .statement import FORMAT_3_EVIDENCE, INTERIOR_LEAF, LEAF, Statement
 from .targets import Target
 from .verdicts import demand, form
 
@@ -29,7 +29,7 @@ class Node(NamedTuple):
 
     @property
     def is_leaf(self) -> bool:
-        return self.variable == -1
+        return self.variable in (LEAF, INTERIOR_LEAF)
 
 
 def read_list(arrays: Arrays, kind: str, node_count: int) -> list[Entries]:
@@ -80,7 +80,11 @@ def check_shape(network: Network, target: Target, nodes: list[Node]) -> None:
     demand(whole, "S1", "the nodes do not form a tree")
     units = range(network.inputs, network.variable_count)
     for node in nodes:
-        demand(-1 <= node.variable < units.stop + switch_count(target), "S1", "no such variable")
+        demand(
+            node.is_leaf or 0 <= node.variable < units.stop + switch_count(target),
+            "S1",
+            "no such variable",
+        )
         for entries in node[2:]:
             demand(all(a < b for (a, _), (b, _) in pairwise(entries)), "S1", "ids are not in order")
         ends = node.bounds + node.intervals + node.multipliers
@@ -91,8 +95,9 @@ def check_shape(network: Network, target: Target, nodes: list[Node]) -> None:
         demand(all(i in target.rows for i, _ in node.weights), "S1", "not rows of its claim")
         bounded = {i for i, _ in node.bounds}
         demand(all(i not in bounded for i, _ in node.intervals), "S1", "an end is given twice")
-        tilted = all(i in bounded or (i == 0 and node.is_leaf) for i, _ in node.tilts)
+        has_ceiling = node.variable == LEAF
+        tilted = all(i in bounded or (i == 0 and has_ceiling) for i, _ in node.tilts)
         demand(tilted, "S1", "tilts belong to no ceiling")
         factors = [value for _, value in node.weights + node.multipliers]
-        demand(node.is_leaf or not factors, "S1", "an inner node has weights")
+        demand(has_ceiling or not factors, "S1", "a node without a ceiling has weights")
         demand(min(factors, default=0) >= 0, "S1", "a weight or a multiplier is < 0")

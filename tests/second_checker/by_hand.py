@@ -47,6 +47,10 @@ def strings(name, values):
     }
 
 
+def is_of_format_3(node):
+    return node.get("split") == -2 or any(kind in node for kind in FORMAT_3_LISTS)
+
+
 def tree_arrays(nodes):
     """A node is a dict that may have `split`, `cut`, and a dict for each list."""
     arrays = {
@@ -92,8 +96,8 @@ class Model:
     def certificate(self, evidence, margin=0.0, box=(-1, 1), **fields):
         """About class 0. The evidence is a list of nodes, or a tuple that is a point."""
         points = [] if type(evidence) is list else [Scaled.of(map(Fraction, evidence))]
-        new_lists = not points and any(x in node for node in evidence for x in FORMAT_3_LISTS)
-        manifest = {"format": "certify", "version": 3 if new_lists or "precision" in fields else 2}
+        new_nodes = not points and any(map(is_of_format_3, evidence))
+        manifest = {"format": "certify", "version": 3 if new_nodes or "precision" in fields else 2}
         manifest |= {"rows": self.shape[0], "features": self.shape[1], "domain": "inputs"}
         manifest["sha256"] = hashlib.sha256(self.hashed_head + self.hashed).hexdigest()
         manifest |= {"reasons": [], "hints": {}, **fields}

@@ -123,12 +123,40 @@ def test_float32_adds_just_its_noise(model, root, ideal, noise):
     assert model.verdict(tree, margin=ideal + 0.9999 * noise - 1e-15, precision="fp32") == "S4"
 
 
-def test_float32_must_not_overflow_or_lose_the_scale():
+def test_float32_must_not_overflow():
     asked = {"margin": 2.0**200, "precision": "fp32"}
     assert Model(1).verdict([LEAF], box=(0, 2.0**125), **asked) == "may tie"
     assert Model(1).verdict([LEAF], box=(0, 2.0**126), **asked) == "S6"
-    for scale in (2.0**126, 2.0**-140):
-        assert Model(1, scale=scale).verdict([LEAF], **asked) == "S6"
+    assert Model(1, scale=2.0**126).verdict([LEAF], **asked) == "S6"
+
+
+def test_a_scale_that_float32_could_flush_leaves_no_gap():
+    model, box = Model(1, scale=2.0**-140), (-2, -1)
+    assert model.verdict([LEAF], box=box) == "loses"
+    assert model.verdict([LEAF], box=box, precision="fp32") == "S4"
+
+
+INTERIOR = {"split": -2}
+
+
+def test_an_interior_leaf_needs_a_network_that_scales():
+    def verdict(model, interior=INTERIOR, **statement):
+        root = {"split": 0, "cut": 0.5}
+        return model.verdict([root, interior, LEAF], box=(0, 1), **statement)
+
+    falling = Model(1, dense([0], [[-1]]))
+    assert verdict(falling) == verdict(falling, margin=1) == "may tie"
+    assert verdict(falling, margin=-0.25) == verdict(falling, precision="fp32") == "S7"
+    assert verdict(Model(1, dense([0], [[-1]], [0.25]))) == "S7"
+    assert verdict(Model(1, step(8, [0], step=0.25, width=1), weights=[[-1], [0]])) == "S7"
+    assert verdict(falling, INTERIOR | LEAF) == verdict(falling, {"split": -3}) == "S1"
+
+
+@pytest.mark.parametrize(
+    ("box", "verdict"), [((0, 0), "may tie"), ((0, 1), "S7"), ((-1, 0), "S7"), ((1, 2), "S7")]
+)
+def test_an_interior_leaf_keeps_off_the_far_ends(box, verdict):
+    assert Model(1).verdict([INTERIOR], box=box) == verdict
 
 
 @pytest.mark.parametrize(
@@ -169,7 +197,7 @@ def at_least(sign, end, **options):
 def outcome(target, *nodes):
     [(_, tree)] = Certificate(Model(1).certificate(list(nodes))).first[read_trees]
     try:
-        return Walk(network_of(Model(1)), target, False, 1).refutes_strictly(tree, Progress())
+        return Walk(network_of(Model(1)), target, False).refutes_strictly(tree, Progress())
     except Unproved as fault:
         return fault.args[0]
 
@@ -204,6 +232,13 @@ def test_cases_are_switched_on_and_off():
     assert outcome(target, {"split": 3}, {}, {}) == "S1"
     assert outcome(Target([0], [1], {}, cases=0), {}) is True
     assert meets(target._replace(upper=[3]), 3) and not meets(target, 1)
+
+
+def test_an_interior_leaf_needs_a_target_that_scales():
+    target = Target([0], [0], {0: at_least(1, 0)})
+    assert outcome(target, INTERIOR) is False
+    for change in {"rows": {0: at_least(1, 0, strict=False)}}, {"cases": 2}, {"whole": {0}}:
+        assert outcome(target._replace(**change), INTERIOR) == "S7"
 
 
 def test_long_work_is_announced_and_followed(monkeypatch):
