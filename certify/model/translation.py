@@ -30,5 +30,7 @@ class Translation:
     # One for each entry of the flattened input.
     input_names: Sequence[str] | None = None
     quantised: bool = False
+    # Whether the file shows that each sample has one class, even if the model ends in a sigmoid.
+    categorical: bool = False
     # Why the model has no probabilities, if a softmax of its scores would mean nothing.
     no_probability: str | None = None

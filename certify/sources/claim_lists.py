@@ -76,11 +76,12 @@ def _of_object(given: Any, head: Head, kind: type[Listed], source: str) -> Itera
     if hasattr(given, "toarray"):
         given = given.toarray()
     if hasattr(given, "__array__") and getattr(given, "ndim", 0) == 2:
+        titles = [str(name) for name in getattr(given, "columns", ())]
+        if kind.of_labels and (kept := _among_others(titles, head)):
+            given, titles = given.iloc[:, kept], [titles[j] for j in kept]
         table = np.asarray(given.cpu() if hasattr(given, "cpu") else given)
         if kind.of_labels and table.shape[1] == head.shape[0] and np.isin(table, (0, 1)).all():
-            order = _column_order(
-                [str(name) for name in getattr(given, "columns", ())], head, source
-            )
+            order = _column_order(titles, head, source)
             given = (order[np.flatnonzero(row)].tolist() for row in table)
         else:
             given = table.tolist()
@@ -124,6 +125,8 @@ def _of_file(path: Path, head: Head, kind: type[Listed]) -> Iterable[_Entry]:
     if re.match(r"\s*\[\s*[\[\]]", text):
         return _of_object(read_json(path), head, kind, str(path))
     lines = split_lines(text, ClassNames(head).by_label)
+    if kind.of_labels and lines and (kept := _among_others(lines[0].cells, head)):
+        lines = [Row(x.line, [x.cells[j] for j in kept if j < len(x.cells)]) for x in lines]
     if kind.of_labels and (matrix := matrix_rows(lines, head.shape[0], str(path))):
         header, rows = matrix
         order = _column_order(header, head, str(path))
@@ -138,9 +141,25 @@ def _is_heading(line: Row, head: Head) -> bool:
     return all(_HEADING.fullmatch(word) and word not in (head.labels or ()) for word in words)
 
 
+def _respelled(header: list[str], head: Head) -> list[str]:
+    """With the head's labels for headings that differ only in case, if no two labels do."""
+    folded = {label.casefold(): label for label in head.labels or ()}
+    if len(folded) < head.shape[0]:
+        return header
+    return [folded.get(name.casefold(), name) for name in header]
+
+
+def _among_others(header: list[str], head: Head) -> list[int]:
+    """The columns of the labels, if each has one and there are more, such as an id or a text."""
+    names, labels = _respelled([x.strip('"') for x in header], head), set(head.labels or ())
+    kept = [j for j, name in enumerate(names) if name in labels]
+    others = [name for name in names if name and name not in labels]
+    return kept if others and len(kept) == head.shape[0] and labels.issubset(names) else []
+
+
 def _column_order(header: list[str], head: Head, source: str) -> Indices:
     """The class of each column of a 0/1 matrix: by its heading, if that names one."""
-    n = head.shape[0]
+    n, header = head.shape[0], _respelled(header, head)
     for names in (head.labels or (), [str(k) for k in range(n)]):
         if len(set(header)) == n and set(header) == set(names):
             position = {name: k for k, name in enumerate(names)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from certify.kernel.errors import InputError
 from certify.sources.choices import Choices
-from certify.sources.foreign import refuse_by_content, refuse_by_suffix
+from certify.sources.foreign import refuse_archive, refuse_by_content, refuse_by_suffix
 from certify.sources.formats import exported, marian
 from certify.sources.formats.numpy import ONLY_ARRAY
 from certify.sources.guards import first_bytes
@@ -77,6 +77,7 @@ def format_of(path: Path) -> Format:
         if path.name.lower().endswith(suffix):
             return kind
     refuse_by_suffix(path)
+    refuse_archive(path, start, tuple(x for x, kind in BY_SUFFIX.items() if kind is not TABLE))
     return TABLE
 
 

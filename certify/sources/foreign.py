@@ -3,11 +3,12 @@
 import mmap
 import re
 import struct
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
 from certify.kernel.errors import InputError
-from certify.sources.guards import first_bytes
+from certify.sources.guards import first_bytes, listed, parsing
 
 # After fastText's magic number come its version and six settings, then these two.
 _FASTTEXT_LOSS_AND_MODEL = struct.Struct("<32x2i")
@@ -81,6 +82,7 @@ _BY_SUFFIX = {
         ".msgpack": f"a Flax checkpoint, which is not read: {_BY_HAND}",
         ".caffemodel": f"a Caffe model, which is not read: {_BY_HAND}",
         ".pdparams .pdmodel": f"a PaddlePaddle model, which is not read: {_BY_HAND}",
+        ".nnet": "in the NNet format of Reluplex and Marabou: convert it to ONNX",
         ".pmml": f"a PMML model, which is not read: {_BY_HAND}",
         ".json .xml": f"in a format that is not read: name a model's folder, or {_BY_HAND}",
     }.items()
@@ -102,6 +104,15 @@ def refuse_by_content(path: Path, start: bytes) -> None:
 def refuse_by_suffix(path: Path) -> None:
     if path.suffix.lower() in _BY_SUFFIX:
         raise _refusal(path, _BY_SUFFIX[path.suffix.lower()])
+
+
+def refuse_archive(path: Path, start: bytes, readable: tuple[str, ...]) -> None:
+    """For a zip archive that is no format of its own. `readable` are suffixes."""
+    if start.startswith(b"PK\3\4"):
+        with parsing(path, "zip"), zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if name.endswith(readable)]
+        advice = f", and name one of {listed(members)}" if members else " first"
+        raise InputError(f"{path} is a zip archive: unpack it{advice}")
 
 
 def _refusal(path: Path, advice: str) -> InputError:
@@ -133,6 +144,8 @@ def _xgboost(path: Path) -> str:
 _BY_START: dict[bytes, str | Callable[[Path], str]] = {
     rb"\xba\x16O/.{36}": _fasttext,
     rb'\{("learner"|L\0{7}\x07learner)': _xgboost,
+    # A version, and the name of the model's specification after its length.
+    rb".\0\0\0.\0\w+Spec\0": f"a CTranslate2 model, which is not read: {_FROM_ORIGINAL}",
     rb"tree\s+version=v": f"a LightGBM model {_TREES}",
     rb"MATLAB (5\.0|7\.3) MAT-file": f"a MATLAB file, which is not read: {_BY_HAND}",
     # Two kinds of file that are read can start as a pickle does: a safetensors file, whose length

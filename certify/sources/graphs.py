@@ -11,6 +11,7 @@ from certify.model.lowering import can_lower
 from certify.model.origin import HeadOnly
 from certify.model.passes.ranges import own_range
 from certify.model.passes.self_test import self_test
+from certify.model.passes.tail import MULTI_LABEL
 from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.guards import listed
@@ -102,6 +103,12 @@ def _reading(model: Translation, outputs: Outputs, chosen: Output, source: str) 
         unknown_offset=f"{found.shift} adds one number to every class" if found.shift else None,
         warnings=_warnings(model, chosen),
     )
+    if model.categorical and found.multi_label and len(found.weights) > 1 and not chosen.decides:
+        reading.multi_label = False
+        reading.warnings[reading.warnings.index(MULTI_LABEL)] = (
+            "a sigmoid follows the logits, but the model was trained with a categorical loss, so "
+            "its highest score is taken as its prediction; if it is not, pass --multi-label"
+        )
     # Beside a label, outputs that are made from the same scores do not matter.
     harmless = {o.name for o in twins}
     harmless |= {x for x in outputs.faults if chosen.decides and outputs.follows(x, chosen.head)}

@@ -14,6 +14,7 @@ from certify.model.passes.head import find_head
 from certify.model.passes.lines import from_last_linear, line_to
 from certify.model.passes.tail import FoundHead
 from certify.sources.guards import listed
+from certify.sources.tensors import is_critic
 
 _SCORES = re.compile(r"(?i)logit|score|prob|label|class")
 _FEATURES = re.compile(
@@ -46,6 +47,13 @@ class Output:
     @property
     def classifies(self) -> bool:
         return self.decides or any(map(_picks_a_class, self.steps))
+
+    @property
+    def is_critic(self) -> bool:
+        rows = len(self.found.weights)
+        return not self.steps and any(
+            is_critic(x, rows) for x in (self.name, self.found.layer.name)
+        )
 
     @property
     def finality(self) -> tuple[bool, bool]:
@@ -131,6 +139,7 @@ class Outputs:
 
     def choose(self, wanted: list[Output]) -> Output:
         wanted = [o for o in wanted if not self._is_hidden_layer(o, wanted)]
+        wanted = [o for o in wanted if not o.is_critic] or wanted
         if len({o.head for o in wanted}) > 1 and any(any(o.finality) for o in wanted):
             heads = {o.head for o in wanted if o.classifies or _SCORES.search(o.name)}
             wanted = [o for o in wanted if o.head in heads] or wanted
@@ -156,9 +165,8 @@ class Outputs:
             may_score = self.classifies(name) or any(map(_has_weights, own))
             is_rival = may_regress and may_score and not self.follows(name, chosen.head)
             if is_rival or (not chosen.decides and self._may_reorder(node, chosen)):
-                raise InputError(
-                    f"{fault}; to ask about {chosen.name} alone, pass --weight {chosen.name}"
-                )
+                alone = f"; to ask about {chosen.name} alone, pass --weight {chosen.name}"
+                raise InputError(fault if chosen.is_critic else fault + alone)
 
     def _may_reorder(self, refused: Node, chosen: Output) -> bool:
         """Whether a refused output ranks the classes otherwise, or weighs them unequally."""

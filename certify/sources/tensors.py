@@ -18,6 +18,7 @@ QUANTISED = (
     "the model is quantised: the claim is about its dequantised weights, and the rounding of "
     "activations and outputs is not covered"
 )
+_CRITIC = re.compile(r"(?i)(?<![a-z])(critics?|value_net|v_head|vf)(?![a-z])")
 _FLOATS = ("float64", "float32", "float16", "bfloat16")
 _BLOCK_CELLS = 2**22
 _MOST_SUGGESTED = 8
@@ -182,6 +183,11 @@ def candidates(tensors: Tensors, needs: Callable[[Tensor], list[str] | None] = l
         return obstacle
     shown = listed(suggested + names[_MOST_EXAMINED:], min(len(suggested), _MOST_SUGGESTED))
     return f"if one of these is the head, name it with --weight: {shown}"
+
+
+def is_critic(name: str, rows: int) -> bool:
+    """Whether a layer or an output rates an agent's state. Several "values" may be of actions."""
+    return bool(_CRITIC.search(name)) or (rows == 1 and "value" in name.lower())
 
 
 def matrix_names(tensors: Tensors) -> list[str]:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from certify.kernel.errors import InputError
+from certify.kernel.errors import InputError, require
 from certify.sources.guards import accessing, first_bytes
 
 Warn = Callable[[str], None]
@@ -39,19 +39,19 @@ def read_text(path: str | os.PathLike[str], warn: Warn | None = None) -> str:
 
     Windows-1252 cannot be told from other code pages, so it is read only if there is a `warn`.
     """
+    from bs4.dammit import UnicodeDammit
+
     with accessing(Path(path)):
         data = Path(path).read_bytes()
-    try:
-        # Detectors that go by statistics take short UTF-8 files, such as "5,∞", for other text.
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        if b"\0" in data:
-            raise InputError(f"{path} is cut off, or is not a text file") from error
+    # Detectors that go by statistics misread short files, or refuse those with control characters.
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding in ("cp1252", "latin-1"):
+        require("\0" not in text, f"{path} is cut off, or is not a text file")
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
         if warn is None:
-            raise InputError(f"{path}, line {line}: the text is not UTF-8; save it so") from error
+            raise InputError(f"{path}, line {line}: the text is not UTF-8; save it so")
         warn(f"{path}, line {line}: the text is not UTF-8, so it is read as Windows-1252")
-        text = data.decode("cp1252", errors="replace")
     # DOS tools may end a file with Ctrl-Z.
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 

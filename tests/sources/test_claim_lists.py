@@ -33,6 +33,18 @@ def read(tmp_path):
     return call
 
 
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME.rename(columns=str.upper).iloc[:, ::-1],
+        FRAME.assign(note=["a, b", "", "flu", "1"]),
+        FRAME.rename(columns=str.title).reset_index(names="id"),
+    ],
+)
+def test_a_matrix_is_matched_by_its_headings_in_any_case_and_among_others(frame, read):
+    assert lists(frame) == read(frame.to_csv(index=False)) == read(frame.to_csv()) == SETS
+
+
 def savetxt(table, **options):
     np.savetxt(text := io.StringIO(), table, **options)
     return text.getvalue()

@@ -2,6 +2,7 @@
 
 import pickle
 import struct
+import zipfile
 
 import joblib
 import numpy as np
@@ -34,6 +35,8 @@ def fasttext(loss, model=3):
         ("m.rds", b"\x1f\x8b\x08\0", "readRDS("),
         ("m.bin", pickle.dumps({"a": 1}), "a pickle"),
         ("m.sav", pickle.dumps({"a": 1}, protocol=2), "a pickle"),
+        ("model.bin", b"\6\0\0\0\x0c\0WhisperSpec\0\3\0\0\0", "a CTranslate2 model"),
+        ("m.nnet", b"// a comment\n2,4,6,8,\n4,8,6,\n", "NNet format"),
         ("m.csv.gz", b"\x1f\x8b\x08\0", "unpack it"),
     ],
 )
@@ -41,6 +44,13 @@ def test_the_format_is_named(name, content, words, tmp_path):
     (tmp_path / name).write_bytes(content)
     assert words in refusal(tmp_path / name)
     assert "cut off" not in refusal(tmp_path / name)
+
+
+def test_an_archive_is_named_with_the_members_that_can_be_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "agent.zip", "w") as archive:
+        for member in ("data", "policy.pth", "system_info.txt"):
+            archive.writestr(member, "{}")
+    assert refusal(tmp_path / "agent.zip").endswith("unpack it, and name one of policy.pth")
 
 
 def test_a_core_ml_package_is_not_searched_for_weights(tmp_path):

@@ -12,7 +12,7 @@ from certify import Box, explain, export, load, prove
 from certify.kernel.errors import InputError
 from certify.model import operators as layers
 from certify.model.activations import ACTIVATIONS
-from certify.model.building import arithmetic, rearranged, reduced
+from certify.model.building import arithmetic, concatenate, rearranged, reduced
 from certify.model.graph import Graph, Node, NotUnderstood
 from certify.model.operators import Activation, Dense, Opaque, Relu, Reshape, Scale
 from certify.model.origin import Origin
@@ -299,3 +299,38 @@ def test_number_added_to_every_class_rules_out_thresholds_and_precision():
     for asked in ({"logit_threshold": 0}, {"precision": "fp32"}):
         with pytest.raises(InputError, match="sum"):
             prove(head_of(y=dueling()), Box(0, 1), **asked)
+
+
+@pytest.mark.parametrize(
+    ("classes", "logit_step", "warns"),
+    [(4, 1 / 8, False), (4, 1 / 256, True), (4, None, True), (30, 1 / 8, False), (40, 1 / 8, True)],
+)
+def test_a_rounded_softmax_that_can_hide_a_win_is_warned_of(classes, logit_step, warns):
+    rounding = [layers.Quantise(-8, 8, logit_step)] if logit_step else []
+    rows = Dense(np.resize(W, (classes, 3)))
+    head = read(rows, *rounding, SOFTMAX, layers.Quantise(0, 255 / 256, 1 / 256))
+    said = " ".join(head.origin.warnings_for(from_inputs=True))
+    assert ("before the softmax" in said) == warns
+
+
+def test_a_critic_is_neither_chosen_nor_suggested():
+    start = Node.input((3,))
+    actions, value = start.then(HEAD), start.then(Dense(W[:1]))
+    assert np.array_equal(head_of(value=value, actions=actions).weights, W)
+    with pytest.raises(InputError, match="Sample follows") as refused:
+        head_of(value=value, actions=actions.then(Opaque("Sample", (1,))))
+    assert "--weight" not in str(refused.value)
+
+
+def test_scores_that_are_joined_to_boxes_are_refused_with_the_way_out():
+    start = Node.input((3,))
+    joined = concatenate([start.then(Dense(W[:2])), start.then(HEAD, SIGMOID)], 0)
+    with pytest.raises(InputError, match="as a detector does"):
+        head_of(y=joined)
+
+
+@pytest.mark.parametrize("layer", [Dense(W * np.nan, B), Dense(W, B * np.inf)])
+def test_weights_that_are_no_numbers_are_not_taken_for_several_heads(layer):
+    logits = Node.input((3,)).then(layer)
+    with pytest.raises(InputError, match="holds a NaN or an infinite"):
+        head_of(label=logits.then(layers.Pick()), probabilities=logits.then(SOFTMAX))

@@ -324,3 +324,25 @@ def test_a_check_does_not_start_keras(monkeypatch):
     assert not opened
     load(path)
     assert opened
+
+
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+@pytest.mark.parametrize(
+    ("loss", "multi_label"),
+    [
+        ("categorical_crossentropy", False),
+        (keras.losses.SparseCategoricalCrossentropy(), False),
+        ("binary_crossentropy", True),
+    ],
+)
+def test_the_loss_says_how_a_sigmoid_is_read(loss, multi_label, suffix, tmp_path):
+    model, path = (
+        keras.Sequential([keras.Input((2,)), Dense(3, "sigmoid")]),
+        tmp_path / f"m.{suffix}",
+    )
+    model.compile(loss=loss)
+    model.save(path)
+    head = load(path)
+    assert head.multi_label == multi_label
+    assert ("--argmax" if multi_label else "categorical loss") in head.origin.warnings[0]
+    assert load(path, multi_label=True).multi_label

@@ -287,3 +287,25 @@ def test_every_suggestion_can_be_followed(saved):
 def test_a_pointwise_convolution_could_be_the_head():
     state = {"fc.weight": torch.ones(4, 6), "out.weight": torch.ones(3, 4, 1, 1)}
     assert "could be a layer after fc.weight" in load(state).origin.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("head", "beside", "words"),
+    [
+        ("tags", {"transitions": torch.ones(CLASSES, CLASSES)}, "CRF"),
+        ("tags", {"crf.trans_matrix": torch.ones(CLASSES + 2, CLASSES + 2)}, "CRF"),
+        ("fc", {"fc.sigma": torch.ones(1)}, "cosine head"),
+        ("arcface", {}, "cosine head"),
+        ("critic.2", {}, "chooses no action"),
+        ("fc", {"transformer.mix": torch.ones(CLASSES, CLASSES)}, None),
+    ],
+)
+def test_signs_that_the_highest_score_is_not_the_decision(saved, head, beside, words):
+    path = saved({f"{head}.weight": linear().weight}, **beside)
+    warnings = load(path, weight=f"{head}.weight").origin.warnings
+    assert [words in warning for warning in warnings] == ([True] if words else [])
+
+
+def test_a_critic_is_never_suggested(saved):
+    said = refusal(saved(named(body=linear(2, WIDTH), action=linear(), value=linear(classes=1))))
+    assert "action.weight" in said and "value" not in said.partition("--weight")[2]

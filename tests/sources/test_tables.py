@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from certify.sources import load
+from certify.sources.text import read_text
 from tests.sources.folders import refusal
 
 ROWS = [[1.5, -2.0], [0.25, 3.0], [-1.0, 0.5]]
@@ -170,3 +171,10 @@ def test_wide_tables_are_still_read(table):
     row = ",".join(["0.5"] * 10_001) + "\n"
     assert load(table(row * 2)).shape == (2, 10_001)
     assert load(table(row), transpose=True).shape == (10_001, 1)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "utf-32-be"])
+@pytest.mark.parametrize("text", ["5,∞", "1", "café\x1b[0m\n", "\ufeff猫", ""])
+def test_short_text_is_never_taken_for_another_encoding(text, encoding, tmp_path):
+    (tmp_path / "t.txt").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "t.txt") == text.lstrip("\ufeff")

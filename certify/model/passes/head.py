@@ -2,12 +2,19 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.model.graph import Node, operators_of
-from certify.model.operators import Convolution, Dense, Opaque, Window
+from certify.model.operators import Concatenate, Convolution, Dense, Opaque, Window
 from certify.model.passes.lines import from_last_linear, line_to
 from certify.model.passes.tail import FoundHead
+
+_JOINED = (
+    "; if it joins the class scores to something else, as a detector does to its boxes, export "
+    "the scores of one position as an output of their own"
+)
 
 
 def find_head(output: Node, source: str) -> FoundHead:
@@ -15,8 +22,15 @@ def find_head(output: Node, source: str) -> FoundHead:
     nodes = from_last_linear(output)
     if not nodes:
         last = ", ".join(map(str, operators_of(line_to(output))[-4:])) or "its input"
-        raise InputError(f"{source} has no head: its output comes from {last}, not a linear layer")
-    return FoundHead(nodes, _rows(nodes, source), source)
+        joins = isinstance(line_to(output)[0].operator, Concatenate)
+        raise InputError(
+            f"{source} has no head: its output comes from {last}, not a linear layer"
+            + (_JOINED if joins else "")
+        )
+    found = FoundHead(nodes, _rows(nodes, source), source)
+    if not (np.isfinite(found.weights).all() and np.isfinite(found.bias).all()):
+        raise InputError(f"{source}: {found.layer} holds a NaN or an infinite number")
+    return found
 
 
 def _rows(nodes: list[Node], source: str) -> Floats:

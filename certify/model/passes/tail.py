@@ -3,6 +3,7 @@
 Each node is folded into the head, keeps the order, changes the question, or is refused.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,6 +17,10 @@ from certify.model.operators import Operator
 from certify.model.origin import HeadOnly
 from certify.model.passes.class_axis import ClassAxis
 
+MULTI_LABEL = (
+    "a sigmoid follows the logits, so the model is read as multi-label: each label is on or off by "
+    "itself; if its highest score is the prediction, pass --argmax"
+)
 # What the values are at some point of the tail. "shares" are the softmax of the logits, up to a
 # common factor, and "log shares" their logarithms. "ranks" are only known to be in their order.
 _Stage = Literal[
@@ -69,6 +74,8 @@ class FoundHead:
         self._source, self._axis = source, ClassAxis(len(weights))
         self._stage: _Stage = "logits"
         self._clipping: Operator | None = None
+        # The grid of the logits before their scale, if they are rounded to one.
+        self._logit_step = 0.0
         self._threshold: tuple[float, ...] = (0.0,)
         self._logits = self._previous = nodes[0]
         for node in nodes[1:]:
@@ -104,10 +111,7 @@ class FoundHead:
             raise self._refusal(self.distortion)
         if self._stage == "sigmoids":
             self.multi_label = True
-            self.warnings.append(
-                "a sigmoid follows the logits, so the model is read as multi-label: each label is "
-                "on or off by itself"
-            )
+            self.warnings.append(MULTI_LABEL)
 
     def _refusal(self, layer: Operator | None) -> InputError:
         return InputError(
@@ -144,6 +148,7 @@ class FoundHead:
             case ops.Scale():
                 return self._scale(node, layer)
             case ops.Quantise() if layer.lower != 0 or self._stage != "logits":
+                self._round(layer.step or 0.0)
                 return True
             case ops.Relu() | ops.Clip():
                 return self._clip(layer)
@@ -198,6 +203,20 @@ class FoundHead:
         if shift.any():
             self.bias = self.bias + shift / self.scale
             self.bias_names.append(layer.name or "a constant")
+
+    def _round(self, step: float) -> None:
+        """Warns if probabilities are rounded so coarsely that unequal logits can tie."""
+        if self._stage == "logits":
+            self._logit_step = step / self.scale
+        elif self._stage in ("shares", "positive ranks"):
+            # The narrowest win is by one step of the logits, over all the other classes at once.
+            rival, classes = math.exp(-self._logit_step * self.scale), len(self.weights)
+            if (1 - rival) / (1 + (classes - 1) * rival) < step:
+                self.warnings.append(
+                    f"the verdict is about the scores before the softmax: the model rounds its "
+                    f"{classes:,} probabilities to steps of {step:.2g}, so a class that wins may "
+                    "only tie there, and one that loses may tie on top"
+                )
 
     def _clip(self, layer: Operator) -> bool:
         if self._clipping or not self._plain:

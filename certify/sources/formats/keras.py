@@ -44,7 +44,11 @@ def translate(path: Path) -> Translation:
 
 def _translation(path: Path, model: Saved, version: int, shape: Shape | None) -> Translation:
     walk, precision = Walk(model, version, shape), _narrowest_policy(model).removeprefix("mixed_")
-    return Translation(outputs=walk.outputs, runtime=runtime_of(path, model, walk, precision))
+    return Translation(
+        outputs=walk.outputs,
+        runtime=runtime_of(path, model, walk, precision),
+        categorical=len(walk.outputs) == 1 and "categorical" in model.loss.lower(),
+    )
 
 
 def _narrowest_policy(model: Saved) -> str:

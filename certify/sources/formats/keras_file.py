@@ -39,6 +39,8 @@ class Saved:
     built_for: tuple[int | None, ...] | None = None
     # Shared by the copies of one layer in several nested models.
     identity: int | None = None
+    # What a whole model was compiled with, as text.
+    loss: str = ""
     # In the order in which the layer makes them.
     variables: list[Tensor] = field(default_factory=list)
 
@@ -100,7 +102,8 @@ def open_model(path: Path) -> Iterator[tuple[Saved | None, int, dict[str, Tensor
         return
     with h5py.File(path, "r") as file:
         tensors, config = _arrays(file, h5py), file.attrs.get("model_config")
-        whole = None if config is None else describe(_parse(config))
+        compiled = {"compile_config": _parse(file.attrs.get("training_config", "{}"))}
+        whole = None if config is None else describe(_parse(config) | compiled)
         for layer in whole.layers if whole else ():
             group = f"model_weights/{layer.name}"
             is_stored = any(name.startswith(f"{group}/") for name in tensors)
@@ -129,6 +132,7 @@ def describe(entry: Config) -> Saved:
         layers=[describe(layer) for layer in inner],
         built_for=_sample_sizes((entry.get("build_config") or {}).get("input_shape")),
         identity=entry.get("shared_object_id"),
+        loss=str((entry.get("compile_config") or {}).get("loss")),
     )
 
 

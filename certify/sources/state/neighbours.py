@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from certify.sources.picking import paired_bias
-from certify.sources.tensors import Tensor, Tensors, at_hand, is_in_block
+from certify.sources.tensors import Tensor, Tensors, at_hand, is_critic, is_in_block
 
 _ADAPTER = re.compile(r"(?i)[._]?(?<![a-z])(lora|ia3|(hada|lokr|oft|boft|vera)_).*")
 _OF_WEIGHT = re.compile(r"(?i)[._].*(scale|zero|mask|quant|absmax|g_idx)|_[gv]$")
@@ -25,6 +25,12 @@ _CALIBRATION = re.compile(r"(?i)temp(erature|(?![a-z]))|prior|logit_scale|calib"
 _TEXT_TYPES = ("str", "bytes", "object")
 _POSITION = re.compile(r"[0-9]{1,9}")
 _SECOND_HEAD = re.compile(r"(?<![a-z])dist(ill\w*)?(?![a-z])")
+_TRANSITIONS = re.compile(r"(?i)(?<![a-z])(crf|trans(itions?)?)(?![a-z])")
+_COSINE = re.compile(r"(?i)(?<![a-z])(cos(ine|face)?|arc_?(face|margin)|sphere_?face)(?![a-z])")
+_NORMALISES = (
+    "a cosine head normalises each row, and then other classes win: if this is one, divide each "
+    "row by its length first"
+)
 
 
 class Effect(Enum):
@@ -59,6 +65,11 @@ class Surroundings:
     explained: Collection[str]
 
     def concerns(self) -> Iterator[Concern]:
+        if is_critic(self.weight, self.classes):
+            text = f"going by its name, {self.weight} belongs to a critic, which chooses no action"
+            yield Concern(Effect.DISCOURAGE, text)
+        if _COSINE.search(self.weight):
+            yield Concern(Effect.WARN, f"{self.weight} is read as it is stored; {_NORMALISES}")
         names = self._other_names()
         yield from filter(None, map(self._by_name, names))
         known = at_hand(self.tensors)
@@ -126,6 +137,14 @@ class Surroundings:
     def _of_matrix(self, matrix: Tensor) -> Concern | None:
         if _is_own(matrix.name, self.weight):
             return self._ask(matrix)
+        # A CRF may have two more states, for the start and the end.
+        squares = [(self.classes + ends,) * 2 for ends in (0, 1, 2)]
+        if matrix.shape in squares and _TRANSITIONS.search(self._short(matrix.name)):
+            return Concern(
+                Effect.WARN,
+                f"{matrix} seems to hold a CRF's transitions, so the model may predict a tag "
+                "whose own score never wins; the verdict is about those scores alone",
+            )
         is_later = _steps_between(self.weight, matrix.name) > 0
         calibrates = _CALIBRATION.search(self._short(matrix.name))
         if self.classes == matrix.shape[1] and (is_later or calibrates):
@@ -168,6 +187,8 @@ class Surroundings:
             return None  # It rounds activations.
         if _SCALE.search(self._short(number.name)) or _is_own(number.name, self.weight):
             text = f"{number.name} is stored beside the head and may scale its logits"
+            if _is_own(number.name, self.weight) and not self.has_bias:
+                text += f"; {_NORMALISES}"
             return Concern(Effect.WITHHOLD_SCALE, text)
         return Concern(Effect.WARN, f"{number.name} is stored beside the head, but is not applied")
 
