@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from certify.audit.rounding_lines import CAN_TIE, precision_lines, row_errors
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
 from certify.kernel.network.tree import Tree
-from certify.kernel.precision import FEATURE_ROUNDINGS
-from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item
@@ -25,7 +24,6 @@ from certify.pipeline.asking import Request
 from certify.pipeline.checking import CertificateLike, check, opened
 from certify.pipeline.result import Result
 from certify.questions import FLAGS
-from certify.rounding import shown_above
 from certify.text import counted, plural, shown_ranges
 
 # Arrays of a domain that JSON gives. A norm's gain and shift belong to the model.
@@ -44,6 +42,7 @@ class Findings:
         self.refutations, self.witness = evidence.refutations, evidence.witness
         self.branchings, self.trees = evidence.branchings, evidence.trees
         self.always_loses = frozenset(result.always_loses)
+        self.can_tie = frozenset(result.can_tie)
         self.verdicts = result._verdicts
 
         # The findings, which are the claims that have a refutation; and all not shown to hold.
@@ -52,8 +51,8 @@ class Findings:
 
     @property
     def rounding_error(self) -> float:
-        """E in logits, which is 0 without a precision."""
-        return float(Problem(self.model, self.statement).error)
+        """The largest E of any row, in logits, which is 0 without a precision."""
+        return row_errors(self.head, self.statement)[1]
 
     @property
     def unit(self) -> str:
@@ -69,7 +68,7 @@ class Findings:
             return self.result.certificate.undecided[claim][:200]
         refutation, always_loses = self.refutations[claim], claim in self.always_loses
         if self.verdicts[claim] == "within_rounding":
-            return self.inquiry.within_rounding(refutation)
+            return CAN_TIE if claim in self.can_tie else self.inquiry.within_rounding(refutation)
         wording = self.inquiry.tree_reason if claim in self.trees else self.inquiry.reason
         return wording(self.head, refutation, always_loses=always_loses)
 
@@ -90,7 +89,7 @@ class Findings:
         if verdict == "unargmaxable":
             entry["always_loses"] = claim in self.always_loses
         if verdict == "within_rounding":
-            entry |= evidence_json(self.witness(claim))
+            entry |= {"can_tie": claim in self.can_tie} | evidence_json(self.witness(claim))
         if tree := self.branchings.get(claim):
             return entry | {"refutations": list(map(evidence_json, tree.pool)), "nodes": tree.nodes}
         if claim in self.trees:
@@ -132,17 +131,7 @@ class Findings:
             lines["Margin"] = f"a win must be by more than {statement.margin!r} {self.unit}"
         elif statement.margin < 0:
             lines["Margin"] = f"losing by less than {-statement.margin!r} {self.unit} is a win"
-        if precision := statement.precision:
-            error = shown_above(self.rounding_error)
-            times = "once" if head.scale == 1 else "before and after scaling"
-            lines["Precision"] = (
-                f"{precision.name}: rounding moves any gap between logits by less than E = {error}"
-            )
-            lines["Inference"] = (
-                f"weights in {precision.name}, features within {FEATURE_ROUNDINGS} roundings of "
-                f"the domain, sums in float32, logits rounded {times}, and an exact softmax "
-                "(the model's own can round a narrow win to a tie)"
-            )
+        lines |= precision_lines(head, statement)
         if len(excluded := statement.excluded.tolist()):
             lines["Excluded"] = f"{counted(len(excluded), 'rival')}: {shown_ranges(excluded)}"
         return lines

@@ -15,6 +15,7 @@ from certify.kernel.decoders import Probability
 from certify.kernel.errors import InputError
 from certify.kernel.filters import Filter, Points
 from certify.kernel.floats import Floats, Indices
+from certify.kernel.inference import Inference
 from certify.kernel.model import Model
 from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.problem import Problem
@@ -60,10 +61,11 @@ def _narrow_class(findings: Findings, precision: Precision, seconds: float) -> i
     winners = _hardest_winners(findings)
     if not len(winners) and not findings.refutations:
         return None
-    # E of a sample of the rows is at most that of them all.
     rows = slice(None, None, 1 + n // SAMPLED_ROWS)
     sample = Model(head.weights[rows], head.bias[rows], None, head.scale, None)
-    error = float(precision.error(sample, statement.domain))
+    # That of a typical gap, from a sample of the rows.
+    errors = Inference.of(precision, sample, statement.domain).gap_errors
+    error = 2 * head.scale * float(np.median(errors))
     # At so low a temperature, the best log odds give the best margin to within E / 8.
     temperature = error / (8 * math.log(n))
     cold = replace(statement, question=Probability(n, 0.5, temperature), margin=0.0)

@@ -29,6 +29,7 @@ def summarise(
             "argmaxable": len(result.argmaxable),
             "unargmaxable": result.unargmaxable,
             "within_rounding": result.within_rounding,
+            "can_tie": result.can_tie,
             "undecided": result.undecided,
             "always_loses": result.always_loses,
             **_reasons(findings),
@@ -86,6 +87,8 @@ def _say_verdicts(findings: Findings) -> None:
         (close, "bold red" if result.within_rounding else ""),
         (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
     )
+    if result.can_tie:
+        say(f"{len(result.can_tie):,} of those within rounding can tie on top, or win, in a replay")
     if data := result.data:
         outside = f", of which {data.outside:,} outside the domain" if data.outside else ""
         say(

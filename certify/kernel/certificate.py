@@ -20,7 +20,7 @@ class Certificate:
     undecided: Mapping[int, str] = field(default_factory=dict)
     # For people only: nothing is ever chosen by a hint.
     hints: Mapping[str, str] = field(default_factory=dict)
-    # With a precision: evidence at M - E for the claims that `evidence` refutes at M + E.
+    # With a precision: evidence on raised rows, for the claims that `evidence` refutes on lowered.
     second: Evidence = field(default_factory=Evidence)
 
     @property
@@ -56,6 +56,6 @@ def tally(certificate: Certificate, asked: Indices, judgements: Iterable[Judgeme
 
 
 def despite_rounding(first: Verdicts, second: Verdicts) -> Verdicts:
-    """From the verdicts at M + E, and those at M - E on the claims that were refuted there."""
+    """From the verdicts on lowered rows, and those on raised rows for the claims refuted there."""
     undecided, close = np.union1d(first.undecided, second.undecided), second.witnessed
     return replace(second, witnessed=first.witnessed, undecided=undecided, within_rounding=close)

@@ -80,7 +80,7 @@ class Filter:
         self.problem, self.head, self.domain = problem, problem.head, problem.domain
         head, self.features = problem.head, problem.head.shape[1]
         self.gain, self.shift = self.domain.gain_and_shift(self.features)
-        self.need = rounded(problem.need)
+        self.need, self.penalties = rounded(problem.need), problem.penalties
         if 1 / RANGE_32 < (temperature := problem.question.t / problem.scale) < RANGE_32:
             self.best_rivals = partial(best_rivals, t=float(temperature))
         thresholds = problem.question.thresholds
@@ -93,6 +93,7 @@ class Filter:
         self.size_per_unit = 2 * size(self.gain) @ columns
         self.size_at_zero = size(self.shift) @ columns + size(head.bias).max() + size(self.need)
         self.size_at_zero += size(self.thresholds).max(initial=0)
+        self.size_at_zero += size(self.penalties[self.penalties != 0]).max(initial=0)
         self._projection: dict[bytes, tuple[Floats, ...]] = {}
         self._lock = threading.Lock()
 
@@ -120,7 +121,8 @@ class Filter:
         for claim, score in zip(block.claims.tolist(), scores, strict=True):
             rows = self.problem.rows(claim)
             above, below = self.problem.question.sides(claim, rows)
-            yield rows, score[above] - score[below] - self.need
+            least, most = score - self.penalties, score + self.penalties
+            yield rows, least[above] - most[below] - self.need
 
     def sweeps(self, block: Points) -> bool:
         """Whether the float32 sweep applies, and has enough points to repay its projection."""
@@ -140,6 +142,8 @@ class Filter:
         slack = self._slack(block) + 4 * (m + 8) * EPSILON_32 * (size(y, RANGE_32) @ columns)
         y = y.astype(np.float32)
         gaps = widen(np.einsum("ij,ij->i", y, rows[block.claims]))
+        # `rows` hold each class as a rival, with its penalty added.
+        gaps -= 2 * self.penalties[block.claims]
         # By Cauchy–Schwarz, a row that is shorter than this cannot come close.
         level = (gaps - self.need - 2 * slack) / (1.001 * np.linalg.norm(widen(y) * spread, axis=1))
         for some in np.array_split(np.argsort(level), 1 + count // TILE_POINTS):
@@ -163,7 +167,7 @@ class Filter:
 
         def project(part: slice) -> Any:
             logits = widen(self.head.weights[part]) @ directions.T
-            logits[:, -1] += self.head.bias[part]
+            logits[:, -1] += self.head.bias[part] + self.penalties[part]
             return logits
 
         # Gaps ignore what all rows share, and without it float32 resolves them better.

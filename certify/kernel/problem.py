@@ -4,7 +4,6 @@ import hashlib
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from certify.kernel.domains import InputBox
 from certify.kernel.errors import Rejected
 from certify.kernel.floats import Indices, Mask, canonical_bytes, row_slices, widen
+from certify.kernel.inference import Inference
 from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
 from certify.kernel.network.target import Target
@@ -27,14 +27,21 @@ class Problem:
             raise Rejected(f"the statement is about another head: {mismatch}")
         self.model, self.statement = model, statement
         self.domain, self.question = statement.domain, statement.question
-        # The weights that run, and E: how far a gap that is computed with them may be off.
-        self.deployed, self.error = model, Fraction(0)
+        # The weights that run. For rounding, a row is lowered by the penalties of both its scores.
+        self.deployed, margin = model, fraction(statement.margin)
+        thresholds, sign = self.question.thresholds, -1 if statement.lenient else 1
+        self.penalties = np.zeros(model.shape[0] * (1 if thresholds is None else 2))
         if statement.precision and model.network:
             self.deployed = model.in_float32
         elif statement.precision:
-            self.deployed, self.error = statement.precision.deployed(model, self.domain)
+            inference = Inference.of(statement.precision, model, self.domain)
+            self.deployed = inference.head
+            if statement.single_bound:
+                margin += sign * inference.single_bound
+            else:
+                errors = inference.gap_errors if thresholds is None else inference.logit_errors
+                self.penalties[: len(errors)] = sign * errors
         self.scale = fraction(self.deployed.scale)
-        margin = fraction(statement.margin) + (-self.error if statement.lenient else self.error)
         self.need = (margin + self.question.lead) / self.scale
         # What the spanning rule found for each matrix, since many claims may share one.
         self.spans: dict[bytes, bool] = {}
@@ -84,13 +91,17 @@ class Problem:
         sides = np.concatenate(self.question.sides(claim, rows))
         scores, positions = np.unique(sides, return_inverse=True)
         table, denominator = self._scores(scores, self.head.shape[1] if slopes else 0)
-        return table[positions[: len(rows)]] - table[positions[len(rows) :]], denominator
+        above, below = table[positions[: len(rows)]], table[positions[len(rows) :]]
+        differences = above[:, :-1] - below[:, :-1]
+        differences[:, -1] -= above[:, -1] + below[:, -1]
+        return differences, denominator
 
     def _scores(self, scores: Indices, d: int) -> Ratios:
-        """`(w, b)` for a logit, and `(0, t / τ)` for a threshold, with the first d entries of w."""
+        """`(w[:d], b, penalty)` for a logit, and `(0, t / τ, 0)` for a threshold."""
         n, thresholds = self.head.shape[0], self.question.thresholds
         is_logit, classes = scores < n, scores[scores < n]
-        table = np.zeros((len(scores), d + 1))
+        table = np.zeros((len(scores), d + 2))
+        table[:, d + 1] = self.penalties[scores]
         table[is_logit, :d] = widen(self.head.weights[classes, :d])
         table[is_logit, d] = self.head.bias[classes]
         if thresholds is None:

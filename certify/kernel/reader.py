@@ -30,6 +30,7 @@ _OPTIONAL_FIELDS: dict[str, list[Any]] = {
     "argmin": [True],
     "duplicates": ["first"],
     "precision": list(PRECISIONS),
+    "rounding": ["each-gap"],
 }
 
 
@@ -83,6 +84,8 @@ def _statement(manifest: dict[str, Any], arrays: Arrays) -> Statement:
     require(1 <= n <= MAX_CLASSES, "its number of classes is outside the limits, 1 to 2^24")
     require(1 <= d <= MAX_FEATURES, "its number of features is outside the limits, 1 to 2^20")
     require(domain in DOMAINS, f"unknown domain {domain[:40]!r}")
+    rounds_head = "precision" in manifest and domain != InputBox.kind
+    require(rounds_head or "rounding" not in manifest, "its field 'rounding' does not apply")
     question = QUESTIONS.get(manifest.get("question", ""), Argmax).read(arrays, n)
 
     def index_set(name: str, count: int) -> Indices:
@@ -103,6 +106,7 @@ def _statement(manifest: dict[str, Any], arrays: Arrays) -> Statement:
         argmin="argmin" in manifest,
         first_duplicate_wins="duplicates" in manifest,
         precision=PRECISIONS.get(manifest.get("precision", "")),
+        single_bound=rounds_head and "rounding" not in manifest,
     ).validated()
 
 

@@ -32,9 +32,11 @@ class Statement:
     argmin: bool = False
     # A class need not beat later ones with the same row and bias.
     first_duplicate_wins: bool = False
-    # The head is rounded to this type. The margin is raised by E, or lowered if `lenient`.
+    # The head is rounded to this type, and each row lowered by its error, or raised if `lenient`.
     precision: Precision | None = None
     lenient: bool = False
+    # That error is format 2's E for every row. It is no part of what a user asks for.
+    single_bound: bool = False
 
     @cached_property
     def competing(self) -> Mask:
@@ -52,9 +54,14 @@ class Statement:
         return bool(self.precision and not self.domain.inputs)
 
     @property
+    def bounds_each_gap(self) -> bool:
+        """A whole network's rounding is noise at each node instead."""
+        return bool(self.precision) and not (self.single_bound or self.domain.inputs)
+
+    @property
     def version(self) -> int:
         """The first format that can hold it."""
-        if self.precision and self.domain.inputs:
+        if self.precision and (self.domain.inputs or not self.single_bound):
             return 3
         plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
         plain = plain and not self.precision

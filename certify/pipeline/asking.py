@@ -215,6 +215,11 @@ def cautions(head: Head, statement: Statement) -> list[str]:
     lenience = compares_classes and inquiry_of(statement).why_a_tie_will_do()
     if lenience and all_tie_at_zero(head, statement.domain):
         notes.append(f"with no bias every class ties at z = 0, so {lenience} refutes nothing here")
+    if statement.single_bound and head.bias.any():
+        notes.append(
+            "this certificate's E leaves out that a layer may round twice, before and after adding "
+            "its bias, as PyTorch does with an input that is not contiguous: prove it again"
+        )
     if not statement.domain.inputs and (rank := rank_but_for_rounding(head.weights)) is not None:
         notes.append(
             f"the head has rank {rank} but for the rounding of its weights, so wins may rest on "

@@ -23,6 +23,7 @@ from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
 from certify.pipeline.storing import write_certificate
 from certify.pipeline.tabular import FrozenMapping, Tabular
+from certify.pipeline.ties import replayed_ties
 from certify.questions import Inquiry, inquiry_of
 from certify.sources.class_lists import ClassNames, Labelled
 
@@ -133,6 +134,8 @@ class Result(Tabular):
     warnings: tuple[str, ...] = ()
     # With a precision: the claims that rounding could tip either way. They are in no other list.
     within_rounding: tuple[int, ...] = ()
+    # Those of them that were on top, alone or in a tie, in a replay of the rounded head.
+    can_tie: tuple[int, ...] = ()
     # The head's, by class.
     labels: tuple[str, ...] | None = None
     data: Sightings | None = None
@@ -222,6 +225,7 @@ def result_of(
         undecided=tuple(verdicts.undecided.tolist()),
         always_loses=tuple(verdicts.always_lose.tolist()),
         within_rounding=tuple(verdicts.within_rounding.tolist()),
+        can_tie=replayed_ties(head, verdicts),
         domain=domain,
         own_range=domain in (head.own_range, *head.origin.former_ranges),
         certificate=verdicts.certificate,

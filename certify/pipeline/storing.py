@@ -79,6 +79,7 @@ def serialise(certificate: Certificate) -> bytes:
         "argmin": statement.argmin,
         "duplicates": statement.first_duplicate_wins and "first",
         "precision": statement.precision and statement.precision.name,
+        "rounding": statement.bounds_each_gap and "each-gap",
     }
     manifest = {
         "format": FORMAT,

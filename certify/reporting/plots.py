@@ -174,11 +174,12 @@ def _winners(geometry: Geometry, x: Floats) -> Indices:
     offsets = np.where(geometry.problem.contenders, geometry.offsets, -np.inf)
     scores, each = x * geometry.gain @ geometry.weights.T + offsets, np.arange(len(x))
     winners = scores.argmax(axis=1)
-    if geometry.need <= 0:
+    needs = geometry.need + geometry.handicaps[winners]
+    if needs.max() <= 0:
         return winners
     best = scores[each, winners]
     scores[each, winners] = -np.inf
-    return np.where(best - scores.max(axis=1) > geometry.need, winners, _NOBODY)
+    return np.where(best - scores.max(axis=1) > needs, winners, _NOBODY)
 
 
 def _paths(grid: Indices) -> dict[int, str]:

@@ -35,7 +35,8 @@ class Table:
     ) -> None:
         self.geometry, self.above, self.below, self.folded = geometry, above, below, folded
         self.biases = geometry.offsets if folded else geometry.bias
-        self.offsets = self.biases[below] - (0 if above is None else self.biases[above])
+        leaders = 0 if above is None else self.biases[above] - geometry.handicaps[above]
+        self.offsets = self.biases[below] - leaders
         m, d = len(below), len(geometry.gain)
         self.mean = self.combine(np.full((1, m), 1 / m))[0]
         gram = np.zeros((d, d))

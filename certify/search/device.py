@@ -29,6 +29,7 @@ class DeviceGeometry:
         self.gain, self.shift = self.tensor(geometry.gain), self.tensor(geometry.shift)
         self.lower, self.upper = self.tensor(geometry.lower), self.tensor(geometry.upper)
         self.bias, self.offsets = self.tensor(geometry.bias), self.tensor(geometry.offsets)
+        self.handicaps = self.tensor(geometry.handicaps)
         self.has_faces = bool(np.isfinite([geometry.lower, geometry.upper]).any())
         self.on_host = device.type == "cpu"
 
@@ -42,6 +43,7 @@ class DeviceGeometry:
         """As `Geometry.atoms`, for a batch of claims with the same number of rows each."""
         differences = self.weights[above].to(self.dtype) - self.weights[below]
         beta = differences @ self.shift + (self.bias[above] - self.bias[below]) - self.need
+        beta -= self.handicaps[above]
         atoms = torch.cat([self.centre(differences * self.gain), beta[:, :, None]], dim=2)
         lengths = atoms.norm(dim=2)
         lengths = lengths.masked_fill(lengths == 0, 1)

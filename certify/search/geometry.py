@@ -6,6 +6,9 @@ length 1 for which `a·x + β > 0` means that the row exceeds the margin.
 
 Where labels are compared with thresholds, those are taken off the biases, and one more class, with
 no weights and no bias, stands for them all.
+
+With a precision, a bias includes its class's penalty for rounding, as a rival's does. A class that
+has to be above gives that back and pays its own: its *handicap* is twice the penalty.
 """
 
 import math
@@ -31,6 +34,7 @@ class Geometry:
     def __init__(self, problem: Problem) -> None:
         self.problem, statement, domain = problem, problem.statement, problem.domain
         weights, bias, d = problem.head.weights, problem.head.bias, statement.shape[1]
+        penalties = problem.penalties[: len(bias) + 1]
         if (thresholds := problem.question.thresholds) is not None:
             weights = np.vstack([weights, np.zeros(d, weights.dtype)])
             bias = np.append(bias - thresholds / statement.scale, 0)
@@ -46,7 +50,7 @@ class Geometry:
         self.largest = np.ldexp(np.maximum(high, -low), -exponent, dtype=float)
         self.weights = np.ldexp(weights, -exponent) if exponent else weights
         spread = np.ldexp(high, -exponent, dtype=float) - np.ldexp(low, -exponent, dtype=float)
-        bias = np.ldexp(bias, -exponent)
+        bias, handicaps = (np.ldexp(x, -exponent) for x in (bias + penalties, 2 * penalties))
         # A softmax's lead allows for all n rivals being close, and the search for only a few.
         others = max(statement.shape[0] - 1, 1)
         self.crowd = min(others, CROWD)
@@ -57,7 +61,7 @@ class Geometry:
         self.origin = np.clip(0.0, lower, upper)
         shift = shift + self.origin
         offsets = bias + self.times(shift) if shift.any() else bias
-        offset_spread = np.ptp(offsets) + abs(need)
+        offset_spread = np.ptp(offsets) + abs(need) + np.abs(handicaps).max()
 
         if domain.radius_squared is None:
             # One unit of x moves the logits about as much as the offsets differ.
@@ -75,6 +79,7 @@ class Geometry:
         self.logit_unit = float(np.ldexp(self.unit, exponent)) * statement.scale
         self.gain, self.shift = gain / self.unit, shift / self.unit
         self.bias, self.need = bias / self.unit, need / self.unit
+        self.handicaps = handicaps / self.unit
         self.offsets = (offsets - np.median(offsets)) / self.unit
 
         # Where it is set, x stands for what `x @ mixing` otherwise would.
@@ -129,6 +134,7 @@ class Geometry:
         # Subtracting first keeps apart classes that differ only in their last bits.
         slopes = self.weights[above].astype(float) - self.weights.take(below, axis=0)
         beta = slopes @ self.shift + (self.bias[above] - self.bias[below]) - self.need
+        beta -= self.handicaps[above]
         slopes = self.centre(np.multiply(slopes, self.gain, out=slopes))
         lengths = np.sqrt(np.vecdot(slopes, slopes) + beta**2)
         lengths[lengths == 0] = 1
@@ -142,7 +148,8 @@ class Geometry:
             return rows
         logits = self.times(self.gain * self.centre(x)) + self.offsets
         above, below = self.sides(claim, rows)
-        return rows[np.argpartition(logits[above] - logits[below], count - 1)[:count]]
+        gaps = (logits - self.handicaps)[above] - logits[below]
+        return rows[np.argpartition(gaps, count - 1)[:count]]
 
     def first_guess(self, claim: int) -> Floats:
         """A class aims at its own weights. Other claims begin at the origin."""

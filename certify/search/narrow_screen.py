@@ -28,7 +28,7 @@ class Rivals:
     """The contenders, by the highest logit that each can reach in the ball."""
 
     def __init__(self, geometry: Geometry) -> None:
-        weights, self.need = geometry.weights, float(geometry.need)
+        weights, self.needs = geometry.weights, geometry.need + geometry.handicaps
         slopes = geometry.centre((weights - weights.mean(axis=0, dtype=float)) * geometry.gain)
         # A logit is a row's product with (x, 1).
         self.table = np.column_stack([slopes, geometry.offsets])
@@ -44,7 +44,7 @@ class Rivals:
     def worst(self, claims: Indices, x: Floats) -> tuple[Indices, Mask]:
         """Some of the highest rivals in the first tier that beats each point, and if none does."""
         y = np.column_stack([x, np.ones(len(x))])
-        level = np.vecdot(self.table[claims], y) - self.need
+        level = np.vecdot(self.table[claims], y) - self.needs[claims]
         threats = self.falling_reach.searchsorted(-level, side="right")
         rivals, won = np.zeros((len(x), self.few), np.int64), np.zeros(len(x), bool)
         going, tier = np.argsort(threats), FIRST_TIER
@@ -79,7 +79,7 @@ class Rivals:
     def atoms(self, claims: Indices, rows: Indices) -> Floats:
         """As `Geometry.atoms`, for a batch. An empty slot holds an atom that is never active."""
         atoms = self.table[claims, None] - self.table.take(rows, axis=0)
-        atoms[:, :, -1] -= self.need
+        atoms[:, :, -1] -= self.needs[claims, None]
         atoms[rows == NO_ROW] = np.arange(atoms.shape[2]) == atoms.shape[2] - 1
         return np.asarray(atoms / np.sqrt(np.vecdot(atoms, atoms)).clip(min=1e-300)[:, :, None])
 

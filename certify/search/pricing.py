@@ -113,6 +113,7 @@ class _ListPricing(Pricing):
         self.starts = self.sizes.cumsum(0) - self.sizes
         # The last entry is the padding.
         self.members = torch.tensor([*arrays["members"].tolist(), self.n], device=space.device)
+        self.handicaps = space.handicaps[: self.n]
         self.places = torch.arange(max(1, arrays["sizes"].max()), device=space.device)
 
     def worst_rows(self, claims: Tensor, x: Tensor, count: int, *, precise: bool) -> Priced:
@@ -140,13 +141,13 @@ class _ListPricing(Pricing):
 class LabelSetPricing(_ListPricing):
     def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
         room = logits[:, -1:] - logits[:, :-1]
-        labels = self._least(torch.where(inside, -room, room), inside, count)
+        labels = self._least(torch.where(inside, -room - self.handicaps, room), inside, count)
         return _against_thresholds(labels, inside.gather(1, labels), self.n)
 
 
 class TopSetPricing(_ListPricing):
     def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
-        logits = logits[:, :-1]
+        logits = torch.where(inside, logits[:, :-1] - self.handicaps, logits[:, :-1])
         low, weakest = logits.masked_fill(~inside, torch.inf).min(dim=1, keepdim=True)
         outside = logits.masked_fill(inside | ~self.contenders, -torch.inf)
         high, strongest = outside.max(dim=1, keepdim=True)
@@ -163,7 +164,8 @@ class RankingPricing(_ListPricing):
     def _worst(self, lists: Tensor, inside: Tensor, logits: Tensor, count: int) -> Priced:
         last = lists.gather(1, (lists < self.n).sum(dim=1, keepdim=True) - 1)
         before = last.repeat(1, self.n + 1).scatter_(1, lists[:, 1:], lists[:, :-1])[:, :-1]
-        gaps = (logits.gather(1, before) - logits[:, :-1]).scatter_(1, lists[:, :1], torch.inf)
+        gaps = logits.gather(1, before) - self.handicaps[before] - logits[:, :-1]
+        gaps = gaps.scatter_(1, lists[:, :1], torch.inf)
         classes = self._least(gaps, inside, count)
         return classes, before.gather(1, classes), classes
 

@@ -115,7 +115,8 @@ class SoftmaxSearch:
         """The excess over all rivals, and whether the working set gained some that matter."""
         geometry, rivals = self.geometry, self.geometry.problem.rows(self.claim)
         logits = geometry.times(geometry.gain * geometry.centre(x)) + geometry.offsets
-        exponents = self.rate * (logits[rivals] - logits[self.claim] + geometry.need) - self.crowd
+        level = logits[self.claim] - geometry.handicaps[self.claim] - geometry.need
+        exponents = self.rate * (logits[rivals] - level) - self.crowd
         outside = ~np.isin(rivals, self.rows)
         order = np.argsort(-exponents[outside])[: max(FEW_RIVALS, len(self.rows))]
         if len(order):

@@ -37,7 +37,7 @@ def propose_balanced(
     numbers = tuple(rows.tolist())
     for part in row_slices(len(claims), 1, cells=CLAIMS_AT_ONCE):
         targets = table.slopes(leaders[part]) * shared
-        levels = table.biases[leaders[part]] * shared - geometry.need
+        levels = (table.biases - geometry.handicaps)[leaders[part]] * shared - geometry.need
         reached, alpha = balance(table, targets, levels, budget)
         weights = np.rint(alpha * (HEAVIEST / alpha.max(axis=1, keepdims=True)))
         totals = weights.sum(axis=1)
@@ -58,7 +58,8 @@ def propose_balanced(
 
 
 def _can_have_room(geometry: Geometry) -> bool:
-    return math.isfinite(_reach(geometry)) and bool(np.ptp(geometry.offsets) or geometry.need > 0)
+    needs_more = geometry.need + geometry.handicaps.max() > 0
+    return math.isfinite(_reach(geometry)) and bool(np.ptp(geometry.offsets) or needs_more)
 
 
 def _reach(geometry: Geometry) -> float:

@@ -1,5 +1,6 @@
 """The three flags through every command."""
 
+import shutil
 from pathlib import Path
 
 import ml_dtypes
@@ -8,7 +9,11 @@ import pytest
 import safetensors.numpy
 
 import certify as api
+from certify.kernel.certificate import Certificate
+from certify.kernel.evidence import Evidence
+from certify.pipeline.storing import read_certificate, write_certificate
 from tests.cases import gaussian_head
+from tests.kernel.checkers import FORMAT_2
 
 # Class 2 wins by 2^-10, class 3 loses by as much, and class 4 loses by far.
 CLOSE = np.array([[8, 0], [0, 8], [4, 4], [-4, -4], [0, 0], [-8, 0], [0, -8]], float)
@@ -28,10 +33,11 @@ def test_three_verdicts(certify, close):
         verdicts = found["argmaxable"], found["within_rounding"], found["unargmaxable"]
         assert verdicts == (4, [2, 3], [4])
         assert found["statement"]["precision"] == "bf16"
-        assert 0.25 < found["statement"]["rounding_error"] < 0.3
+        # Two logits of size 8 with a bias, so five roundings each.
+        assert 1 < found["statement"]["rounding_error"] / (2 * 8 * 5 / 256) < 1.03
     text = certify("check", "c", "h.npz")
     assert "4 argmaxable, 1 unargmaxable, 2 within rounding, 0 undecided" in text
-    assert "E = 0.25" in text and "sums in float32" in text
+    assert "E = 0.31" in text and "sums in float32" in text
     assert certify("check", "c", "h.npz", "--classes", "0,3", "--json")["within_rounding"] == [3]
 
 
@@ -167,3 +173,17 @@ def test_a_plain_run_notices_narrow_verdicts(certify, here, monkeypatch, dtype, 
     text = certify("prove", "h.safetensors", *CUBE, "--classes", classes)
     lines = [line for line in text.splitlines() if "--precision" in line]
     assert len(lines) == bool(notice) and all(notice in line for line in lines)
+
+
+def test_format_2_keeps_its_e_with_a_warning_and_its_work_is_resumed(certify, here):
+    old, head = (FORMAT_2 / f"precision.{suffix}" for suffix in ("cert", "npz"))
+    statement = read_certificate(old).statement
+    flags = "--radius", statement.domain.radius, "--precision", "bf16"
+    text = certify("check", old, head, *flags)
+    assert "may round twice" in " ".join(text.split()) and "typical" not in text
+    Path("c.work").mkdir()
+    write_certificate(Certificate(statement, Evidence()), "c.work/statement.cert")
+    shutil.copy(old, "c.work/block-0.cert")
+    found = certify("prove", head, *flags, "-o", "c", "--json")
+    assert found["decided_by"]["resumed"] == 6 and read_certificate("c").version == 3
+    assert "round twice" not in certify("check", "c", head)

@@ -1,7 +1,5 @@
 """The verdicts with a precision, against torch's own layers in that precision."""
 
-from fractions import Fraction
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,7 +7,8 @@ import torch
 
 from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, check, prove
 from certify.audit.findings import Findings
-from certify.kernel.precision import PRECISIONS, Precision
+from certify.kernel.inference import Inference
+from certify.kernel.precision import PRECISIONS
 
 TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 D = 8
@@ -29,7 +28,7 @@ def planted_head(kind, name, error):
     return Head(np.vstack([corners, corners]), bias, own_range=domain)
 
 
-def torch_logits(head, name, hidden, eps=1e-12):
+def torch_logits(head, name, hidden, eps=1e-12, contiguous=True):
     domain = head.own_range
     norm = (torch.nn.LayerNorm if domain.centred else torch.nn.RMSNorm)(D, eps=eps)
     linear = torch.nn.Linear(D, head.shape[0])
@@ -39,14 +38,21 @@ def torch_logits(head, name, hidden, eps=1e-12):
             norm.bias.copy_(torch.tensor(domain.shift))
         linear.weight.copy_(torch.tensor(head.weights))
         linear.bias.copy_(torch.tensor(head.bias))
-        layers = torch.nn.Sequential(norm, linear).to(TYPES[name])
-        return layers(torch.tensor(hidden).to(TYPES[name])).double().numpy()
+        features = norm.to(TYPES[name])(torch.tensor(hidden).to(TYPES[name]))
+        return apply(linear.to(TYPES[name]), features, contiguous)
+
+
+def apply(linear, features, contiguous):
+    """A decoder hands its head the last place of each sequence, which is not contiguous."""
+    if not contiguous:
+        features = features[:, None].repeat(1, 2, 1)[:, -1:]
+        assert not features.is_contiguous()
+    return linear(features).detach().double().flatten(1).numpy()
 
 
 def contradictions(kind, name):
     """The classes whose verdict torch belies, and the result."""
-    error = float(true_error(PRECISIONS[name], planted_head(kind, name, 0)))
-    head = planted_head(kind, name, error)
+    head = planted_head(kind, name, true_errors(name, planted_head(kind, name, 2.0**-10)))
     result = prove(head, precision=name, jobs=1)
     assert not result.undecided and check(result, head).within_rounding == result.within_rounding
     findings, wrong = Findings(head, result), []
@@ -65,9 +71,10 @@ def contradictions(kind, name):
     return wrong, result
 
 
-def true_error(precision, head, derive=Precision.error):
-    """E, even where a test has replaced it."""
-    return derive(precision, head, head.own_range)
+def true_errors(name, head, derive=Inference.gap_errors.func):
+    """The E between each corner and its neighbour, even where a test has replaced it."""
+    errors = derive(Inference.of(PRECISIONS[name], head, head.own_range))
+    return errors.reshape(2, -1).sum(axis=0)
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -83,23 +90,51 @@ def test_torch_agrees_with_every_verdict(kind, name):
 @pytest.mark.parametrize("name", TYPES)
 @pytest.mark.parametrize("kind", [LayerNormRange, RMSNormRange])
 def test_torch_disagrees_if_e_is_zero(monkeypatch, kind, name):
-    monkeypatch.setattr(Precision, "error", lambda *_: Fraction(0))
+    monkeypatch.setattr(Inference, "gap_errors", np.zeros(2 * len(DEPTHS)))
     wrong, result = contradictions(kind, name)
     assert set(wrong) & set(result.argmaxable) and set(wrong) & set(result.unargmaxable)
 
 
 @pytest.mark.parametrize("name", TYPES)
 @pytest.mark.parametrize("kind", [LayerNormRange, RMSNormRange])
-def test_no_gap_in_torch_is_off_by_e(kind, name):
+@pytest.mark.parametrize("contiguous", [True, False])
+def test_no_gap_in_torch_is_off_by_its_e(kind, name, contiguous):
     random, precision = np.random.default_rng(3), PRECISIONS[name]
     domain = kind(random.normal(size=D), 3 * random.normal(size=D) * kind.centred)
-    stored = Head(random.normal(1, 1, (20, D)), random.normal(size=20), own_range=domain)
-    rounded, error = precision.deployed(stored, domain)
+    lengths = np.geomspace(0.01, 100, 20)
+    weights, bias = random.normal(1, 1, (20, D)) * lengths[:, None], random.normal(size=20)
+    stored = Head(weights, bias * lengths[::-1], own_range=domain)
+    bounds = Inference.of(precision, stored, domain)
     hidden = torch.tensor(random.normal(size=(5000, D))).to(TYPES[name]).double().numpy()
     u = domain.centre(hidden)
     z = domain.gain * u * D**0.5 / np.linalg.norm(u, axis=1, keepdims=True) + domain.shift
-    off = torch_logits(stored, name, hidden) - (z @ rounded.weights.T + rounded.bias)
-    assert error / 200 < np.ptp(off, axis=1).max() < error
+    exact = z @ bounds.head.weights.T + bounds.head.bias
+    off = torch_logits(stored, name, hidden, contiguous=contiguous) - exact
+    gaps = abs(off[:, :, None] - off[:, None]).max(axis=0)
+    assert 1 / 50 < (gaps / np.add.outer(bounds.gap_errors, bounds.gap_errors)).max() < 1
+    assert (abs(off) < bounds.logit_errors).all()
+
+
+@pytest.mark.parametrize("name", ["fp16", "bf16"])
+def test_the_bound_allows_for_a_layer_that_rounds_twice(name):
+    # Rows so alike that the features' rounding cancels, and only that of the logits is left.
+    random, precision = np.random.default_rng(0), PRECISIONS[name]
+    step = 2.0 ** (1 - precision.bits)
+    weights = 1 + step * random.integers(0, 4, (64, 2)) * [0, 1]
+    stored = Head(weights * [1, 1 / 8], step * (np.arange(64) - 31.5) / 64)
+    domain, linear = Box([1, 0], [1, 1]), torch.nn.Linear(2, 64).to(TYPES[name])
+    linear.load_state_dict(
+        {"weight": torch.tensor(stored.weights), "bias": torch.tensor(stored.bias)}
+    )
+    bounds = Inference.of(precision, stored, domain)
+    features = precision.round(random.uniform(*domain.ends(2), (2000, 2)))
+    exact = features.astype(float) @ bounds.head.weights.T + bounds.head.bias
+    for contiguous in True, False:
+        off = apply(linear, torch.tensor(features).to(TYPES[name]), contiguous) - exact
+        gaps = abs(off[:, :, None] - off[:, None]).max(axis=0)
+        used = (gaps / np.add.outer(bounds.gap_errors, bounds.gap_errors)).max()
+        # Half of the bound is for the second rounding.
+        assert (used > 0.5) != contiguous and used < 1
 
 
 @pytest.mark.parametrize(
@@ -146,3 +181,21 @@ def test_a_precision_goes_with_any_question(options, verdicts):
     head = Head(np.zeros((4, 1)), [-4, 1, 1.001, 2])
     result = check(prove(head, Ball(1), precision="bf16", **options), head)
     assert (result.argmaxable, result.within_rounding, result.unargmaxable) == verdicts
+
+
+def test_one_long_row_fails_no_other_class():
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(60, 16))
+    pushed = np.vstack([weights, np.full(16, -1000)])
+    for head in Head(pushed), Head(np.vstack([weights, weights[0]]), [0] * 60 + [-1e9]):
+        result = prove(head, Ball(4), precision="bf16", jobs=1)
+        assert set(result.argmaxable) >= set(range(60))
+    assert result.always_loses == (60,)
+
+
+def test_near_twins_are_said_to_tie_on_top():
+    # Class 1 loses to class 0 by less than a step of bf16. Class 3 loses by many.
+    head = Head([[8, 0], [8, 0], [0, 8], [0, 0], [-8, -8]], [0, -0.001, 0, -0.05, 0])
+    result = prove(head, Ball(1), precision="bf16", jobs=1)
+    assert (result.within_rounding, result.can_tie) == ((0, 1, 3), (0, 1))
+    assert check(result, head).can_tie == (0, 1)

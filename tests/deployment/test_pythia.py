@@ -1,8 +1,9 @@
 """The tokens of pythia-14m that never win in exact arithmetic."""
 
+import numpy as np
 import pytest
 
-from certify import check, explain, prove
+from certify import Head, check, explain, prove
 from tests.sources.hub import load_or_skip
 
 pytestmark = pytest.mark.models
@@ -17,7 +18,16 @@ def head():
 
 
 def test_all_are_within_the_rounding_of_bf16(head):
-    assert check(prove(head, classes=DEAD, precision="bf16"), head).within_rounding == DEAD
+    result = check(prove(head, precision="bf16"), head)
+    assert set(DEAD) < set(result.within_rounding) and len(result.within_rounding) <= 251
+    assert len(result.can_tie) >= 241
+
+
+def test_padding_rows_that_are_pushed_down_fail_no_other_token(head):
+    weights, padding = head.weights.copy(), head.origin.first_padding_row
+    weights[padding:] = -100 * np.sign(head.own_range.shift)
+    pushed = Head(weights, own_range=head.own_range, labels=head.labels)
+    assert len(prove(pushed, classes=[" the", "<|endoftext|>"], precision="bf16").argmaxable) == 2
 
 
 def test_the_deepest_can_be_in_the_top_50(head):

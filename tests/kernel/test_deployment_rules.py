@@ -12,7 +12,8 @@ import safetensors.numpy
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, export, prove
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
-from certify.kernel.problem import Problem
+from certify.kernel.inference import Inference
+from certify.kernel.precision import PRECISIONS
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
@@ -121,8 +122,9 @@ def test_entropy_needs_all_that_a_combination_does(rows, weights):
     assert judged(LINE, Box(), Entropy(0, rows, weights), min_probability=0.99).code == REJECTED
 
 
-def in_parts(head, domain, first, second, **options):
-    statement = state(head, domain, classes=[0], precision="bf16", **options)
+def in_parts(head, domain, first, second, single_bound=False, **options):
+    statement = state(head, domain, precision="bf16", **options)
+    statement = replace(statement, claims=first.covered, single_bound=single_bound)
     parts = {"evidence": Evidence.of([first]), "second": Evidence.of(second)}
     return agreed_on(Certificate(statement, **parts), head)
 
@@ -131,10 +133,12 @@ def in_parts(head, domain, first, second, **options):
     "domain", [Ball(0.3), Box(-1, [2, 0]), RMSNormRange([1, -3]), LayerNormRange([2, 1], [1, 5])]
 )
 @pytest.mark.parametrize("scale", [1, 0.75])
-def test_the_checkers_agree_on_e_to_the_last_bit(domain, scale):
+@pytest.mark.parametrize("single_bound", [False, True])
+def test_the_checkers_agree_on_e_to_the_last_bit(domain, scale, single_bound):
     # The twins' gap is 0 everywhere, once the head is rounded.
     head = Head([[1, 3], [1 + 2**-9, 3], [-2.3, 0.1]], [0, 0, -0.7], scale=scale)
-    error = float(Problem(head, state(head, domain, precision="bf16")).error)
+    bounds = Inference.of(PRECISIONS["bf16"], head, domain.sized(2))
+    error = float(bounds.single_bound if single_bound else scale * bounds.gap_errors[:2].sum())
     point, tie = Witness(0, (0, 0), 1), Refutation(0, (1,), (1,))
     for margin, first, second, code in [
         (-error, tie, [point], VALID),
@@ -145,7 +149,53 @@ def test_the_checkers_agree_on_e_to_the_last_bit(domain, scale):
         (math.nextafter(error, 0), tie, [tie], REJECTED),
         (error, tie, [point], REJECTED),
     ]:
-        assert in_parts(head, domain, first, second, margin=margin, exclude=[2]).code == code
+        answer = in_parts(head, domain, first, second, single_bound, margin=margin, exclude=[2])
+        assert answer.code == code
+
+
+# At z = 0 class 0 is 1 behind both rivals, whose rows and so whose errors differ a hundredfold.
+UNEVEN = Head([[0], [1], [-128]], [-1, 0, 0])
+AT_ZERO = [
+    Witness(0, (0,), 1),
+    WitnessBlock(np.array([0]), np.zeros((1, 1))),
+    WitnessBlock(np.array([0]), np.zeros((1, 1)), np.ones((1, 1))),
+]
+
+
+@pytest.mark.parametrize("point", AT_ZERO)
+@pytest.mark.parametrize("rival", [1, 2])
+@pytest.mark.parametrize("step", [2.0**-48, 2.0**-10])
+def test_a_witness_pays_for_its_own_class_and_each_rival(point, rival, step):
+    errors = Inference.of(PRECISIONS["bf16"], UNEVEN, Ball(1)).gap_errors
+    lead = -1 - errors[0] - errors[rival]
+    for margin, code in (lead - step, VALID), (lead, REJECTED), (lead + step, REJECTED):
+        answer = in_parts(UNEVEN, Ball(1), point, [], margin=margin, exclude=[3 - rival])
+        assert answer.code == code
+
+
+@pytest.mark.parametrize("step", [2.0**-48, 2.0**-10])
+def test_a_refutation_allows_for_the_weighted_mean_of_its_errors(step):
+    head = Head([[0], [1], [-127]], [-1, 0, 0])
+    errors = Inference.of(PRECISIONS["bf16"], head, Ball(1)).gap_errors
+    mean, mix = errors @ [1, 127 / 128, 1 / 128], Refutation(0, (1, 2), (127, 1))
+    for margin, second, code in [
+        (-1 + mean + step, mix, VALID),
+        (-1 + mean, mix, VALID),
+        (-1 + mean - step, mix, REJECTED),
+        (-1 - mean, AT_ZERO[0], VALID),
+        (-1 - mean - step, AT_ZERO[0], REJECTED),
+    ]:
+        assert in_parts(head, Ball(1), mix, [second], margin=margin).code == code
+
+
+@pytest.mark.parametrize("claim", [0, 2])
+def test_a_label_pays_for_its_whole_row(claim):
+    head, point = Head([[8], [8]], multi_label=True), Witness(claim, (0,), 1)
+    bounds = Inference.of(PRECISIONS["bf16"], head, Ball(1))
+    error = bounds.logit_errors[0]
+    assert error > 3 * bounds.gap_errors[0]
+    for margin, code in (math.nextafter(-error, -1), VALID), (-error, REJECTED):
+        assert in_parts(head, Ball(1), point, [], margin=margin).code == code
 
 
 def test_the_second_part_covers_just_what_the_first_refutes():
@@ -166,9 +216,10 @@ def test_without_an_e_there_is_no_answer(domain):
 
 def test_e_is_near_what_a_rough_count_gives():
     head = Head([[3, 4], [-3, -4]])
-    error = Problem(head, state(head, Ball(2), precision="bf16")).error
-    # Two logits of size 10, and four roundings.
-    assert 1 < error / Fraction(2 * 10 * 4, 256) < 1.02
+    bounds = Inference.of(PRECISIONS["bf16"], head, Ball(2))
+    for error in bounds.single_bound, bounds.gap_errors.sum():
+        # Two logits of size 10, and four roundings.
+        assert 1 < error / Fraction(2 * 10 * 4, 256) < 1.02
 
 
 OPTIONS = {
@@ -212,6 +263,11 @@ def proofs():
         ("probability", "entropy.refutation.classes", None, UNREADABLE),
         ("precision", "precision", "fp8", UNREADABLE),
         ("precision", "precision", None, UNREADABLE),
+        ("precision", "rounding", None, UNREADABLE),
+        ("precision", "rounding", "single", UNREADABLE),
+        ("precision", "rounding", True, UNREADABLE),
+        ("precision", "version", 2, UNREADABLE),
+        ("top", "rounding", "each-gap", UNREADABLE),
         ("precision", "second.witness.classes", None, UNREADABLE),
         ("precision", "second.undecided.classes", [0], UNREADABLE),
         ("precision", "second.branching.entries", lambda x: 0 * x, REJECTED),

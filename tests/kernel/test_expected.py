@@ -157,9 +157,9 @@ def test_parts_of_a_statement_that_do_not_go_together(files, name, change, words
         replace(files[name][1], **change).validated()
 
 
-def test_a_precision_alone_needs_format_2(files):
+def test_a_precision_alone_needs_format_3(files):
     statement = files["ball"][1]
-    assert (statement.version, replace(statement, precision=PRECISIONS["fp32"]).version) == (1, 2)
+    assert (statement.version, replace(statement, precision=PRECISIONS["fp32"]).version) == (1, 3)
 
 
 @pytest.mark.parametrize("name", ["network", "spanning"])

@@ -1,4 +1,4 @@
-"""E is the number that docs/certificate-deployment.md defines, step by step."""
+"""The errors are the numbers that docs/certificate-deployment.md defines, step by step."""
 
 import math
 from fractions import Fraction
@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange
-from certify.kernel import precision
+from certify.kernel import inference
+from certify.kernel.inference import Inference
 from certify.kernel.precision import PRECISIONS
 from tests.kernel.oracle import exactly
 
@@ -49,16 +50,30 @@ def logit_sizes(head, s, o):
     terms //= q
     middles = (terms.max(axis=1, keepdims=True) + terms.min(axis=1, keepdims=True)) // 2
 
-    def n(both):
-        spread, offset = abs(both) + 1
-        return [math.isqrt(row @ row) + 1 for row in spread] + offset.sum(axis=1)
-
     return q * max(n(terms) - (-bias // q)), q * max(n(terms - middles))
 
 
-def shares(name, d, scale):
+def n(both):
+    spread, offset = abs(both) + 1
+    return [math.isqrt(row @ row) + 1 for row in spread] + offset.sum(axis=1)
+
+
+def shares(name, d, scale, has_bias=False):
     """t₁ and t₂."""
-    return [k * TWO ** -TYPES[name][0] + (d + 8) * TWO**-23 for k in (3, 1 if scale == 1 else 3)]
+    k = (1 if scale == 1 else 3) + has_bias
+    return [k * TWO ** -TYPES[name][0] + (d + 8) * TWO**-23 for k in (3, k)]
+
+
+def class_error(name, head, i, common, s, o):
+    tau, sizes = Fraction(head.scale), np.array([[s], [o]], object)
+    underflow = up(TYPES[name][3] * (4 + 1 / tau + sum(s + o)))
+    own, shared = exactly(head.weights[i]) * sizes, exactly(common) * sizes
+    bias = abs(Fraction(head.bias[i]))
+    q = binade(max(bias, underflow, abs(own).max(), abs(shared).max())) / 2**19
+    [a] = n(own // q) + math.ceil(bias / q) + math.ceil(underflow / q)
+    [b] = n(own // q - shared // q)
+    t1, t2 = shares(name, len(s), head.scale, bias != 0)
+    return q / 2**12 * math.ceil(2**12 * (t1 * b + t2 * a) / (1 - t1 - t2))
 
 
 DOMAINS = [
@@ -80,17 +95,32 @@ DOMAINS = [
 def test_every_step_of_e(name, domain, weight, common, bias, scale):
     random, tiny = np.random.default_rng(0), TYPES[name][3]
     stored = Head(
-        weight * random.normal(size=(4, 3)) + common, bias * random.random(4), scale=scale
+        weight * random.normal(size=(4, 3)) + common,
+        bias * random.random(4) * [1, 0, 1, 1],
+        scale=scale,
     )
-    head, error = PRECISIONS[name].deployed(stored, domain)
-    s, o = spreads_and_offsets(domain, 3, tiny)
+    bounds = Inference.of(PRECISIONS[name], stored, domain)
+    head, (s, o) = bounds.head, spreads_and_offsets(domain, 3, tiny)
+    median = np.sort(head.weights, axis=0)[1]
+    for errors, common in (bounds.gap_errors, median), (bounds.logit_errors, 0 * median):
+        assert list(exactly(errors)) == [class_error(name, head, i, common, s, o) for i in range(4)]
     a, b = logit_sizes(head, s, o)
-    # E has only 12 bits, which would hide a small loss in these.
-    assert precision._feature_sizes(domain, 3, tiny) == (s, o)
-    assert precision._logit_sizes(head, np.array([s, o], float)) == (a, b)
+    # Format 2's E has only 12 bits, which would hide a small loss in these.
+    assert inference._feature_sizes(domain, 3, tiny) == (s, o)
+    assert inference._largest_sizes(head, np.array([s, o], float)) == (a, b)
     tau, (t1, t2) = Fraction(scale), shares(name, 3, scale)
     a += tiny * (4 + 1 / tau + sum(s + o))
-    assert error == up(tau * (t1 * max(2 * b, a) + t2 * 2 * a) / (1 - t1 - t2))
+    assert bounds.single_bound == up(tau * (t1 * max(2 * b, a) + t2 * 2 * a) / (1 - t1 - t2))
+
+
+@pytest.mark.parametrize(("rows", "step"), [(1024, 1), (1025, 2), (2049, 3)])
+def test_the_common_row_is_the_median_of_a_sample(rows, step):
+    stored = Head(np.random.default_rng(0).normal(size=(rows, 3)))
+    bounds = Inference.of(PRECISIONS["fp32"], stored, Ball(3))
+    sample = np.sort(bounds.head.weights[::step], axis=0)
+    s, o = spreads_and_offsets(Ball(3), 3, TYPES["fp32"][3])
+    wanted = class_error("fp32", bounds.head, 7, sample[(len(sample) - 1) // 2], s, o)
+    assert Fraction(bounds.gap_errors[7]) == wanted
 
 
 @pytest.mark.parametrize("name", TYPES)
@@ -115,10 +145,11 @@ def test_rounding_at_ties_and_at_both_ends_of_the_range(name):
             PRECISIONS[name].round(np.array([0, sign * beyond]))
 
 
+@pytest.mark.parametrize("bound", ["single_bound", "gap_errors"])
 @pytest.mark.parametrize("scale", [0.25, 1, 4])
 @pytest.mark.parametrize("name", TYPES)
-def test_there_is_an_e_only_up_to_where_something_could_overflow(name, scale):
-    limit = float(TYPES[name][2] * (1 - sum(shares(name, 2, scale))))
+def test_there_is_an_e_only_up_to_where_something_could_overflow(name, scale, bound):
+    limit = float(TYPES[name][2] * (1 - sum(shares(name, 2, scale, bound == "gap_errors"))))
 
     def error(share, of):
         reach, zero = limit * share, np.zeros((2, 2))
@@ -127,7 +158,7 @@ def test_there_is_an_e_only_up_to_where_something_could_overflow(name, scale):
         else:
             norm = RMSNormRange([0, reach / 2], [reach / 2, 0])
             head, domain = Head(zero, scale=scale), norm.with_radius(1)
-        return PRECISIONS[name].error(head, domain)
+        return np.min(getattr(Inference(PRECISIONS[name], head, domain), bound))
 
     for of in ("features", "logits"):
         assert error(0.999, of) > 0
@@ -138,7 +169,8 @@ def test_there_is_an_e_only_up_to_where_something_could_overflow(name, scale):
 @pytest.mark.parametrize("name", TYPES)
 def test_the_scale_must_be_a_normal_number_of_the_type(name):
     def error(scale):
-        return PRECISIONS[name].error(Head(np.zeros((2, 1)), scale=scale), Ball(1))
+        head = Head(np.zeros((2, 1)), scale=scale)
+        return Inference(PRECISIONS[name], head, Ball(1)).gap_errors[0]
 
     for end, outwards in ((2.0 ** TYPES[name][1], 0), (float(binade(TYPES[name][2])), math.inf)):
         assert error(end) > 0

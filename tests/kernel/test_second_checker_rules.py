@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from certify import Ball, Box, Head, RMSNormRange, export, prove
-from certify.kernel.problem import Problem
+from certify.audit.rounding_lines import row_errors
 from certify.pipeline.asking import state
 from certify.second_checker.arithmetic import exp_above, ln_above
 from certify.second_checker.precision import nearest
@@ -69,7 +69,7 @@ def test_both_checkers_find_the_same_e(precision, domain, size, argmin, tmp_path
     paths = tmp_path / "proof.cert", tmp_path / "head.npz"
     prove(head, domain, output=paths[0], jobs=1, **asked)
     export(head, paths[1])
-    error = Problem(head, state(head, domain, **asked)).error
+    error = row_errors(head, state(head, domain, **asked))[1]
     assert agreed(*paths).code == VALID
     assert reported(*paths)[1]["statement"]["precision"].endswith(f" {float(error)}")
 

@@ -26,7 +26,12 @@ def quantities(domain, **options):
     assert floating == pytest.approx([x / q for x in mean])
     floating += [*floats.sweep(block)[0], *np.hstack([leads for _, leads in floats.leads(block)])]
     faults = [block.judge(problem, x).faults.keys() for x in (floats, None)]
-    return [statement.sha256, problem.error, [Fraction(x, q) for x in mean], faults], floating
+    return [
+        statement.sha256,
+        problem.penalties.tolist(),
+        [Fraction(x, q) for x in mean],
+        faults,
+    ], floating
 
 
 @pytest.mark.parametrize("options", [{}, {"precision": "bf16"}, {"top_k": 3}], ids=str)

@@ -118,6 +118,8 @@ class Means:
         for part in row_slices(len(classes), d, cells=2**17):
             self.v += shares[:, part] @ widen(head.weights[classes[part]])
         self.beta = shares @ np.append(head.bias[classes], thresholds)
+        penalties = alpha * floats.penalties[sides].sum(axis=0)
+        self.beta -= np.bincount(owners[: len(alpha)], penalties, len(each))
         self.floats, self.tolerance = floats, floats.tolerance + 16 * (max(counts) + 2) * EPSILON_64
 
     def surely_refute(self) -> Mask:

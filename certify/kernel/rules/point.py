@@ -83,7 +83,7 @@ def _shortfall(problem: Problem, failing: Indices) -> str:
     if question.shortfall or not len(failing):
         return f"the witness {question.shortfall or 'meets no case'}"
     verb = "beat rival" if question.about_classes else "satisfy row"
-    by = " by more than the margin" if problem.need else ""
+    by = " by more than the margin" if problem.need or problem.penalties.any() else ""
     return f"the witness does not {verb} {failing[0]}{by}"
 
 

@@ -2,6 +2,7 @@
 
 from certify.pipeline.strategies.decoders import BranchAndCut, Counting, Newton
 from certify.pipeline.strategies.duplicates import Duplicates
+from certify.pipeline.strategies.near_twins import NearTwins
 from certify.pipeline.strategies.network import Ascent, Splitting
 from certify.pipeline.strategies.screens import BriefScreen, Screen
 from certify.pipeline.strategies.solvers import Solvers
@@ -11,6 +12,7 @@ from certify.pipeline.strategies.strategy import Strategy
 
 STRATEGIES: list[Strategy] = [
     Duplicates(),
+    NearTwins(),
     Starts(),
     BriefScreen(),
     Balancing(),

@@ -31,7 +31,8 @@ def waves(campaign: Campaign) -> list[Mask]:
 
 def sure_losers(campaign: Campaign) -> Indices:
     """The classes that are never the best rival, since another always beats them."""
-    judgements = campaign.ledger.judgements if campaign.problem.need <= 0 else []
+    needs_a_lead = campaign.problem.need > 0 or campaign.problem.penalties.max() > 0
+    judgements = [] if needs_a_lead else campaign.ledger.judgements
     return np.array([k for judgement in judgements for k in judgement.strict], np.int64)
 
 
