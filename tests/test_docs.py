@@ -61,6 +61,17 @@ def test_the_readmes_sign_off_and_its_gate(shell, here):
     assert "versicolor" in (here / "model-card.md").read_text()
 
 
+@pytest.mark.models
+def test_the_gate_on_added_tokens(shell, here):
+    load_or_skip("EleutherAI/pythia-14m")
+    page = (ROOT / "docs" / "language-models.md").read_text()
+    session, short = (re.search(r"(?s)```console\n(.*?)```", x)[1] for x in (page, README))
+    replay(shell, session, [0, 0, 1, 0, 0, 0])
+    assert "won 32 of 32" in (here / "report.html").read_text()
+    # The script has just run.
+    replay(shell, short.partition("\n")[2], [1, 0])
+
+
 def test_the_readmes_scanner(shell):
     replay(shell, re.search(r"(?s)## Grade a.*?```console\n(.*?)```", README)[1], [0, 0, 0, 1])
 

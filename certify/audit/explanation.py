@@ -64,6 +64,7 @@ def explain(
     refine: bool = False,
     save_bounds: str | os.PathLike[str] | None = None,
     data: object = None,
+    text: object = None,
     progress: Progress | None = None,
     **expected: Any,
 ) -> Explanation:
@@ -71,11 +72,11 @@ def explain(
 
     `refine` calls solvers to bound each one's best margin, critical radius and probability.
     `save_bounds` does so too, and names a folder for a certificate of each end of each interval.
-    With `data`, the classes that it never shows are explained too.
+    With `data` or `text`, the classes that it never shows are explained too.
     Further keywords state what the certificate must be about, as for `check`.
     """
     findings = verified(
-        certificate, source, classes=classes, data=data, progress=progress, **expected
+        certificate, source, classes=classes, data=data, text=text, progress=progress, **expected
     )
     verdicts, named = findings.verdicts, classes is not None
     unseen = set(findings.result.data.never_seen if findings.result.data else ())
@@ -90,7 +91,9 @@ def explain(
         for refinement in refined.values():
             save(refinement.intervals, Path(save_bounds))
     rows = tuple(
-        findings.row(k) | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
+        findings.row(k)
+        | findings.result._record(k)
+        | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
         for k in chosen
     )
     explanation = Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))

@@ -84,6 +84,7 @@ class Findings:
         entry = self.row(claim) | self.inquiry.details(claim, refutation)
         if self.result.data:
             entry["seen"] = claim in self.result.data.seen
+            entry |= self.result._record(claim)
         if verdict == "argmaxable":
             del entry["reason"]
         if verdict == "unargmaxable":

@@ -29,6 +29,7 @@ from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain
 from certify.pipeline.checking import check, open_certificate
+from certify.pipeline.gate import Gate, Watch, failure_text
 from certify.pipeline.proving import Run
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
@@ -36,6 +37,7 @@ from certify.pipeline.spreading import Spreader
 from certify.pipeline.tabular import Tabular
 from certify.sources.choices import Choices
 from certify.sources.many import Member, members
+from certify.sources.texts import data_or_text, path_of
 from certify.text import counted, printable
 
 # A spreadsheet takes a cell that begins with one of these for a formula.
@@ -70,6 +72,9 @@ class SurveyRow:
     certificate: str | None = None
     revision: str | None = None
     sha256: str | None = None
+    # With a gate: whether it was passed, and its outcome in words.
+    passed: bool | None = None
+    gate: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +92,8 @@ class Survey(Tabular):
             "with undecided classes": sum(bool(row.undecided) for row in rows),
             "failed": sum(row.error is not None for row in rows),
         }
+        if any(row.gate for row in rows):
+            counts["stopped by the gate"] = sum(row.passed is False for row in rows)
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
         return f"{counted(len(rows), 'head')}: {kinds}"
 
@@ -96,9 +103,19 @@ class Survey(Tabular):
 
 
 def row_of(
-    name: str, origin: Origin, output: Path | None, result: Result, seconds: float, *, reused: bool
+    name: str,
+    origin: Origin,
+    watch: Watch | None,
+    output: Path | None,
+    result: Result,
+    seconds: float,
+    *,
+    reused: bool,
 ) -> SurveyRow:
-    statement = result.certificate.statement
+    statement, gate = result.certificate.statement, None
+    if watch:
+        result = watch.judged(result)
+        gate = failure_text(result.failures or {}, statement.question.noun, origin)
     return SurveyRow(
         name,
         *statement.shape,
@@ -114,6 +131,8 @@ def row_of(
         certificate=None if output is None else str(output),
         revision=origin.revision,
         sha256=statement.sha256,
+        passed=result.passed,
+        gate=gate,
     )
 
 
@@ -143,6 +162,8 @@ def survey(
     classes: SomeClasses = None,
     margin: float | None = 0.0,
     exclude: SomeClasses = (),
+    data: object = None,
+    text: object = None,
     csv: str | os.PathLike[str] | None = None,
     certificates: str | os.PathLike[str] | None = None,
     load: Mapping[str, Any] | None = None,
@@ -161,15 +182,16 @@ def survey(
     in it, and a 3-D array for its matrices. `load` holds keywords of `certify.load`. `domain`,
     `classes` and `exclude` may be functions of the head. With `certificates`, they are kept in
     that folder, and one that is already there is checked and not proved again. The rest is as for
-    `prove`; the time limit is for each head.
+    `prove`, gates too; the time limit is for each head.
     """
     run = Run(solver, screen, device, time_limit, jobs, client)
-    request = Request(
-        domain, _kept(classes), margin, _kept(exclude), {x: _kept(question[x]) for x in question}
-    )
+    gate, question = Gate.among({name: _kept(value) for name, value in question.items()})
+    request = Request(domain, _kept(classes), margin, _kept(exclude), question)
+    data = data_or_text(data, _kept(text))
     choices = Choices(**(load or {}))
     choices = replace(choices, multi_label=choices.multi_label or request.about_labels)
-    options = [*request.given.values(), *choices.given().values()]
+    options = [*request.given.values(), *choices.given().values(), path_of(data)]
+    options += vars(gate).values() if gate else ()
     # An earlier survey's table may lie among the heads. Any other file there could be one.
     earlier = csv if csv is not None and starts_with(Path(csv), *_CSV_STARTS) else None
     paths = [x for x in (earlier, certificates, *options) if isinstance(x, str | os.PathLike)]
@@ -181,7 +203,8 @@ def survey(
     rows, tell = [], progress or (lambda *_: None)
     tell("survey", 0, len(heads))
     with ExitStack() as cleanup:
-        for row in _rows(heads, _outputs(heads, certificates), request, Spreader(run, cleanup)):
+        spreader = Spreader(run, data, cleanup)
+        for row in _rows(heads, _outputs(heads, certificates), request, gate, spreader):
             rows.append(row)
             tell("survey", len(rows), len(heads))
     found = Survey(tuple(rows))
@@ -211,12 +234,17 @@ def _outputs(heads: list[Member], folder: str | os.PathLike[str] | None) -> list
 
 
 def _rows(
-    heads: list[Member], outputs: list[Path | None], request: Request, spreader: Spreader
+    heads: list[Member],
+    outputs: list[Path | None],
+    request: Request,
+    gate: Gate | None,
+    spreader: Spreader,
 ) -> Iterator[SurveyRow]:
     waiting: deque[tuple[str, Callable[[], SurveyRow]]] = deque()
     for done, (head, output) in enumerate(zip(heads, outputs, strict=True)):
         try:
-            waiting.append((head.name, _start(head, output, request, spreader, len(heads) - done)))
+            started = _start(head, output, request, gate, spreader, len(heads) - done)
+            waiting.append((head.name, started))
         except Exception as error:
             waiting.append((head.name, partial(SurveyRow, head.name, error=_reason(error))))
         while len(waiting) > _QUEUED * spreader.width:
@@ -225,26 +253,34 @@ def _rows(
 
 
 def _start(
-    member: Member, output: Path | None, request: Request, spreader: Spreader, left: int
+    member: Member,
+    output: Path | None,
+    request: Request,
+    gate: Gate | None,
+    spreader: Spreader,
+    left: int,
 ) -> Callable[[], SurveyRow]:
     head = member.load()
     statement, started = request.statement(head), time.monotonic()
+    watch = Watch(gate, head, statement, statement.claims, spreader.data) if gate else None
     # Without the head, which may be large, so that only one is in memory at a time.
-    row = partial(row_of, member.name, head.origin, output)
-    if output and (checked := _already_proved(output, head, statement, request, spreader.jobs)):
+    row = partial(row_of, member.name, head.origin, watch, output)
+    if output and (checked := _already_proved(output, head, statement, request, spreader)):
         return partial(row, checked, time.monotonic() - started, reused=True)
     pending = spreader.start(head, statement, output, left)
     return lambda: row(*pending(), reused=False)
 
 
 def _already_proved(
-    path: Path, head: Head, statement: Statement, request: Request, jobs: int
+    path: Path, head: Head, statement: Statement, request: Request, spreader: Spreader
 ) -> Result | None:
     """A certificate in the folder is as untrusted as any other."""
     with suppress(CertifyError):
         found = (file := open_certificate(path)).statement
-        if not found.differences(statement) and np.array_equal(found.claims, statement.claims):
-            result = check(file, head, jobs=jobs, **request.keywords)
+        # Format 2's bound on rounding is another, so such a proof is only a start.
+        is_same = not (found.differences(statement) or found.single_bound)
+        if is_same and np.array_equal(found.claims, statement.claims):
+            result = check(file, head, jobs=spreader.jobs, data=spreader.data, **request.keywords)
             return None if result.undecided else result
     return None
 

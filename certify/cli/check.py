@@ -13,6 +13,7 @@ from certify.cli.command import (
     Panel,
     Scheduler,
     SourceName,
+    TextFile,
     command,
     option,
 )
@@ -44,6 +45,7 @@ def check(
     ] = False,
     exact: Annotated[bool, option("--exact", "Use integers only: slow on a large head.")] = False,
     data: Data = None,
+    text: TextFile = None,
     as_json: AsJson = False,
     device: Device = "cpu",
     jobs: Jobs = None,
@@ -61,11 +63,12 @@ def check(
         exact=exact,
         all_classes=all_classes,
         data=data,
+        text=text,
         device=device,
         jobs=jobs,
         client=scheduler,
         progress=progress_bar(),
-        gate=gating.gate(),
+        **vars(gating),
         **statement.keywords(),
     )
     warn(result.warnings)

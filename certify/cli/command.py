@@ -43,10 +43,14 @@ SourceName = Annotated[str, argument("SOURCE", "A file, a model folder or a Hugg
 CertificatePath = Annotated[Path, argument("CERT", "A certificate made by `certify prove`.")]
 AsJson = Annotated[bool, option("--json", "Print one JSON document.")]
 Classes = Annotated[
-    Written | None, option("--classes", "Only these, such as 0-99,512.", "LIST", parser=Written)
+    Written | None,
+    option("--classes", "Only these: 0-99,512,cat,added.", "LIST", parser=Written),
 ]
 Data = Annotated[
     Path | None, option("--data", "Real inputs, or features: which classes occur?", "FILE")
+]
+TextFile = Annotated[
+    Path | None, option("--text", "Text or JSON lines of chats, for a language model.", "FILE")
 ]
 Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", Panel.RUNNING)]
 Scheduler = Annotated[

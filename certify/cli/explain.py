@@ -10,6 +10,7 @@ from certify.audit import explanation
 from certify.audit.explanation import Explanation, refinement_json, refinement_lines
 from certify.audit.findings import Findings, leaves, shares
 from certify.audit.network_causes import CAUSES, ConstantFeatures
+from certify.audit.observed import Observed, observed
 from certify.audit.refinement import Refinement
 from certify.cli.command import (
     OUTPUT,
@@ -19,6 +20,7 @@ from certify.cli.command import (
     Data,
     Exit,
     SourceName,
+    TextFile,
     command,
     option,
 )
@@ -51,6 +53,7 @@ def explain(
         option("--save-bounds", "Refine, and write a certificate for each bound.", "DIR"),
     ] = None,
     data: Data = None,
+    text: TextFile = None,
     save_input: Annotated[
         Path | None,
         option("--save-input", "Write their winning inputs, as a batch.", "NPY"),
@@ -67,6 +70,7 @@ def explain(
         refine=refining,
         save_bounds=save_bounds,
         data=data,
+        text=text,
         progress=progress_bar(),
         **statement.keywords(),
     )
@@ -125,8 +129,22 @@ def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> Non
             say(f"    … and {more} with {_percent(sum(share for _, share in rest))}; see --json")
         if isinstance(findings.refutations[k], Spanning):
             say("  These weights are rounded. The proof shows that exact ones lie next to them.")
+    if findings.result._record(k):
+        _say_observed(observed(findings.result, k))
     if refinement:
         for name, text in refinement_lines(findings, refinement).items():
+            say((f"  {name:<16} ", "bold"), text)
+
+
+def _say_observed(row: Observed) -> None:
+    place = f"on line {row.line}, after {row.context}" if row.context else f"in row {row.line}"
+    lines = {
+        "Observed": row.observed,
+        "Highest seen": row.line and f"a probability of {row.best_probability}, {place}",
+        "Where due": row.when_due,
+    }
+    for name, text in lines.items():
+        if text:
             say((f"  {name:<16} ", "bold"), text)
 
 

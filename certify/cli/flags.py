@@ -19,7 +19,7 @@ from certify.pipeline.checking import Source
 from certify.pipeline.gate import Gate
 from certify.sources import read_numbers
 from certify.sources.choices import Choices, flag
-from certify.sources.class_lists import listed_classes, parse_classes
+from certify.sources.class_lists import listed_classes
 
 # Any other field is typed as text: a name or a path, where Python may also pass the values.
 _PARSED_TYPES = (bool, bool | None, int | None, float | None)
@@ -56,9 +56,6 @@ class SourceOptions(Choices):
 
 class GateOptions(Gate):
     __signature__ = _flags_of(Gate, Panel.GATE)
-
-    def gate(self) -> Gate | None:
-        return None if self == GateOptions() else self
 
 
 @dataclass(frozen=True)
@@ -224,8 +221,7 @@ def _excluded(text: str, head: Head) -> list[int]:
     if text == "suppressed":
         require(origin.suppressed, f"--exclude: {origin.name} lists no suppressed tokens")
         return list(origin.suppressed)
-    is_ranges = set(text) <= set("0123456789,- ")
-    return (parse_classes if is_ranges else listed_classes)(text, head, "--exclude")
+    return listed_classes(text, head, "--exclude")
 
 
 def _number_or_file(text: str, flag: str) -> float | Floats:

@@ -6,7 +6,17 @@ from typing import Annotated
 
 from certify.audit.findings import Findings
 from certify.audit.rounding_notice import rounding_notice
-from certify.cli.command import OUTPUT, AsJson, Classes, Data, Exit, SourceName, command, option
+from certify.cli.command import (
+    OUTPUT,
+    AsJson,
+    Classes,
+    Data,
+    Exit,
+    SourceName,
+    TextFile,
+    command,
+    option,
+)
 from certify.cli.flags import GateOptions, RunOptions, SourceOptions, StatementOptions
 from certify.cli.output import STAGE_NAMES, file_size, warn
 from certify.cli.summary import summarise
@@ -27,6 +37,7 @@ def prove(
     output: Output = None,
     classes: Classes = None,
     data: Data = None,
+    text: TextFile = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Decide which classes can ever be the argmax, with evidence for each."""
@@ -35,8 +46,9 @@ def prove(
         source,
         classes=classes,
         data=data,
+        text=text,
         output=output,
-        gate=gating.gate(),
+        **vars(gating),
         **statement.keywords(),
         **running.keywords(),
     )

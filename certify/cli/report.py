@@ -12,6 +12,7 @@ from certify.cli.command import (
     Data,
     Exit,
     SourceName,
+    TextFile,
     command,
     option,
 )
@@ -38,6 +39,7 @@ def report(
     ] = None,
     weakest: Annotated[int, option("--weakest", "Classes to refine; 10 by default.", "N")] = 10,
     data: Data = None,
+    text: TextFile = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Verify a certificate, then write one offline page for whoever signs off the model."""
@@ -51,6 +53,7 @@ def report(
         csv=table,
         weakest=weakest,
         data=data,
+        text=text,
         progress=progress_bar(),
         **statement.keywords(),
     )

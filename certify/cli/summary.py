@@ -6,9 +6,11 @@ from dataclasses import asdict
 from typing import Any
 
 from certify.audit.findings import Findings
+from certify.audit.observed import observed_table
 from certify.cli.command import Exit
 from certify.cli.output import say, say_apart, say_fields, say_json, say_table
-from certify.text import counted, shown_ranges
+from certify.pipeline.gate import failure_text
+from certify.text import counted
 
 LISTED = 10
 # How often JSON repeats one reason for being undecided.
@@ -23,7 +25,7 @@ def summarise(
     extra: Mapping[str, Any],
 ) -> Exit:
     """Print the result with `fields` below it, or as JSON with `extra`."""
-    result, failures = findings.result, findings.result._failures
+    result, failures = findings.result, findings.result.failures
     if as_json:
         document = {
             "argmaxable": len(result.argmaxable),
@@ -38,13 +40,15 @@ def summarise(
             "gate": None if failures is None else {"passed": not failures, **failures},
         }
         if result.data:
-            document["data"] = {**asdict(result.data), "impossible": result.unargmaxable}
+            counts = {name: x for name, x in vars(result.data).items() if name != "_details"}
+            document["data"] = {**counts, "impossible": result.unargmaxable}
+            document["observed"] = result.rows() if result.data._details.tally else None
         say_json({**document, **extra})
     else:
         _say_verdicts(findings)
         say_fields(fields)
         if failures is not None:
-            _say_gate(failures, findings.inquiry.noun)
+            _say_gate(findings, failures)
     return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
 
 
@@ -90,21 +94,38 @@ def _say_verdicts(findings: Findings) -> None:
     if result.can_tie:
         say(f"{len(result.can_tie):,} of those within rounding can tie on top, or win, in a replay")
     if data := result.data:
+        rows = counted(data.rows, data._details.noun)
         outside = f", of which {data.outside:,} outside the domain" if data.outside else ""
         say(
             f"{len(data.seen):,} seen in the data, {len(data.never_seen):,} possible but never "
-            f"seen, {len(result.unargmaxable):,} impossible ({counted(data.rows, 'row')}{outside})"
+            f"seen, {len(result.unargmaxable):,} impossible ({rows}{outside})"
         )
-        say_classes("Possible but never seen", findings, data.never_seen, lambda _: "")
+        if data._details.tally:
+            _say_observed(findings)
+        else:
+            say_classes("Possible but never seen", findings, data.never_seen, lambda _: "")
     say_classes("Unargmaxable", findings, result.unargmaxable, findings.reason)
     say_classes("Within rounding", findings, result.within_rounding, findings.reason)
     say_classes("Undecided", findings, result.undecided, findings.reason)
     say()
 
 
-def _say_gate(failures: Mapping[str, list[int]], noun: str) -> None:
-    causes = [
-        f"{counted(len(classes), noun)} {cause.replace('_', ' ')} ({shown_ranges(classes)})"
-        for cause, classes in failures.items()
+def _say_observed(findings: Findings) -> None:
+    table, name = observed_table(findings.result, LISTED), findings.inquiry.shown_label
+    place = "Line" if any(row.context for row in table) else "Row"
+    titles = ["Proved", "Observed", "Where due", "Best p", place, "After"]
+    rows = [
+        [x.proved, x.observed, x.when_due, x.best_probability, x.line, x.context] for x in table
     ]
-    say_fields({"Gate": f"FAILED: {'; '.join(causes)}" if causes else "passed"})
+    used = [j for j in range(len(titles)) if any(row[j] for row in rows)]
+    lines = [["", " " * bool(findings.head.labels), *(titles[j] for j in used)]]
+    for x, row in zip(table, rows, strict=True):
+        lines.append([str(x.number), name(x.number, 24), *(row[j] for j in used)])
+    say_apart(("What is proved, beside what was only observed", "bold"))
+    say_table(lines)
+    if (more := len(findings.verdicts) - len(table)) > 0:
+        say(f"  … and {more:,} more; --json lists them all")
+
+
+def _say_gate(findings: Findings, failures: Mapping[str, list[int]]) -> None:
+    say_fields({"Gate": failure_text(failures, findings.inquiry.noun, findings.head.origin)})

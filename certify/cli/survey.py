@@ -7,8 +7,18 @@ from typing import Annotated
 
 from certify.audit import surveying
 from certify.audit.surveying import Survey, SurveyRow
-from certify.cli.command import OUTPUT, AsJson, Classes, Exit, argument, command, option
-from certify.cli.flags import RunOptions, SourceOptions, StatementOptions
+from certify.cli.command import (
+    OUTPUT,
+    AsJson,
+    Classes,
+    Data,
+    Exit,
+    TextFile,
+    argument,
+    command,
+    option,
+)
+from certify.cli.flags import GateOptions, RunOptions, SourceOptions, StatementOptions
 from certify.cli.output import say, say_apart, say_fields, say_json, say_table, warn
 from certify.text import shown_ranges
 
@@ -19,6 +29,7 @@ _MOST_LINES = 50
 def survey(
     sources: Annotated[list[str], argument("SOURCE...", "Names, files, folders or 3-D arrays.")],
     statement: StatementOptions,
+    gating: GateOptions,
     reading: SourceOptions,
     running: RunOptions,
     table: Annotated[
@@ -29,16 +40,21 @@ def survey(
         option("-o --certificates", "Keep them here, and skip what is proved.", "FOLDER"),
     ] = None,
     classes: Classes = None,
+    data: Data = None,
+    text: TextFile = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Ask one question of many heads, and write a row for each."""
     found = surveying.survey(
         sources,
         classes=classes,
+        data=data,
+        text=text,
         csv=table,
         certificates=folder,
         load=reading.given(),
         **statement.keywords(),
+        **vars(gating),
         **running.keywords(),
     )
     rows = found._rows
@@ -49,6 +65,8 @@ def survey(
     _say_trouble(rows)
     if any(row.error is not None for row in rows):
         return Exit.BAD_INPUT
+    if any(row.passed is False for row in rows):
+        return Exit.REJECTED
     return Exit.UNDECIDED if any(row.undecided for row in rows) else Exit.DONE
 
 
@@ -58,6 +76,7 @@ def _say_rows(found: Survey, table: Path | None, folder: Path | None) -> None:
     counts += ["within_rounding"] * any(row.within_rounding is not None for row in rows)
     titles = [name.replace("_", " ").capitalize() for name in counts]
     lines = [["", "Source", *titles, "Domain", "Findings"]]
+    lines[0].append("Gate" * any(row.gate for row in rows))
     shown = rows[:_MOST_LINES] if table else rows
     for row in shown:
         if row.error is None:
@@ -65,7 +84,7 @@ def _say_rows(found: Survey, table: Path | None, folder: Path | None) -> None:
             cells += [str(row.domain), shown_ranges(list(row.findings or ()), 4)]
         else:
             cells = [*"-" * len(counts), "failed", ""]
-        lines.append(["", row.source, *cells])
+        lines.append(["", row.source, *cells, row.gate or ""])
     say_table(lines, indent="")
     if len(shown) < len(rows):
         say(f"… and {len(rows) - len(shown):,} more in {table}")

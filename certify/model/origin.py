@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from certify.kernel.domains import Domain
+from certify.model.language import NO_TOKENS, Pretrained, Tokens
 
 
 class HeadOnly(str):
@@ -35,6 +36,8 @@ class Origin:
     tied: bool | None = None
     # The layer that gives the head's own range, or the reason that it is unknown.
     range_note: str | None = None
+    # Whether that layer stores its gain less 1.
+    gain_plus_one: bool = False
     # Other roundings of the own range, which certificates of version 0.1.0 may state.
     former_ranges: tuple[Domain, ...] = ()
     # Why the size of the logits is unknown, if it is. Only their order can then be relied on.
@@ -51,6 +54,9 @@ class Origin:
     # Tokens that the model's decoder never emits, and those it only bars from coming first.
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()
+    tokens: Tokens = NO_TOKENS
+    # How transformers runs the model, if it can.
+    pretrained: Pretrained | None = field(default=None, compare=False, repr=False)
 
     def warnings_for(self, *, from_inputs: bool) -> tuple[str, ...]:
         return tuple(x for x in self.warnings if not (from_inputs and isinstance(x, HeadOnly)))

@@ -21,6 +21,8 @@ class Runtime:
     evaluate: Callable[[Node, Floats, list[Any]], Sequence[ArrayLike]]
     # The nodes at which it can be fed, best first.
     entries: Sequence[Node]
+    # The same from real inputs of any type and size, by name, for a model that has several.
+    evaluate_named: Callable[[Mapping[str, Any], list[Any]], Sequence[ArrayLike]] | None = None
     # Whether it makes up values for the model's other inputs, so that any one entry will do.
     fills_inputs: bool = False
     # Whether it takes seconds to start, however small the model is.

@@ -11,34 +11,39 @@ from certify.kernel.domains import Box, Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices, finite_number
 from certify.kernel.integers import fraction
-from certify.kernel.precision import PRECISIONS
+from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.statement import Statement
 from certify.model.flatness import rank_but_for_rounding
 from certify.model.head import Head
 from certify.model.whole import model_for
+from certify.pipeline import sampling
 from certify.questions import FLAGS, QUESTIONS, inquiry_of
 from certify.questions.inquiry import Flag
 from certify.sources.choices import flag
-from certify.sources.class_lists import ClassNames, Names, parse_classes
+from certify.sources.class_lists import ClassNames, Names, listed_classes
 
-# The keywords that choose a question, and one that goes with any of them. None means not given.
-KEYWORDS = FLAGS | {
-    "precision": Flag(
-        "precision",
-        Literal["fp32", "fp16", "bf16"],
-        "Allow for rounding in this type.",
-        "fp32|fp16|bf16",
-        winning=True,
-        exclusive=False,
-    )
-}
+# The keywords that choose a question, and those that go with several. None means not given.
+KEYWORDS = (
+    FLAGS
+    | sampling.FLAGS
+    | {
+        "precision": Flag(
+            "precision",
+            Literal["fp32", "fp16", "bf16"],
+            "Allow for rounding in this type.",
+            "fp32|fp16|bf16",
+            winning=True,
+            exclusive=False,
+        )
+    }
+)
 # Pairs that clash although one question takes both.
 _CLASHES = (("argmax", "argmin"), ("duplicates", "precision"))
 
 
 @dataclass(frozen=True)
 class Written:
-    """Classes as a command line names them: in ranges such as `0-99,512`, and by label."""
+    """Classes as a command line names them: in a list such as `0-99,added`, and by label."""
 
     ranges: str | None = None
     labels: Sequence[str] = ()
@@ -85,6 +90,11 @@ class Request:
         return any(KEYWORDS[name].about_labels for name in self.given)
 
     @property
+    def cautions(self) -> list[str]:
+        """What the statement alone does not show of what was asked."""
+        return [sampling.TOP_P_IS_ONE_SIDED] * ("top_p" in self.given)
+
+    @property
     def keywords(self) -> dict[str, Any]:
         """As the exported functions take it."""
         return {name: x for name, x in vars(self).items() if name != "question"} | dict(
@@ -115,6 +125,7 @@ class Request:
         model = model_for(head, domain)
         question = next(filter(None, (inquiry.posed(head, given) for inquiry in QUESTIONS)))
         lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
+        margin = sampling.sampling_margin(head, given, own.margin)
         point_size = model.network.inputs if model.network else model.shape[1]
         statement = Statement(
             sha256=model.sha256,
@@ -122,7 +133,7 @@ class Request:
             scale=model.scale,
             domain=(domain or head.own_range or Box()).sized(point_size),
             question=question,
-            margin=finite_number(0.0 if own.margin is None else own.margin, "the margin"),
+            margin=finite_number(0.0 if margin is None else margin, "the margin"),
             claims=np.arange(question.count),
             excluded=ClassNames(head).numbered(() if own.exclude is None else own.exclude),
             argmin=lowest_wins and question.thresholds is None,
@@ -142,9 +153,10 @@ class Request:
         if classes is None:
             return None
         if isinstance(classes, Written):
-            text, classes = classes.ranges, list(classes.labels)
+            names = ClassNames(head, statement.question)
+            text, classes = classes.ranges, [k for x in classes.labels for k in names.labelled(x)]
             if text is not None:
-                classes += parse_classes(text, head, "--classes", statement.question)
+                classes += listed_classes(text, head, "--classes", statement.question)
         return inquiry_of(statement).implied(ClassNames(head, statement.question).numbered(classes))
 
 
@@ -190,6 +202,19 @@ def require_known_logits(head: Head, statement: Statement) -> None:
             "covered; export the model without it, or with it folded into the last layer",
         )
         require_known_scale(head, "--precision")
+        _require_steady_gain(head, statement.precision)
+
+
+def _require_steady_gain(head: Head, precision: Precision) -> None:
+    """A gain g is taken to move by a share of itself. One that is stored as g - 1 may move more."""
+    if head.origin.gain_plus_one and head.own_range:
+        gain = head.own_range.gain_and_shift(head.shape[1])[0]
+        moved = abs(precision.round(gain - 1) - (gain - 1))
+        require(
+            (moved <= abs(gain) / 2**precision.bits).all(),
+            f"--precision does not apply: the norm's gain is stored less 1, and rounding that to "
+            f"{precision.name} changes it too much; save the model in that type, and prove that",
+        )
 
 
 def require_known_scale(head: Head, asked: str) -> None:

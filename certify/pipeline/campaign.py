@@ -92,7 +92,7 @@ class Ledger:
 
 
 def in_two_parts(first: Verdicts, second: Verdicts) -> Verdicts:
-    """One certificate from the search at M + E, and that at M - E on the claims refuted there."""
+    """One certificate from the search on lowered rows, and that on raised ones."""
     whole, lenient = first.certificate, second.certificate
     decided = np.setdiff1d(whole.evidence.claims, second.undecided)
     certificate = replace(

@@ -30,13 +30,14 @@ from certify.pipeline.asking import (
     rescaled,
 )
 from certify.pipeline.gate import Gate, Watch
-from certify.pipeline.observing import observe
+from certify.pipeline.observing import Observation
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, judge_on_threads, open_runner, portions
 from certify.pipeline.storing import naming, read_bytes, serialise
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
 from certify.sources.choices import Choices
+from certify.sources.texts import data_or_text
 
 # The name of a certificate that has no path.
 IN_MEMORY = "in memory"
@@ -109,11 +110,11 @@ def check(
     exclude: SomeClasses = None,
     all_classes: bool = False,
     data: object = None,
+    text: object = None,
     device: str = "cpu",
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
-    gate: Gate | None = None,
     **question: Any,
 ) -> Result:
     """Recompute the verdicts from a certificate's evidence, or raise `Rejected`.
@@ -121,18 +122,19 @@ def check(
     If any of `domain`, `margin`, `exclude` and the keywords of a question is given, the statement
     must be the one that `prove` would make from them. `classes` checks and reports on those alone.
     `exact` uses no floats. `device="cuda"` sweeps on the GPU, and so trusts it and torch.
-    `data` and `gate` are as for `prove`, and change no verdict; a gate pins the statement too.
+    `data`, `text` and gates are as for `prove`, and change no verdict; a gate pins the statement.
     """
     require(device in ("cpu", "cuda"), f"the device of a check must be cpu or cuda, not {device!r}")
     require(device == "cpu" or not exact, "an exact check uses no floats, and so no GPU")
     settings = Settings(device=device, use_floats=not exact)
+    (gate, question), data = Gate.among(question), data_or_text(data, text)
     request = Request(domain, classes, margin, exclude, question)
     with without_slow_runtimes():
         file, head = opened(certificate, source)
     found, request = file.statement, request.about(head)
     claims = request.claims(head, found)
     require(claims is None or len(claims), f"no {found.question.noun} is asked about")
-    watch = gate and Watch(gate, head, found, claims)
+    watch = gate and Watch(gate, head, found, claims, data)
     wanted = _meant(request, head, file) if gate or request.pins_statement else None
     require_known_logits(head, found)
     try:
@@ -166,14 +168,15 @@ def check(
         verdicts = verify(file.data, stated, expected, share)
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
-    warnings = cautions(head, statement)
+    warnings = cautions(head, statement) + request.cautions
     if wanted and request.domain is None and _predates_own_range(file, head):
         warnings.append(
             f"the certificate's domain ({found.domain}) is wider than the model's own range "
             f"({head.own_range}), which its release did not know: prove it again to use that"
         )
     result = result_of(head, verdicts, warnings=warnings)
-    result = result if data is None else observe(head, statement, data).added_to(result)
+    if data is not None:
+        result = Observation(head, statement, data, settings, progress).added_to(result)
     return watch.judged(result) if watch else result
 
 

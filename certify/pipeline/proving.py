@@ -22,7 +22,7 @@ from certify.pipeline.asking import Request, SomeClasses, SomeDomain, cautions
 from certify.pipeline.campaign import Campaign, Ledger, in_two_parts
 from certify.pipeline.checking import PASSED_OVER, load_for
 from certify.pipeline.gate import Gate, Watch
-from certify.pipeline.observing import observe
+from certify.pipeline.observing import Observation
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork, open_saved_work
@@ -32,6 +32,7 @@ from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Tas
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
 from certify.sources.class_lists import ClassNames, Names
+from certify.sources.texts import data_or_text, path_of
 
 if TYPE_CHECKING:
     import cvxpy
@@ -76,6 +77,7 @@ def prove(
     margin: float | None = 0.0,
     exclude: SomeClasses = (),
     data: object = None,
+    text: object = None,
     output: str | os.PathLike[str] | None = None,
     solver: str = "auto",
     screen: bool = True,
@@ -84,24 +86,26 @@ def prove(
     jobs: int | None = None,
     client: Any = None,
     progress: Progress | None = None,
-    gate: Gate | None = None,
     **question: Any,
 ) -> Result:
     """Decide which classes can win in `domain`: by default the own range, or else unbounded.
 
     `source` is anything that `load` takes. With `output`, the certificate is written there and an
     interrupted run is resumed. `client` is a Dask client or a scheduler's address. `data` is a
-    file or an array of real points, which are tried first. Further keywords, such as `argmin` or
-    `label_sets`, ask another question. `gate` holds the command line's gate flags.
+    file or an array of real points, which are tried first, and `text` is run through a language
+    model for them. Further keywords, such as `argmin` or `label_sets`, ask another question, or
+    set a gate, such as `require` or `min_recall`, whose outcome is the result's `passed`.
     """
     run = Run(solver, screen, device, time_limit, jobs, client, progress)
+    (gate, question), data = Gate.among(question), data_or_text(data, text)
     request = Request(domain, classes, margin, exclude, question)
     if output is not None:
         require_writable(output)
     head = load_for(source, multi_label=request.about_labels)
     statement = request.statement(head)
-    watch = gate and Watch(gate, head, statement, statement.claims)
+    watch = gate and Watch(gate, head, statement, statement.claims, data)
     result = decide(head, statement, run, data=data, output=output)
+    result = replace(result, warnings=(*result.warnings, *request.cautions))
     return watch.judged(result) if watch else result
 
 
@@ -123,10 +127,11 @@ def decide(
         f"a network's leaves are LPs, which go to HiGHS and not {run.solver}",
     )
     if output is not None:
-        require_distinct(output, head.origin.source, data)
+        require_distinct(output, head.origin.source, path_of(data))
     model = model_for(head, statement.domain)
-    observation = None if data is None else observe(head, statement, data)
-    warnings = cautions(head, statement)
+    observation, warnings = None, cautions(head, statement)
+    if data is not None:
+        observation = Observation(head, statement, data, run.settings(), run.progress)
 
     def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
         problem, settings = Problem(model, statement), run.settings()
@@ -140,7 +145,7 @@ def decide(
                 campaign.judge(RESUMED, saved.second if statement.lenient else saved.evidence)
                 saved.rechecked &= not budget.extended(RESUME_GRACE_SECONDS).spent
             if observation:
-                campaign.judge("data", observation.evidence)
+                campaign.judge("data", observation.evidence())
             for strategy in STRATEGIES:
                 wanted = strategy.accepts(problem) and (run.screen or not strategy.screens)
                 wanted &= strategy.through_layers or not model.network

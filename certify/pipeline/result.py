@@ -23,6 +23,7 @@ from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
 from certify.pipeline.storing import write_certificate
 from certify.pipeline.tabular import FrozenMapping, Tabular
+from certify.pipeline.tally import Details
 from certify.pipeline.ties import replayed_ties
 from certify.questions import Inquiry, inquiry_of
 from certify.sources.class_lists import ClassNames, Labelled
@@ -48,7 +49,7 @@ class Weights(FrozenMapping[int, Fraction]):
 
 class EvidenceByClaim:
     def __init__(self, certificate: Certificate) -> None:
-        # With a precision, a claim's evidence at M - E takes the place of that at M + E.
+        # With a precision, a claim's evidence on raised rows takes the place of that on lowered.
         evidence = Evidence.join([certificate.evidence, certificate.second])
         self.refutations: dict[int, Refutation] = {}
         self.branchings: dict[int, Branching] = {}
@@ -115,6 +116,7 @@ class Sightings:
     seen: tuple[int, ...]
     # The argmaxable ones that hold at none.
     never_seen: tuple[int, ...]
+    _details: Details = field(compare=False, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -140,7 +142,12 @@ class Result(Tabular):
     labels: tuple[str, ...] | None = None
     data: Sightings | None = None
     # With a gate: the claims that fail it, by cause.
-    _failures: Mapping[str, list[int]] | None = None
+    failures: Mapping[str, list[int]] | None = None
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether the gates were passed; None if there was none."""
+        return None if self.failures is None else not self.failures
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate."""
@@ -159,11 +166,20 @@ class Result(Tabular):
         return self._evidence.weights(self._claim(name, "refutation", "unargmaxable"))
 
     def rows(self) -> list[dict[str, Any]]:
-        """Each claim's number, label and verdict, as `pandas.DataFrame` takes them."""
+        """Each claim's number, label, verdict and record on any data, for `pandas.DataFrame`."""
         return [
-            {"class": k, "label": self._label(k), "verdict": verdict}
+            {"class": k, "label": self._label(k), "verdict": verdict} | self._record(k)
             for k, verdict in sorted(self._verdicts.items())
         ]
+
+    def _record(self, claim: int) -> dict[str, Any]:
+        """What was observed of a class, as distinct from what is proved."""
+        if not (self.data and (tally := self.data._details.tally)):
+            return {}
+        verdict, seen = self._verdicts[claim], bool(tally.wins[claim])
+        unseen = "possible but never seen" if verdict == "argmaxable" else "never seen"
+        answer = "impossible" if verdict == "unargmaxable" else "seen" if seen else unseen
+        return {"answer": answer, **tally.record(claim)}
 
     @cached_property
     def _evidence(self) -> EvidenceByClaim:

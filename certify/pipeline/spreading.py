@@ -27,18 +27,18 @@ Pending = Callable[[], tuple[Result, float]]
 
 
 def _timed(
-    head: Head, statement: Statement, run: Run, output: Path | None = None
+    head: Head, statement: Statement, run: Run, data: object, output: Path | None = None
 ) -> tuple[Result, float]:
     """Each head has the whole time limit, from its own start."""
     run = replace(run, started=time.time())
-    return decide(head, statement, run, output=output), time.time() - run.started
+    return decide(head, statement, run, data=data, output=output), time.time() - run.started
 
 
 class Spreader:
     """`cleanup` ends the processes and the connection that it opens."""
 
-    def __init__(self, run: Run, cleanup: ExitStack) -> None:
-        self.jobs, self.cleanup = job_count(run.jobs), cleanup
+    def __init__(self, run: Run, data: object, cleanup: ExitStack) -> None:
+        self.jobs, self.data, self.cleanup = job_count(run.jobs), data, cleanup
         self.run = replace(run, client=None, progress=None)
         self.pool: Executor | None = None
         # How many heads are being proved side by side.
@@ -52,16 +52,17 @@ class Spreader:
         """`left` counts this head and those to come."""
         small = head.weights.size < SMALL_HEAD and head.graph is None
         resumes = output is not None and os.path.lexists(output)
-        if not small or resumes or not (pool := self._pool_for(left)):
+        # Workers may have neither the data's file nor a live model to run text through.
+        if not small or resumes or self.data is not None or not (pool := self._pool_for(left)):
             run = self.run if small else replace(self.run, client=self.client)
             # Saving each block of a small head would cost more than proving it again.
             saved = output if resumes or not small else None
-            done = _timed(head, statement, run, saved)
+            done = _timed(head, statement, run, self.data, saved)
             if output and not saved:
                 done[0].save(output)
             return lambda: done
         return partial(
-            _collect, pool.submit(_timed, head, statement, replace(self.run, jobs=1)), output
+            _collect, pool.submit(_timed, head, statement, replace(self.run, jobs=1), None), output
         )
 
     def _pool_for(self, left: int) -> Executor | None:

@@ -4,12 +4,12 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from certify.kernel.floats import Floats, canonical_bytes
+from certify.kernel.floats import Floats, Indices, Mask, canonical_bytes
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax, Question
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
-from certify.questions.inquiry import Flag, Given, Inquiry, ReportGoal
+from certify.questions.inquiry import Flag, Given, Holding, Inquiry, ReportGoal
 from certify.text import counted, plural, shown_class, shown_label
 
 
@@ -36,13 +36,15 @@ class ArgmaxInquiry(Inquiry):
     def posed(cls, head: Head, given: Given) -> Question | None:
         return Argmax(head.shape[0])
 
-    def leads(self, problem: Problem, logits: Floats) -> Floats:
-        rivals = np.where(problem.contenders, logits, -np.inf)
+    def holding(self, problem: Problem, logits: Floats) -> Holding:
         # A class must beat the K-th best of the others: one place lower if it is among them.
-        places = min(self.question.spare + 1, rivals.shape[1])
-        padded = np.pad(-rivals, ((0, 0), (0, 1)), constant_values=np.inf)
-        ranked = -np.partition(padded, (places - 1, places), axis=1)[:, places - 1 : places + 1]
-        return logits - np.where(rivals >= ranked[:, :1], ranked[:, 1:], ranked[:, :1])
+        last, next_best = _ranked(rival_logits(problem, logits), self.question.spare)
+        margin = self.statement.margin
+        points, classes = places_of(logits > next_best[:, None] + margin)
+        own = logits[points, classes]
+        is_among = problem.contenders[classes] & (own >= last[points])
+        leads = own - np.where(is_among, next_best[points], last[points]) - margin
+        return points[leads > 0], classes[leads > 0], leads[leads > 0]
 
     def asks(self) -> str:
         ties = "; of duplicates, the first wins" if self.statement.first_duplicate_wins else ""
@@ -107,6 +109,28 @@ class ArgmaxInquiry(Inquiry):
         if margin < 0:
             return f"always loses by {-margin:g} or more"
         return "always loses" if always_loses else "never wins, may tie"
+
+
+def rival_logits(problem: Problem, logits: Floats) -> Floats:
+    return logits if problem.contenders.all() else np.where(problem.contenders, logits, -np.inf)
+
+
+def places_of(mask: Mask) -> tuple[Indices, Indices]:
+    """As `np.nonzero`, which is many times slower on a matrix."""
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])
+
+
+def _ranked(logits: Floats, place: int) -> tuple[Floats, Floats]:
+    """Each point's logit at this place from the top, from 0, and the one below it."""
+    if place:
+        place = min(place, logits.shape[1] - 1)
+        padded = np.pad(-logits, ((0, 0), (0, 1)), constant_values=np.inf)
+        at, below = -np.partition(padded, (place, place + 1), axis=1)[:, place : place + 2].T
+        return at, below
+    tops = np.arange(len(logits)), logits.argmax(axis=1)
+    best, logits[tops] = logits[tops], -np.inf
+    second, logits[tops] = logits.max(axis=1), best
+    return best, second
 
 
 def output_noun(head: Head) -> str:

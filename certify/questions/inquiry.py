@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from certify.kernel.floats import Floats, Indices
+from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Question
 from certify.kernel.rules.combination import Refutation
@@ -18,6 +18,11 @@ from certify.text import plural, shown_class
 NAMED = 6
 LABEL_WIDTH = 24
 
+# Rows of a claim that are compared at once. Most points fail the first few.
+ROWS_AT_ONCE = 32
+
+# For each point at which a claim holds: the point, the claim, and its lead there.
+Holding = tuple[Indices, Indices, Floats]
 # The flags that a user gave, by keyword.
 Given = Mapping[str, Any]
 # For some rows of a claim, the score above and the score below.
@@ -141,12 +146,24 @@ class Inquiry:
         """What follows their names to tell this claim from another about them."""
         return ""
 
-    def leads(self, problem: Problem, logits: Floats) -> Floats | None:
-        """By point and claim, a number that exceeds `problem.need` where the claim holds.
-
-        None if there is no quicker way than to go through each claim's rows.
-        """
-        return None
+    def holding(self, problem: Problem, logits: Floats) -> Holding:
+        """Where claims hold, in floats and with nothing allowed for rounding."""
+        question, margin = self.question, self.statement.margin
+        if question.thresholds is not None:
+            logits = np.hstack([logits, np.broadcast_to(question.thresholds, logits.shape)])
+        found = []
+        for claim in self.statement.claims.tolist():
+            above, below = question.sides(claim, problem.rows(claim))
+            points, leads = np.arange(len(logits)), np.full(len(logits), np.finfo(float).max)
+            for part in row_slices(len(above), 1, ROWS_AT_ONCE):
+                gaps = logits[np.ix_(points, above[part])] - logits[np.ix_(points, below[part])]
+                leads = np.minimum(leads, gaps.min(axis=1) - margin)
+                points, leads = points[leads > 0], leads[leads > 0]
+                if not len(points):
+                    break
+            found.append((points, np.full(len(points), claim), leads))
+        points, claims, leads = map(np.concatenate, zip(*found, strict=True))
+        return points, claims, leads
 
     def sides(self, claim: int, rows: Sequence[int]) -> Sides:
         above, below = self.question.sides(claim, np.array(rows, np.int64))

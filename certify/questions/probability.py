@@ -1,5 +1,6 @@
 """Can each class get a softmax probability above P?"""
 
+import math
 from decimal import Decimal
 from typing import Any
 
@@ -7,13 +8,12 @@ import numpy as np
 
 from certify.kernel.decoders import Probability
 from certify.kernel.errors import require
-from certify.kernel.filters import rounded
 from certify.kernel.floats import Floats
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.model.head import Head
-from certify.questions.argmax import ArgmaxInquiry, output_noun
-from certify.questions.inquiry import Flag, Given, ReportGoal
+from certify.questions.argmax import ArgmaxInquiry, output_noun, places_of, rival_logits
+from certify.questions.inquiry import Flag, Given, Holding, ReportGoal
 
 
 class ProbabilityInquiry(ArgmaxInquiry):
@@ -29,7 +29,8 @@ class ProbabilityInquiry(ArgmaxInquiry):
     @classmethod
     def posed(cls, head: Head, given: Given) -> Probability | None:
         if "min_probability" not in given:
-            require("temperature" not in given, "--temperature needs --min-probability")
+            is_used = "temperature" not in given or given.keys() & {"min_p", "top_p"}
+            require(is_used, "--temperature needs --min-probability, --min-p or --top-p")
             return None
         temperature = given.get("temperature", head.origin.temperature)
         return Probability(head.shape[0], given["min_probability"], temperature)
@@ -57,13 +58,16 @@ class ProbabilityInquiry(ArgmaxInquiry):
     def why_a_tie_will_do(self) -> str | None:
         return "a probability this small" if self.question.lead < 0 else None
 
-    def leads(self, problem: Problem, logits: Floats) -> Floats:
-        rivals = np.where(problem.contenders, logits, -np.inf)
-        rate = self.statement.scale / self.question.temperature
-        total = np.logaddexp.reduce(rate * rivals, axis=1, keepdims=True)
-        others = total + np.log1p(-np.exp(rate * rivals - total))
-        log_odds = rate * logits - others + np.log(rounded(self.question.odds_against))
-        return log_odds / rate + rounded(problem.need)
+    def holding(self, problem: Problem, logits: Floats) -> Holding:
+        rivals, t = rival_logits(problem, logits), self.question.temperature
+        top = rivals.max(axis=1, keepdims=True)
+        total = top / t + np.log(np.exp((rivals - top) / t).sum(axis=1, keepdims=True))
+        level = math.log(self.question.probability)
+        points, classes = places_of(logits > t * (total + level))
+        leads = logits[points, classes] / t - total[points, 0] - level
+        # An excluded class is not in the total.
+        leads += ~problem.contenders[classes] * math.log1p(-self.question.probability)
+        return points[leads > 0], classes[leads > 0], leads[leads > 0]
 
     def asks(self) -> str:
         softmax = "softmin" if self.statement.argmin else "softmax"

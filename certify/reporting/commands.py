@@ -33,9 +33,12 @@ class Commands:
 
 
 def commands_for(
-    findings: Findings, certificate: str | None, data: str | None, page: Path
+    findings: Findings, certificate: str | None, data: list[str], page: Path
 ) -> Commands:
-    """`certificate` and `data` are paths, or None. The files are to lie beside `page`."""
+    """`certificate` is a path, or None, and `data` the flag for any examples.
+
+    The files are to lie beside `page`.
+    """
     writer, saving = _Flags(findings, page), []
     source = _source(findings)
     if certificate is None:
@@ -47,7 +50,7 @@ def commands_for(
         pair = [word for word in pair if word != "--norm-plus-one"] + norm
     domain = writer.domain()
     statement = [*domain, *writer.question()] if domain else []
-    statement += writer.coverage() + (["--data", data] if data else [])
+    statement += writer.coverage() + data
     example = (*findings.flagged, *findings.verdicts)[0]
     return Commands(
         check=_typed(["certify", "check", *pair, *statement]),

@@ -21,7 +21,7 @@ from certify.model.duplicates import duplicate_groups
 from certify.pipeline.runners import Progress, block_size, job_count
 from certify.search.geometry import Geometry
 from certify.search.starts import propose_starts, whiten
-from certify.text import printable
+from certify.text import printable, shown_label
 
 SHORTLIST = 50
 # In a head of up to this many weights, refining a few findings takes no time to speak of.
@@ -79,7 +79,7 @@ def figures_csv(figures: Figures) -> str:
     findings, text = figures.findings, io.StringIO()
     writer = csv.writer(text)
     names = "class label verdict reason row_norm margin_estimate margin_lower margin_upper"
-    writer.writerow(names.split())
+    writer.writerow([*names.split(), *findings.result._record(next(iter(findings.verdicts)))])
     for k, verdict in sorted(findings.verdicts.items()):
         reason = "" if verdict == "argmaxable" else printable(findings.reason(k))
         writer.writerow(
@@ -92,6 +92,10 @@ def figures_csv(figures: Figures) -> str:
                 f"{figures.norms[k]:.6g}" if findings.question.about_classes else "",
                 f"{figures.margins[k]:.6g}" if verdict == "argmaxable" else "",
                 *(figures.weakest[k].margin.ends if k in figures.weakest else ("", "")),
+                *(
+                    shown_label(x, None) if name == "context" and x is not None else x
+                    for name, x in findings.result._record(k).items()
+                ),
             ]
         )
     return text.getvalue()

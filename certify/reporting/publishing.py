@@ -11,6 +11,7 @@ from typing import Any
 
 from certify.audit.explanation import Explanation, bounds_row, refinement_lines
 from certify.audit.findings import Findings, verified
+from certify.audit.observed import observed_table
 from certify.kernel.errors import require
 from certify.machine.files import atomic_write, require_distinct, require_writable
 from certify.pipeline.checking import IN_MEMORY, CertificateLike, opened
@@ -24,6 +25,7 @@ from certify.reporting.names import Glossary, Names, Quoted
 from certify.reporting.plots import margin_plot, region_plot
 from certify.reporting.tables import MOST_ROWS, Revival, against, finding_rows
 from certify.reporting.verdict import caveats, counts, hashed, headline, is_bounded, scope
+from certify.sources.texts import path_of
 from certify.text import counted, printable
 
 MARKDOWN = (".md", ".markdown")
@@ -48,22 +50,24 @@ def report(
     csv: str | os.PathLike[str] | None = None,
     weakest: int = 10,
     data: object = None,
+    text: object = None,
     progress: Progress | None = None,
     **expected: Any,
 ) -> Report:
     """Verify a certificate, then write a page to `output` and a row for each class to `csv`.
 
     An `output` that ends in .md gets a short form, for a model card.
-    `data`, and keywords that state what the certificate must be about, are as for `check`.
+    `data`, `text` and keywords that state what the certificate must be about are as for `check`.
     """
-    require_outputs(output, csv, weakest, certificate, source, data, *expected.values())
+    require_outputs(output, csv, weakest, certificate, source, data, text, *expected.values())
     file, head = opened(certificate, source)
     require_outputs(output, csv, weakest, head.origin.source)
-    findings = verified(file, head, data=data, progress=progress, **expected)
+    findings = verified(file, head, data=data, text=text, progress=progress, **expected)
     built = gather_figures(findings, weakest, progress)
     if output is not None:
-        rows_path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-        write_page(built, Path(output), None if file.name == IN_MEMORY else file.name, rows_path)
+        paths = {"--data": path_of(data), "--text": path_of(text)}
+        examples = [word for flag, path in paths.items() if path for word in (flag, path)]
+        write_page(built, Path(output), None if file.name == IN_MEMORY else file.name, examples)
     if csv is not None:
         with atomic_write(csv) as table:
             # The byte order mark tells Excel that this is UTF-8.
@@ -94,10 +98,10 @@ def require_outputs(
         require_distinct(output, *inputs)
 
 
-def write_page(figures: Figures, path: Path, certificate: str | None, data: str | None) -> None:
+def write_page(figures: Figures, path: Path, certificate: str | None, data: list[str]) -> None:
     """Also writes, beside it, any lists and bounds that its command reads.
 
-    `certificate` and `data` are the paths to name in that command, where there are such files.
+    `certificate` is the path to name in that command, and `data` the flag for any examples.
     """
     commands = commands_for(figures.findings, certificate, data, path)
     if path.suffix.lower() in MARKDOWN:
@@ -168,6 +172,7 @@ def _page_content(figures: Figures, commands: Commands) -> dict[str, Any]:
     has_leads = is_argmax and is_bounded(findings) and not findings.head.origin.unknown_scale
     limited = {k: refinement for k, refinement in figures.weakest.items() if not refinement.ray}
     return content | {
+        "observed": observed_table(findings.result, MOST_ROWS),
         "counts": counts(findings),
         "weakest": [(names.of_claim(k), refinement_lines(findings, r)) for k, r in limited.items()],
         "unlimited": len(figures.weakest) - len(limited),

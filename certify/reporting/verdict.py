@@ -203,7 +203,8 @@ def _of_precision(findings: Findings) -> str:
     return (
         f"Rounding in {findings.statement.precision.name} can move a lead by up to {error} logits, "
         f"if sums are kept in 32 bits as is usual. That is a worst case. A {goal.noun} that is "
-        f"closer than this is “within rounding”: do not rely on it to {goal.verb}, or to fail."
+        "closer than the bound for its own lead is “within rounding”: do not rely on it to "
+        f"{goal.verb}, or to fail."
     )
 
 

@@ -28,6 +28,10 @@ class Choices:
     labels: str | PathLike[str] | Iterable[object] | None = _option(
         "The classes' names: one a line, CSV or JSON.", "FILE"
     )
+    tokenizer: Any = _option("The folder or model to take the tokenizer from.", "NAME")
+    base: str | PathLike[str] | None = _option(
+        "The model that an adapter or new tokens are for.", "NAME"
+    )
     revision: str | None = _option("A Hugging Face branch, tag or commit.", "REV")
     norm_kind: str | None = _option("The norm before the head: layernorm or rmsnorm.", "KIND")
     norm_gain: Any = _option("That norm's gain: a tensor or a file.", "NAME")

@@ -15,7 +15,7 @@ from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices
 from certify.kernel.questions import Listed
 from certify.model.head import Head
-from certify.sources.class_lists import ClassNames, class_indices
+from certify.sources.class_lists import GROUPS, ClassNames, class_indices
 from certify.sources.files import open_tensors
 from certify.sources.list_text import matrix_rows, split_lines
 from certify.sources.text import Row, read_json, read_text
@@ -52,7 +52,8 @@ def _classes(name: Any, names: ClassNames) -> list[int]:
     if not isinstance(name, str):
         require(not isinstance(name, bool | np.bool_), "a 0/1 matrix needs a column for each class")
         return class_indices([name], names.count).tolist()
-    classes = names.written(name)
+    # A ranking of tokens such as `added` is about those tokens.
+    classes = (names.by_label.get(name) if name in GROUPS else None) or names.written(name)
     if len(classes) > 1 and len({names.labels[k] for k in classes if names.labels}) == 1:
         raise InputError(f"{len(classes)} classes are labelled {shown_label(name)}: give an index")
     return classes

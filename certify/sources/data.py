@@ -1,10 +1,13 @@
-"""Real inputs or features, one for each row of a table or of an array."""
+"""Real inputs or features, one for each row of a table or of an array, with any labels."""
 
 import math
 import os
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,33 +22,82 @@ from certify.sources.text import Warn, delimiter_of, read_text, split_rows
 
 # How many lines of a long table show its layout.
 _SAMPLE_LINES = 1000
-_TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)?")
+TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)?")
 
 
-def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Floats:
-    """Flattened samples of this shape, from a file or an array. `noun` names their entries."""
+@dataclass(frozen=True)
+class Data:
+    # Flattened samples.
+    rows: Floats
+    # Those of a table's columns, or that of an array.
+    names: Sequence[str] | None = None
+    # The true class of each row, as it is written.
+    labels: Sequence[Any] | None = None
+
+
+def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Data:
+    """Samples of this shape, from a file or from memory. `noun` names their entries."""
     if not isinstance(data, str | os.PathLike):
-        return _samples(as_floats(data, "the data"), shape, noun, "the data")
+        return _from_memory(data, shape, noun)
     path = Path(data)
     if format_of(path) is TABLE:
-        return read_table(path, math.prod(shape), noun, warn)[1]
-    tensors = list(open_tensors(path).values())
-    if len(tensors) > 1:
-        fitting = [
-            x
-            for x in tensors
-            if math.prod(x.shape[1:]) == math.prod(shape) and not _TARGET_NAME.fullmatch(x.name)
-        ]
-        if not fitting:
+        return read_table(path, math.prod(shape), noun, warn)
+    tensors = stored = list(open_tensors(path).values())
+    targets = [x for x in stored if TARGET_NAME.fullmatch(x.name)] if len(stored) > 1 else []
+    if len(stored) > 1:
+        fitting = [x for x in stored if math.prod(x.shape[1:]) == math.prod(shape)]
+        tensors = [x for x in fitting if x not in targets]
+        if not tensors:
             raise InputError(
                 f"{path} has no array with {math.prod(shape):,} {noun} a row: it holds "
-                + listed([str(x) for x in tensors])
+                + listed([str(x) for x in stored])
             )
-        if len(fitting) > 1:
-            warn(f"{path}: the rows of {listed([x.name for x in fitting])} are all taken as data")
-        tensors = fitting
+        if len(tensors) > 1:
+            warn(f"{path}: the rows of {listed([x.name for x in tensors])} are all taken as data")
     require(tensors, f"{path} holds no array")
-    return np.concatenate([_samples(x.numbers(), shape, noun, str(path)) for x in tensors])
+    rows = np.concatenate([_samples(x.numbers(), shape, noun, str(path)) for x in tensors])
+    # As in x_train and y_train, an array's labels have the same ending.
+    own = [[y for y in targets if _ending(y.name) == _ending(x.name)] for x in tensors]
+    own = [targets] if len(tensors) == len(targets) == 1 else own
+    labels = None
+    if all(
+        len(y) == 1 and y[0].shape[:1] == x.shape[:1] for x, y in zip(tensors, own, strict=True)
+    ):
+        labels = [label for [y] in own for label in one_each(y.read())]
+    return Data(rows, [x.name for x in tensors], labels)
+
+
+def named_arrays(data: object) -> Mapping[str, Any]:
+    """Those of a mapping or of a file of arrays, as they are stored. Other data has none."""
+    if not isinstance(data, str | os.PathLike):
+        return data if isinstance(data, Mapping) else {}
+    tensors = {} if format_of(Path(data)) is TABLE else open_tensors(Path(data))
+    return {name: tensor.read() for name, tensor in tensors.items()}
+
+
+def _from_memory(data: Any, shape: Shape, noun: str) -> Data:
+    """An array, a pair of one and its labels, or a DataFrame that may have a column of labels."""
+    labels, names = None, None
+    is_pair = isinstance(data, tuple) and len(data) == 2 and np.ndim(data[0]) > 1
+    if is_pair and len(data[0]) == len(data[1]) and np.ndim(data[1]) == 1:
+        data, labels = data[0], one_each(data[1])
+    if hasattr(data, "columns"):
+        spare = [x for x in data.columns if TARGET_NAME.fullmatch(str(x))]
+        if len(spare) == 1 and len(data.columns) == math.prod(shape) + 1:
+            data, labels = data.drop(columns=spare), list(data[spare[0]])
+        names = list(map(str, data.columns))
+    return Data(_samples(as_floats(data, "the data"), shape, noun, "the data"), names, labels)
+
+
+def one_each(labels: Any) -> list[Any]:
+    """From a vector, a column, or one-hot rows."""
+    array = np.asarray(labels)
+    array = array.reshape(len(array), -1)
+    return (array[:, 0] if array.shape[1] == 1 else array.argmax(axis=1)).tolist()
+
+
+def _ending(name: str) -> str:
+    return "".join(re.split("[ _-]", name)[1:]).casefold()
 
 
 def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
@@ -66,25 +118,25 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
     return array.reshape(len(array), width)
 
 
-def read_table(path: Path, width: int, noun: str, warn: Warn) -> tuple[list[str] | None, Floats]:
-    """The names of the `width` columns that hold inputs, if they have names, and their numbers."""
+def read_table(path: Path, width: int, noun: str, warn: Warn) -> Data:
+    """The `width` columns that hold inputs, and any that holds labels."""
     name, text = str(path), read_text(path, warn)
     if text.count("\n") > _SAMPLE_LINES:
         # Whatever is not plain is read cell by cell, which can say where a fault is.
         with suppress(ValueError):
             return _read_plain(text.split("\n"), name, width, noun, warn)
     layout, columns = _find_inputs(text, name, width, noun, warn)
-    inputs = layout.only(columns)
-    return inputs.names, parse_numbers(inputs.body, name)
+    inputs, j = layout.only(columns), _label_column(layout, columns)
+    return Data(
+        parse_numbers(inputs.body, name), inputs.names, None if j is None else layout.column(j)
+    )
 
 
-def _read_plain(
-    lines: list[str], name: str, width: int, noun: str, warn: Warn
-) -> tuple[list[str] | None, Floats]:
+def _read_plain(lines: list[str], name: str, width: int, noun: str, warn: Warn) -> Data:
     """A long table that goes on as it begins, at NumPy's speed. Raises ValueError for any other."""
     sample, remarks = "\n".join(lines[:_SAMPLE_LINES]), list[str]()
     layout, columns = _find_inputs(sample, name, width, noun, remarks.append)
-    record = [(str(j), float if j in columns else "U1") for j in range(layout.width)]
+    record = [(str(j), float if j in columns else object) for j in range(layout.width)]
     body = lines[layout.body[0].line - 1 :]
     table = np.loadtxt(body, record, comments=None, delimiter=delimiter_of(sample), quotechar='"')
     values = np.column_stack([table[str(j)] for j in columns])
@@ -92,7 +144,8 @@ def _read_plain(
         raise ValueError("a number is not finite, or may have been rounded")
     for remark in remarks:
         warn(remark)
-    return layout.only(columns).names, values
+    j = _label_column(layout, columns)
+    return Data(values, layout.only(columns).names, None if j is None else table[str(j)].tolist())
 
 
 def _find_inputs(
@@ -108,7 +161,7 @@ def _find_inputs(
             f"{name} has {len(columns):,} columns{f' besides {titles}' if spare else ''}, and the "
             f"model takes {width:,} {noun}; a column of labels may be headed label or target"
         )
-    if spare:
+    if spare and spare != [_label_column(layout, columns)]:
         warn(f"{name}: {titles} is not taken for one of the {noun}")
     first, *others = layout.body
     if layout.names is None and width > 2 and counts_up([first.cells[j] for j in columns], (0,)):
@@ -118,11 +171,19 @@ def _find_inputs(
     return layout, columns
 
 
+def _label_column(layout: Layout, inputs: list[int]) -> int | None:
+    """The one that is headed so, or else the only one of words."""
+    spare = [j for j in range(layout.width) if j not in inputs]
+    titled = [j for j in spare if layout.names and TARGET_NAME.fullmatch(layout.names[j])]
+    found = titled or [j for j in spare if all(map(is_word, layout.column(j)))]
+    return found[0] if len(found) == 1 else None
+
+
 def _is_no_input(layout: Layout, j: int, has_spare: bool) -> bool:
     """A column of labels or row numbers."""
     cells, title = layout.column(j), layout.names and layout.names[j]
     if all(map(is_word, cells)) or (title and re.fullmatch("(?i)label|target", title)):
         return True
     if isinstance(title, str):
-        return has_spare and bool(_TARGET_NAME.fullmatch(title) or INDEX_NAME.fullmatch(title))
+        return has_spare and bool(TARGET_NAME.fullmatch(title) or INDEX_NAME.fullmatch(title))
     return has_spare and j == 0 and len(cells) > 2 and counts_up(cells)

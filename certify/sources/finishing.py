@@ -15,6 +15,7 @@ from certify.model.origin import Origin
 from certify.sources.choices import NO_BIAS, Choices
 from certify.sources.guards import listed
 from certify.sources.labels import read_labels
+from certify.sources.models.chosen_tokenizer import choose_tokenizer
 from certify.sources.models.own_range import set_range_plus_one
 from certify.sources.reading import Reading
 from certify.sources.reference import add_reference_class
@@ -29,6 +30,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     _choose_bias(reading, choices)
     _choose_norm(reading, choices)
     add_reference_class(reading, choices)
+    choose_tokenizer(reading, choices, origin.name)
     if isinstance(choices.labels, str | os.PathLike):
         count = len(reading.weights)
         reading.labels = read_labels(Path(choices.labels), count, reading.warnings.append)
@@ -60,6 +62,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             dtype=reading.dtype,
             tied=reading.tied,
             range_note=reading.range_note,
+            gain_plus_one=reading.gain_plus_one,
             former_ranges=reading.former_ranges,
             unknown_scale=reading.unknown_scale,
             temperature=reading.temperature,
@@ -69,6 +72,8 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             logit_threshold=reading.logit_threshold,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,
+            tokens=reading.tokens,
+            pretrained=reading.pretrained,
         ),
     )
 
@@ -104,6 +109,7 @@ def _choose_norm(reading: Reading, choices: Choices) -> None:
         set_range_plus_one(reading, kind, gain, shift)
     else:
         reading.own_range, reading.former_ranges = kind(gain, shift), ()
+        reading.gain_plus_one = False
     reading.range_note = "named by --norm-kind and --norm-gain"
 
 
@@ -138,4 +144,9 @@ def _portable(choices: Choices, reading: Reading) -> dict[str, Any]:
             options[name] = list(map(str, reading.labels or ()))
         else:
             options[name] = np.asarray(as_floats(value, name)).tolist()
+    for name in options.keys() & {"base", "tokenizer"}:
+        if not isinstance(options[name], str | os.PathLike):
+            del options[name]
+        elif Path(options[name]).exists():
+            options[name] = str(Path(options[name]).absolute())
     return options

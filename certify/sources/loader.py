@@ -13,10 +13,12 @@ from certify.sources.choices import Choices
 from certify.sources.files import is_keras_folder, read_file
 from certify.sources.finishing import finish
 from certify.sources.foreign import FOREIGN_FOLDERS, refuse_by_suffix
+from certify.sources.models import adapters
 from certify.sources.models.checkpoint import is_main_weights, read_folder
-from certify.sources.models.folder import local_folder
+from certify.sources.models.folder import Folder, local_folder
 from certify.sources.models.hub import open_repository, parse_address
 from certify.sources.objects import read_object
+from certify.sources.reading import Reading
 from certify.sources.reference import read_fitted_frame
 
 _Options = ParamSpec("_Options")
@@ -73,7 +75,13 @@ def load(source: object, **options: Any) -> Head:
         revision=repository.commit,
         warnings=repository.warnings,
     )
-    return finish(read_folder(repository.folder, choices, repository.file), choices, origin)
+    return finish(_read_folder(repository.folder, choices, repository.file), choices, origin)
+
+
+def _read_folder(folder: Folder, choices: Choices, file: str | None) -> Reading:
+    if adapters.SETTINGS in folder.files and file in (None, *adapters.WEIGHTS):
+        return adapters.read_adapter(folder, choices)
+    return read_folder(folder, choices, file)
 
 
 def _load_path(path: Path, choices: Choices) -> Head:
@@ -81,7 +89,9 @@ def _load_path(path: Path, choices: Choices) -> Head:
     if path.is_dir() and not is_keras_folder(path):
         if path.suffix.lower() in FOREIGN_FOLDERS:
             refuse_by_suffix(path)
-        reading = read_folder(local_folder(path), choices)
+        reading = _read_folder(local_folder(path), choices, None)
+    elif path.name in adapters.WEIGHTS and (path.parent / adapters.SETTINGS).exists():
+        reading = adapters.read_adapter(local_folder(path.parent), choices)
     elif is_main_weights(path.name, lambda: local_folder(path.parent)):
         reading = read_folder(local_folder(path.parent, str(path)), choices, path.name)
     else:

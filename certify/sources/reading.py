@@ -8,6 +8,8 @@ from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.model.graph import HeadedGraph
 from certify.model.head import require_within_limits
+from certify.model.language import NO_TOKENS, Pretrained, Tokens
+from certify.sources.models.folder import Folder
 from certify.sources.tensors import Tensor, Tensors
 
 
@@ -32,6 +34,7 @@ class Reading:
     tied: bool | None = None
     # Set without `own_range`, it says why a model's range is unknown.
     range_note: str | None = None
+    gain_plus_one: bool = False
     former_ranges: tuple[Domain, ...] = ()
     unknown_scale: str | None = None
     temperature: float = 1.0
@@ -43,6 +46,10 @@ class Reading:
     first_padding_row: int | None = None
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()
+    tokens: Tokens = NO_TOKENS
+    pretrained: Pretrained | None = None
+    # The model that an adapter was merged into.
+    base: Folder | None = None
     warnings: list[str] = field(default_factory=list)
     # What --bias, --norm-gain and --norm-shift can name.
     tensors: Tensors = field(default_factory=dict)

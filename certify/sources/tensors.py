@@ -147,6 +147,15 @@ def sharded(
     return LazyTensors(files, fetch, lambda name: is_here(files[name]))
 
 
+def overlaid(tensors: Tensors, changed: Mapping[str, Tensor]) -> Tensors:
+    """The same tensors, with some replaced or added."""
+    return LazyTensors(
+        dict.fromkeys([*tensors, *changed]),
+        lambda name: changed[name] if name in changed else tensors[name],
+        lambda name: name in changed or is_at_hand(tensors, name),
+    )
+
+
 def is_at_hand(tensors: Tensors, name: str) -> bool:
     return not isinstance(tensors, LazyTensors) or tensors.is_here(name)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, check, prove
+from certify import Ball, Box, Head, InputError, LayerNormRange, RMSNormRange, check, load, prove
 from certify.audit.findings import Findings
 from certify.kernel.inference import Inference
 from certify.kernel.precision import PRECISIONS
@@ -199,3 +199,14 @@ def test_near_twins_are_said_to_tie_on_top():
     result = prove(head, Ball(1), precision="bf16", jobs=1)
     assert (result.within_rounding, result.can_tie) == ((0, 1, 3), (0, 1))
     assert check(result, head).can_tie == (0, 1)
+
+
+def test_a_gain_near_0_that_is_stored_less_1_is_refused_until_it_is_rounded():
+    def head(stored):
+        return load([[1.0], [-1.0]], norm_kind="rmsnorm", norm_gain=[stored], norm_plus_one=True)
+
+    # In bf16 this gain of 0.001 becomes 0, and the two classes always tie.
+    with pytest.raises(InputError, match="stored less 1"):
+        prove(head(-0.999), precision="bf16")
+    assert prove(head(-1.0), precision="bf16").within_rounding == (0, 1)
+    assert prove(head(-0.4), precision="bf16").argmaxable == (0, 1)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import positive_number, widen
+from certify.model.language import Tokens
 from certify.sources.choices import Choices
 from certify.sources.formats.gguf_architectures import ARCHITECTURES
 from certify.sources.formats.gguf_files import Contents, open_model
@@ -59,6 +60,7 @@ def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Rea
         suppressed = model.setting("tokenizer.ggml.suppress_tokens", [])
         reading.suppressed = tuple(sorted({k for k in suppressed if 0 <= k < len(reading.weights)}))
         if choices.labels is None:
+            reading.tokens = _groups(model)
             label_rows(reading, _tokens(model))
     return reading
 
@@ -129,6 +131,14 @@ def _apply_factor(reading: Reading, choices: Choices, path: Path) -> None:
         reading.weights = widen(reading.weights)
         reading.weights *= factor
         reading.why = f"{reading.why}, times {_FACTOR}"
+
+
+def _groups(model: Contents) -> Tokens:
+    """The file does not say which tokens were added."""
+    control, kinds = extra("gguf").TokenType.CONTROL, model.setting("tokenizer.ggml.token_type", [])
+    ends = {model.setting(f"tokenizer.ggml.{end}_token_id") for end in ("eos", "eot", "eom")}
+    special = tuple(k for k, kind in enumerate(kinds) if kind == control)
+    return Tokens({"special": special, "eos": tuple(sorted(ends - {None}))})
 
 
 def _tokens(model: Contents) -> dict[int, str]:

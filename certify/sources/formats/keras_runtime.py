@@ -6,6 +6,7 @@ import importlib.util
 import os
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +34,12 @@ def runtime_of(path: Path, model: Saved, walk: Walk, precision: str) -> Runtime 
     keys: dict[Node, Any] = {x[0]: name for name, x in walk.results.items() if len(x) == 1}
     keys |= {node: position for position, node in enumerate(walk.outputs.values())}
     keys |= {node: name for name, node in walk.inputs.items()}
+    loaded = _Loaded(path.absolute(), model, walk.inputs)
     return Runtime(
         name="Keras",
         keys=keys,
-        evaluate=_Loaded(path.absolute(), model, walk.inputs).evaluate,
+        evaluate=loaded.evaluate,
+        evaluate_named=loaded.evaluate_named,
         entries=list(walk.inputs.values()),
         fills_inputs=True,
         starts_slowly=True,
@@ -54,17 +57,22 @@ class _Loaded:
     def evaluate(self, _: Node, batch: Floats, wanted: list[Any]) -> list[Floats]:
         """Each input gets the batch, repeated or cut to its size."""
         with warnings.catch_warnings(action="ignore"):
+            ports = self._keras_and_model[1].inputs
+        given = {}
+        for (name, node), port in zip(self._inputs.items(), ports, strict=True):
+            values = np.resize(batch, (len(batch), *(node.shape or batch.shape[1:])))
+            # Integers may be indices, for which the smallest are safest.
+            is_real = "float" in port.dtype and not self._has_embedding
+            given[name] = values if is_real else (values > 0).astype(np.int32)
+        return self.evaluate_named(given, wanted)
+
+    def evaluate_named(self, given: Mapping[str, Any], wanted: list[Any]) -> list[Floats]:
+        with warnings.catch_warnings(action="ignore"):
             keras, model = self._keras_and_model
-            given = {}
-            for (name, node), port in zip(self._inputs.items(), model.inputs, strict=True):
-                values = np.resize(batch, (len(batch), *(node.shape or batch.shape[1:])))
-                # Integers may be indices, for which the smallest are safest.
-                is_real = "float" in port.dtype and not self._has_embedding
-                given[name] = values if is_real else (values > 0).astype(np.int32)
-            flat = list(given.values())
+            flat = [given[name] for name in self._inputs]
             packed = flat[0] if len(flat) == 1 else keras.tree.pack_sequence_as(model.input, flat)
             outputs = keras.tree.flatten(model(packed, training=False))
-            shown, self._shown = self._shown | dict(enumerate(outputs)) | given, {}
+            shown, self._shown = self._shown | dict(enumerate(outputs)) | dict(given), {}
             if missing := [key for key in wanted if not hasattr(shown.get(key), "shape")]:
                 raise ValueError(f"the layer {missing[0]} does not give a single tensor")
             return [keras.ops.convert_to_numpy(keras.ops.cast(shown[k], "float32")) for k in wanted]

@@ -34,6 +34,7 @@ def translate(path: Path) -> Translation:
         name="LiteRT",
         keys={node: tensor for tensor, node in nodes.items()},
         evaluate=lambda _, batch, tensors: interpreter.values(batch, tensors),
+        evaluate_named=interpreter.named_values,
         entries=list(entries.values()),
         fills_inputs=True,
         # Kernels for 16-bit activations take exp from a coarse table.

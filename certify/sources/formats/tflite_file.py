@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -159,21 +159,26 @@ class Interpreter:
             self._litert.allocate_tensors()
 
     def shapes(self) -> dict[int, Shape]:
-        self._run(np.zeros(1), [])
+        self.values(np.zeros((1, 1)), [])
         details = self._litert.get_tensor_details()
         return {one["index"]: tuple(_integers(one["shape"])) for one in details}
 
     def values(self, batch: Floats, tensors: list[int]) -> list[Floats]:
         """For each of these tensors, the batch of real numbers that it holds."""
-        runs = [self._run(sample, tensors) for sample in batch]
+        file = self._file
+        # Each input gets each sample, repeated or cut to its size.
+        inputs = {file.name(x): [np.resize(y, file.shapes[x]) for y in batch] for x in file.inputs}
+        return self.named_values(inputs, tensors)
+
+    def named_values(self, inputs: Mapping[str, Any], tensors: list[int]) -> list[Floats]:
+        samples = zip(*(inputs[self._file.name(x)] for x in self._file.inputs), strict=True)
+        runs = [self._run(sample, tensors) for sample in samples]
         return [np.array(values) for values in zip(*runs, strict=True)]
 
-    def _run(self, sample: Floats, tensors: list[int]) -> list[Floats]:
-        """Each input gets the sample, repeated or cut to its size."""
+    def _run(self, sample: tuple[Floats, ...], tensors: list[int]) -> list[Floats]:
         file = self._file
-        for tensor in file.inputs:
-            given = np.resize(sample, file.shapes[tensor])
-            self._litert.set_tensor(tensor, file.stored(tensor, given))
+        for tensor, given in zip(file.inputs, sample, strict=True):
+            self._litert.set_tensor(tensor, file.stored(tensor, given.reshape(file.shapes[tensor])))
         self._litert.invoke()
         return [
             file.real(tensor, self._litert.get_tensor(tensor)).reshape(file.sample_shape(tensor))

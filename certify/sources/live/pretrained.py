@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from certify.model.language import Pretrained
 from certify.sources.choices import Choices
 from certify.sources.formats.pytorch import flatten
 from certify.sources.guards import listed
@@ -26,6 +27,7 @@ def read_pretrained(model: Any, choices: Choices, name: str) -> Reading:
         note_task(reading, config)
     else:
         reading = read_model(config, tensors, choices, name)
+    reading.pretrained = Pretrained(name, model, None)
     generation = getattr(model, "generation_config", None)
     describe_classes(reading, config, None, generation.to_dict() if generation else {})
     head = (reading.weight_name or "").rpartition(".")[0]

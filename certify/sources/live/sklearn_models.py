@@ -91,7 +91,8 @@ def _features(
             node, categories = transformed(node, categories, step, name)
         except NotUnderstood as reason:
             node = entry = node.then(unknown(step, name, widths[k], str(reason)))
-            runner, categories = _Runner(estimators[k:], final, {}), {}
+            before = _Runner(estimators[:k], final, categories_of(steps))
+            runner, categories = _Runner(estimators[k:], final, {}, before), {}
     return node, entry, runner
 
 
@@ -121,8 +122,12 @@ class _Runner:
     estimators: list[Any]
     classifier: Any
     categories: Categories
+    # The steps up to the last unknown one, which only real inputs are put through.
+    before: "_Runner | None" = None
 
-    def __call__(self, _: Node, batch: Floats, methods: list[str]) -> list[Floats]:
+    def __call__(self, entry: Node, batch: Floats, methods: list[str]) -> list[Floats]:
+        if self.before and not entry.inputs:
+            [batch] = self.before(entry, batch, ["transform"])
         entries, rows = self._rows(batch)
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             return [entries if name == "input" else self._call(name, rows) for name in methods]

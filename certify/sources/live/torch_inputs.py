@@ -28,9 +28,12 @@ class Feed:
     tokens: int | None = None
 
     def batch(self, module: nn.Module, values: Floats) -> torch.Tensor:
-        """The values in the type that the module takes. Any number stands for some token."""
+        """The values in the type that the module takes. A fraction stands for some token."""
         if self.tokens:
-            return torch.from_numpy((values * 1000).astype(np.int64) % self.tokens)
+            tokens = (
+                (values * 1000).astype(np.int64) % self.tokens if (values % 1).any() else values
+            )
+            return torch.from_numpy(tokens.astype(np.int64))
         floats = (one.dtype for one in module.parameters() if one.is_floating_point())
         return torch.tensor(values, dtype=next(floats, torch.float32))
 

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from certify.kernel.errors import InputError, require
+from certify.model.language import Pretrained, Tokens
 from certify.sources.choices import Choices
 from certify.sources.files import BY_SUFFIX, TABLE, format_of, open_tensors, read_file, read_tensors
 from certify.sources.formats.gguf_files import is_later_part
@@ -12,7 +13,7 @@ from certify.sources.guards import Unavailable, listed
 from certify.sources.models.config import Config
 from certify.sources.models.folder import Folder, inside
 from certify.sources.models.locating import read_model
-from certify.sources.models.tokens import label_rows, read_tokens
+from certify.sources.models.tokens import label_tokens
 from certify.sources.reading import Reading
 from certify.sources.tensors import Tensors, sharded
 
@@ -57,9 +58,10 @@ def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Re
         reading = read_file(folder.fetch(file), choices, lambda f: folder.fetch(str(beside / f)))
     else:
         choices.forbid("header", "label_column", source=folder.name)
-        tensors = _open(folder, file)
+        tensors = open_weights(folder, file)
         if described:
             reading = read_model(config, tensors, choices, folder.name)
+            reading.pretrained = Pretrained(str(described), folder.place, folder.place)
         else:
             reading = read_tensors(tensors, choices, folder.name)
     if chosen not in (None, file) and not file.endswith(".onnx"):
@@ -67,8 +69,9 @@ def read_folder(folder: Folder, choices: Choices, file: str | None = None) -> Re
     if described and "adapter_config.json" in folder.files:
         reading.warnings.append("the folder also holds an adapter, which is not applied")
     if described and reading.labels is None:
-        wanted = choices.labels is None
-        describe_classes(reading, config, folder if wanted else None, _generation(folder, reading))
+        wanted = choices.labels is None and choices.tokenizer is None
+        generation = generation_settings(folder, reading)
+        describe_classes(reading, config, folder if wanted else None, generation)
     return reading
 
 
@@ -77,10 +80,6 @@ def _holds_tensors(folder: Folder, file: str) -> bool:
 
 
 def _find_weights(folder: Folder, chosen: str | None) -> str:
-    if "adapter_config.json" in folder.files:
-        raise InputError(
-            f"{folder.name} is a LoRA or other adapter: merge it into its base model first"
-        )
     if chosen is not None:
         return chosen
     for file in (*MAIN_WEIGHTS, *_MAIN_EXPORTS):
@@ -101,7 +100,7 @@ def _find_weights(folder: Folder, chosen: str | None) -> str:
     return files[0]
 
 
-def _open(folder: Folder, file: str) -> Tensors:
+def open_weights(folder: Folder, file: str) -> Tensors:
     if not file.endswith(".index.json"):
         return open_tensors(folder.fetch(file))
     index = folder.json(file).get("weight_map")
@@ -111,7 +110,7 @@ def _open(folder: Folder, file: str) -> Tensors:
     return sharded(shards, lambda shard: open_tensors(folder.fetch(shard)), folder.is_here)
 
 
-def _generation(folder: Folder, reading: Reading) -> dict[str, Any]:
+def generation_settings(folder: Folder, reading: Reading) -> dict[str, Any]:
     try:
         return folder.json("generation_config.json")
     except InputError as error:
@@ -142,8 +141,10 @@ def describe_classes(
     words = [word for word in token_list("bad_words_ids") if isinstance(word, list)]
     reading.suppressed = valid(token_list("suppress_tokens") + [w[0] for w in words if len(w) == 1])
     reading.suppressed_first = valid(token_list("begin_suppress_tokens"))
+    ends = generation.get("eos_token_id", config.get("eos_token_id"))
+    reading.tokens = Tokens({"eos": valid(ends if isinstance(ends, list) else [ends])})
     if folder is not None:
         try:
-            label_rows(reading, read_tokens(folder, rows))
+            label_tokens(reading, folder)
         except InputError as error:
             reading.warnings.append(f"the classes have no labels: {error}")

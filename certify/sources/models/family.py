@@ -74,5 +74,7 @@ class Family:
 
     def stored(self, names: Iterable[str], tensors: Container[str], suffix: str = "") -> str | None:
         """The first spelling of these names that is among the tensors."""
-        spelt = (name.replace("*", prefix) + suffix for name in names for prefix in self.prefixes)
-        return next((name for name in spelt if name in tensors), None)
+        return next((x + suffix for x in self.spelt(names) if x + suffix in tensors), None)
+
+    def spelt(self, names: Iterable[str]) -> list[str]:
+        return [name.replace("*", prefix) for name in names for prefix in self.prefixes]

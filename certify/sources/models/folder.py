@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from certify.kernel.errors import InputError
+from certify.model.language import Place
 from certify.sources.guards import accessing
 from certify.sources.text import read_json
 
@@ -17,6 +18,7 @@ class Folder:
     files: frozenset[str]
     fetch: Callable[[str], Path]
     is_here: Callable[[str], bool]
+    place: Place
 
     def json(self, file: str) -> dict[str, Any]:
         """The object in a JSON file, which is empty if the folder has no such file."""
@@ -32,7 +34,8 @@ def local_folder(path: Path, name: str | None = None) -> Folder:
     with accessing(path):
         entries = [*path.iterdir(), *path.glob("onnx/*")]
         files = [entry.relative_to(path).as_posix() for entry in entries if not entry.is_dir()]
-    return Folder(name or str(path), frozenset(files), path.joinpath, lambda f: (path / f).exists())
+    name, place = name or str(path), Place(str(path.absolute()))
+    return Folder(name, frozenset(files), path.joinpath, lambda f: (path / f).exists(), place)
 
 
 def inside(file: object, source: str) -> str:

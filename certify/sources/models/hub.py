@@ -1,6 +1,7 @@
 """Models on the Hugging Face Hub, pinned to one commit and fetched file by file."""
 
 import logging
+import os
 import re
 import sys
 import time
@@ -11,10 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from certify.kernel.errors import InputError, require
+from certify.model.language import Place
 from certify.sources.files import BY_SUFFIX
 from certify.sources.guards import Unavailable, first_line
 from certify.sources.models.checkpoint import MAIN_WEIGHTS
-from certify.sources.models.folder import Folder, inside
+from certify.sources.models.folder import Folder, inside, local_folder
 from certify.sources.text import Warn
 
 _NAME = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?", re.ASCII)
@@ -110,7 +112,17 @@ def open_repository(address: Address) -> Repository:
             )
         return _download(address, commit, prefix + path)
 
-    return Repository(Folder(address.name, within, fetch, is_here), commit, file, tuple(warnings))
+    folder = Folder(address.name, within, fetch, is_here, Place(name, commit, base))
+    return Repository(folder, commit, file, tuple(warnings))
+
+
+def open_folder(name: str, revision: str | None = None) -> Folder:
+    """A folder on this machine, or else a repository."""
+    if os.path.isdir(path := os.path.expanduser(name)):  # noqa: PTH111, PTH112  (never raise)
+        return local_folder(Path(path))
+    if (address := parse_address(name, revision)) is None:
+        raise Unavailable(f"{name}: no such folder")
+    return open_repository(address).folder
 
 
 def _from_cache(address: Address, revision: str, warn: Warn) -> tuple[str, list[str]] | None:

@@ -50,6 +50,6 @@ def set_range_plus_one(
     sums = [narrow + np.float32(1), widen(gain) + 1]
     if not np.array_equal(narrow, gain):
         sums.reverse()
-    reading.own_range = kind(sums[0], shift)
+    reading.own_range, reading.gain_plus_one = kind(sums[0], shift), True
     has_other = np.isfinite(sums[1]).all() and not np.array_equal(sums[0], sums[1])
     reading.former_ranges = (kind(sums[1], shift),) if has_other else ()

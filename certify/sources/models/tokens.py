@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from certify.kernel.errors import InputError
@@ -32,29 +33,55 @@ def from_sentencepiece(token: str) -> str:
     return token.replace("▁", " ")
 
 
-def read_tokens(folder: Folder, rows: int) -> dict[int, str]:
-    """Text by token index. Empty if the folder has no tokenizer."""
-    if "tokenizer.json" in folder.files:
-        tokens = _from_tokenizer_json(folder)
-    elif "vocab.json" in folder.files:
-        file = "target_vocab.json" if "target_vocab.json" in folder.files else "vocab.json"
-        decode = from_byte_level if "merges.txt" in folder.files else from_sentencepiece
-        tokens = _by_index(folder.json(file), decode, file)
-    elif "vocab.txt" in folder.files:
-        tokens = dict(enumerate(read_text(folder.fetch("vocab.txt")).rstrip("\n").split("\n")))
-    elif any(file.endswith(".model") for file in folder.files):
-        raise InputError("the tokenizer has no tokenizer.json; pass --labels")
-    else:
-        return {}
-    if len(tokens) < rows:
-        # Tokens that were added later may be listed only in these two files.
-        added = _by_index(folder.json("added_tokens.json"), str, "added_tokens.json")
-        listed = folder.json("tokenizer_config.json").get("added_tokens_decoder")
-        for index, token in listed.items() if isinstance(listed, dict) else ():
-            if index.isdecimal() and isinstance(token, dict):
-                added[int(index)] = str(token.get("content"))
-        tokens = added | tokens
-    return tokens
+def has_tokenizer(folder: Folder) -> bool:
+    return bool(folder.files & {"tokenizer.json", "vocab.json", "vocab.txt", "tokenizer.model"})
+
+
+def label_tokens(reading: Reading, folder: Folder) -> None:
+    """Name the rows after the folder's tokens, if it has a tokenizer, and note their groups."""
+    tokens, groups = _read_tokenizer(folder)
+    if tokens:
+        label_rows(reading, tokens)
+        groups["eos"].update(reading.tokens.groups.get("eos", ()))
+        _set_groups(reading, groups)
+
+
+def note_added_since(reading: Reading, base: Folder) -> None:
+    """Many tokenizers come with added tokens. If there are newer ones, `added` means those."""
+    before = _read_tokenizer(base)[0]
+    now = dict(enumerate(reading.labels or ())) | dict(reading.tokens.rowless)
+    newer = {k for k, x in now.items() if x not in (before.get(k), f"<padding {k}>")}
+    if before and newer:
+        _set_groups(reading, {"added": newer})
+
+
+def _set_groups(reading: Reading, groups: dict[str, set[int]]) -> None:
+    in_order = {name: tuple(sorted(members)) for name, members in groups.items()}
+    reading.tokens = replace(reading.tokens, groups={**reading.tokens.groups, **in_order})
+
+
+def _read_tokenizer(folder: Folder) -> tuple[dict[int, str], dict[str, set[int]]]:
+    """Text by token index, and the groups. Both are empty if the folder has no tokenizer."""
+    trained, added = _read_vocabulary(folder)
+    if not trained:
+        return {}, {}
+    # Tokens that were added later may be listed only in these two files.
+    settings = folder.json("tokenizer_config.json")
+    for k, text in _by_index(folder.json("added_tokens.json"), str, "added_tokens.json").items():
+        added.setdefault(k, {"content": text})
+    listed = settings.get("added_tokens_decoder")
+    for index, token in listed.items() if isinstance(listed, dict) else ():
+        if index.isdecimal() and isinstance(token, dict):
+            added.setdefault(int(index), token)
+    tokens = trained | {k: str(token.get("content")) for k, token in added.items()}
+    roles = {key: _content(x) for key, x in settings.items() if key.endswith("_token")}
+    named = {x for x in roles.values() if x}
+    special = {k for k, token in added.items() if token.get("special")}
+    return tokens, {
+        "added": added.keys() - trained.keys(),
+        "special": special | {k for k, x in tokens.items() if x in named},
+        "eos": {k for k, x in tokens.items() if x == roles.get("eos_token")},
+    }
 
 
 def label_rows(reading: Reading, tokens: dict[int, str]) -> None:
@@ -65,11 +92,27 @@ def label_rows(reading: Reading, tokens: dict[int, str]) -> None:
     reading.labels = [tokens.get(k, f"<padding {k}>") for k in range(rows)]
     reading.vocabulary = True
     reading.first_padding_row = end if end < rows else None
+    reading.tokens = replace(reading.tokens, rowless={k: x for k, x in tokens.items() if k >= rows})
     if end > rows:
         reading.warnings.append(f"the tokenizer has {end} tokens, but the head only {rows} rows")
 
 
-def _from_tokenizer_json(folder: Folder) -> dict[int, str]:
+def _read_vocabulary(folder: Folder) -> tuple[dict[int, str], dict[int, dict[str, Any]]]:
+    """The text of each token that the tokenizer was trained with, and the settings of others."""
+    if "tokenizer.json" in folder.files:
+        return _from_tokenizer_json(folder)
+    if "vocab.json" in folder.files:
+        file = "target_vocab.json" if "target_vocab.json" in folder.files else "vocab.json"
+        decode = from_byte_level if "merges.txt" in folder.files else from_sentencepiece
+        return _by_index(folder.json(file), decode, file), {}
+    if "vocab.txt" in folder.files:
+        return dict(enumerate(read_text(folder.fetch("vocab.txt")).rstrip("\n").split("\n"))), {}
+    if any(file.endswith(".model") for file in folder.files):
+        raise InputError("the tokenizer has no tokenizer.json; pass --labels")
+    return {}, {}
+
+
+def _from_tokenizer_json(folder: Folder) -> tuple[dict[int, str], dict[int, dict[str, Any]]]:
     from tokenizers import Tokenizer
 
     path = folder.fetch("tokenizer.json")
@@ -81,7 +124,13 @@ def _from_tokenizer_json(folder: Folder) -> dict[int, str]:
         is_byte_level = decoder is not None and decoder.decode(["a", "Ġb"]) == "a b"
     decode = from_byte_level if is_byte_level else from_sentencepiece
     tokens = _by_index(tokenizer.get_vocab(with_added_tokens=False), decode, "tokenizer.json")
-    return tokens | {k: token.content for k, token in tokenizer.get_added_tokens_decoder().items()}
+    added = tokenizer.get_added_tokens_decoder().items()
+    return tokens, {k: {"content": x.content, "special": x.special} for k, x in added}
+
+
+def _content(token: object) -> str | None:
+    text = token.get("content") if isinstance(token, dict) else token
+    return text if isinstance(text, str) else None
 
 
 def _by_index(indices: dict[str, Any], decode: Callable[[str], str], file: str) -> dict[int, str]:

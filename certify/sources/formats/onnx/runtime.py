@@ -23,6 +23,9 @@ from certify.sources.formats.onnx.step import Translated
 # The optimiser must not fuse the roundings of a quantised model, or merge two into another one.
 _QUANTISED_SETTINGS = ("x64quantprecision", "disable_quant_qdq", "disable_double_qdq_remover")
 
+# Names of values, each with the code of its type.
+Typed = tuple[tuple[str, int], ...]
+
 
 def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime | str:
     if find_spec("onnxruntime") is None:
@@ -42,10 +45,12 @@ def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime 
     keys = {values[name].node: name for name in sorted(clear, key=stored.outputs.__contains__)}
     hidden = _before_opaque_bodies(list(keys))
     types = set(map(stored.dtype, program.types.values()))
+    session = cache(partial(_session, program))
     return Runtime(
         name="onnxruntime",
         keys=keys,
-        evaluate=partial(_evaluate, cache(partial(_session, program)), program, values, feeds),
+        evaluate=partial(_evaluate, session, program, values, feeds),
+        evaluate_named=partial(_evaluate_named, session, program, values),
         entries=[node for node in feeds if node not in hidden],
         precision=next((name for name in ("bfloat16", "float16") if name in types), "float32"),
     )
@@ -79,10 +84,32 @@ def _evaluate(
     found: dict[str, Any] = {first: fed}
     whole = tuple(x for x in wanted if x in stored.outputs and [first] == list(stored.inputs))
     inside = tuple(name for name in wanted if name not in (first, *whole))
-    for asked, part in ((whole, None), (inside, (first, code, inside))):
+    for asked, part in ((whole, None), (inside, (((first, code),), inside))):
         runs = [session(part).run(asked, {first: x}) for x in fed if asked]
         found |= zip(asked, zip(*runs, strict=True), strict=True)
     return [[_sample(program, values[name], x) for x in found[name]] for name in wanted]
+
+
+def _evaluate_named(
+    session: Any,
+    program: Program,
+    values: Mapping[str, Translated],
+    inputs: Mapping[str, Any],
+    wanted: list[str],
+) -> list[Any]:
+    firsts = tuple((name, program.types[name]) for name in inputs)
+    types = {name: program.onnx.helper.tensor_dtype_to_np_dtype(code) for name, code in firsts}
+    runs = []
+    for i in range(min(map(len, inputs.values()))):
+        fed = {
+            x: np.repeat(inputs[x][i : i + 1], program.batch, 0).astype(types[x]) for x in inputs
+        }
+        runs.append(session((firsts, tuple(wanted))).run(wanted, fed))
+    codings = (values[name].coding or (1, 0) for name in wanted)
+    found = (
+        np.array(x, float).reshape(len(runs), program.batch, -1) for x in zip(*runs, strict=True)
+    )
+    return [(x[:, 0] - zero) * scale for x, (scale, zero) in zip(found, codings, strict=True)]
 
 
 def _sample(program: Program, value: Translated, output: Any) -> Any:
@@ -100,12 +127,12 @@ def _sample(program: Program, value: Translated, output: Any) -> Any:
     return numbers.reshape(program.batch, -1)[0]
 
 
-def _part(program: Program, first: str, code: int, lasts: Sequence[str]) -> bytes:
-    """The stored model from `first`, whose type is `code`, to `lasts`."""
+def _part(program: Program, firsts: Typed, lasts: Sequence[str]) -> bytes:
+    """The stored model from some of its values to others."""
     stored, helper = program.stored, program.onnx.helper
     needed, calls = set(lasts), []
     for call in reversed(stored.calls):
-        if (needed - {first}) & set(call.output):
+        if needed.difference(dict(firsts)) & set(call.output):
             calls.append(call)
             needed |= set(call.input)
     constants = {
@@ -114,7 +141,7 @@ def _part(program: Program, first: str, code: int, lasts: Sequence[str]) -> byte
     part = helper.make_graph(
         calls[::-1],
         "self-test",
-        [helper.make_tensor_value_info(first, code, None)],
+        [helper.make_tensor_value_info(name, code, None) for name, code in firsts],
         [helper.make_empty_tensor_value_info(name) for name in lasts],
         [program.onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
@@ -127,7 +154,7 @@ def _part(program: Program, first: str, code: int, lasts: Sequence[str]) -> byte
     ).SerializeToString()
 
 
-def _session(program: Program, part: tuple[str, int, Sequence[str]] | None) -> Any:
+def _session(program: Program, part: tuple[Typed, Sequence[str]] | None) -> Any:
     onnxruntime = import_module("onnxruntime")
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.log_severity_level, options.intra_op_num_threads = 4, 1
