@@ -72,6 +72,19 @@ def test_the_gate_on_added_tokens(shell, here):
     replay(shell, short.partition("\n")[2], [1, 0])
 
 
+def test_the_readmes_rules(capsys):
+    exec(re.search(r"(?s)## State what.*?```python\n(.*?)```", README)[1], {})
+    assert "'mean radius': 15." in capsys.readouterr().out
+
+
+def test_the_rules_page(shell, here):
+    page = (ROOT / "docs" / "rules.md").read_text()
+    rules, session = re.search(r"(?s)```toml\n(.*?)```.*?```console\n(.*?)```", page).groups()
+    (here / "safety.toml").write_text(rules)
+    replay(shell, re.sub(r".*….*\n", "", session), [0, 1, 1, 0])
+    assert "breaks 2 of the 3 rules" in (here / "rules.html").read_text()
+
+
 def test_the_readmes_scanner(shell):
     replay(shell, re.search(r"(?s)## Grade a.*?```console\n(.*?)```", README)[1], [0, 0, 0, 1])
 

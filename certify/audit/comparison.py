@@ -106,6 +106,7 @@ def compare(
         "a scanner is graded in exact arithmetic: prove without --precision",
     )
     scan = read_scan(claims, witnesses, head, file.statement)
+    require(not file.statement.of_rules, "a scan is compared with verdicts on classes, not rules")
     findings = verified(file, head, progress=progress, **expected)
     result, flagged = findings.result, scan.flagged
     return Comparison(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from certify.audit.findings import Findings, unstated, verified
-from certify.kernel.errors import Rejected
+from certify.kernel.errors import Rejected, require
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.asking import SomeClasses
 from certify.pipeline.checking import CertificateLike, opened
@@ -76,6 +76,9 @@ def diff(
     pairs = opened(old_certificate, old_source), opened(new_certificate, new_source)
     sides = []
     for file, head in pairs:
+        require(
+            not file.statement.of_rules, f"{file.name} is about rules: check each model with them"
+        )
         try:
             sides.append(verified(file, head, classes=classes, progress=progress, **expected))
         except Rejected as error:

@@ -40,6 +40,7 @@ class Explanation(Tabular):
         """The winning input of each argmaxable class, as a batch for the model."""
         require(self.result.domain.inputs, "the certificate is about features, and has no inputs")
         points = [self.result.witness(k) for k in self.classes if k in self.result.argmaxable]
+        require(points or not self.result.rules, "no rule is broken, so there is no input to save")
         require(points, "only a class that can win has an input: name one with --classes")
         batch = np.array(points, float).reshape(len(points), *self._input_shape)
         with np.errstate(over="ignore"):
@@ -52,6 +53,8 @@ class Explanation(Tabular):
         return [dict(row) for row in self._rows]
 
     def _headline(self) -> str:
+        if self.result.rules:
+            return self.result._headline()
         noun = self.result.certificate.statement.question.noun
         return f"{counted(len(self.classes), noun)}; {self.result.domain}"
 
@@ -78,6 +81,11 @@ def explain(
     findings = verified(
         certificate, source, classes=classes, data=data, text=text, progress=progress, **expected
     )
+    if (result := findings.result).rules:
+        require(not refine and save_bounds is None, "--refine does not apply to rules")
+        shape = findings.head.graph and findings.head.graph.input_shape
+        rows = tuple(result.rows())
+        return Explanation(result, result.argmaxable, rows, FrozenMapping({}), None, shape or (-1,))
     verdicts, named = findings.verdicts, classes is not None
     unseen = set(findings.result.data.never_seen if findings.result.data else ())
     chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable" or k in unseen]

@@ -128,6 +128,9 @@ class Findings:
         everything = "all" if self.question.about_classes else f"all {count:,}"
         some = f"only {len(asked):,} of {count:,}: {shown_ranges(asked)}"
         lines[plural(self.question.noun).capitalize()] = everything if len(asked) == count else some
+        if statement.of_rules:
+            # Each claim has a box of its own, and users ask about rules.
+            del lines["Domain"], lines["Claims"]
         if statement.margin > 0:
             lines["Margin"] = f"a win must be by more than {statement.margin!r} {self.unit}"
         elif statement.margin < 0:

@@ -188,6 +188,7 @@ def survey(
     gate, question = Gate.among({name: _kept(value) for name, value in question.items()})
     request = Request(domain, _kept(classes), margin, _kept(exclude), question)
     data = data_or_text(data, _kept(text))
+    require("rules" not in request.given, "survey takes no --rules: prove each model with them")
     choices = Choices(**(load or {}))
     choices = replace(choices, multi_label=choices.multi_label or request.about_labels)
     options = [*request.given.values(), *choices.given().values(), path_of(data)]

@@ -22,6 +22,7 @@ from certify.cli.output import (
     progress_bar,
     warn,
 )
+from certify.cli.records import RecordOptions
 from certify.cli.summary import summarise
 from certify.pipeline import checking
 from certify.text import plural
@@ -38,6 +39,7 @@ def check(
     name: SourceName,
     statement: StatementOptions,
     gating: GateOptions,
+    records: RecordOptions,
     reading: SourceOptions,
     classes: Classes = None,
     all_classes: Annotated[
@@ -56,21 +58,23 @@ def check(
     With any statement or gate flag, its statement must be the one that `prove` makes from them.
     """
     source = reading.source(name)
-    result = checking.check(
-        path,
-        source,
-        classes=classes,
-        exact=exact,
-        all_classes=all_classes,
-        data=data,
-        text=text,
-        device=device,
-        jobs=jobs,
-        client=scheduler,
-        progress=progress_bar(),
-        **vars(gating),
-        **statement.keywords(),
-    )
+    with records.watching(name, has_rules=bool(statement.rules)):
+        result = checking.check(
+            path,
+            source,
+            classes=classes,
+            exact=exact,
+            all_classes=all_classes,
+            data=data,
+            text=text,
+            device=device,
+            jobs=jobs,
+            client=scheduler,
+            progress=progress_bar(),
+            **vars(gating),
+            **statement.keywords(),
+        )
+        records.write(name, source.head, result)
     warn(result.warnings)
     findings = Findings(source.head, result)
     scope = "" if classes is None else f" for these {plural(findings.question.noun)}"

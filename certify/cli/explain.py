@@ -26,6 +26,8 @@ from certify.cli.command import (
 )
 from certify.cli.flags import SourceOptions, StatementOptions
 from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, say_table, warn
+from certify.cli.rule_lines import rules_json, say_rules
+from certify.cli.summary import exit_code
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
 from certify.machine.files import atomic_write
@@ -79,7 +81,13 @@ def explain(
     chosen, refined = explained.classes, explained._refinements
     causes = {row["class"]: row["buried_by"] for row in explained.rows() if row.get("buried_by")}
     written = save_input and save_inputs(explained, save_input)
-    if as_json:
+    if (rules := findings.result.rules) and as_json:
+        say_json({"statement": findings.statement_json(), "rules": rules_json(rules)})
+    elif rules:
+        say_rules(findings, SHOWN)
+        if written:
+            say(written)
+    elif as_json:
         entries = [
             findings.entry(k)
             | (refinement_json(findings, refined[k]) if k in refined else {})
@@ -106,7 +114,7 @@ def explain(
             say_apart(
                 f"There are no findings. Name a {findings.inquiry.noun} with --classes or --label."
             )
-    return Exit.UNDECIDED if findings.result.undecided else Exit.DONE
+    return exit_code(findings.result, gating=False)
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:

@@ -7,9 +7,11 @@ from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
 from certify.cli.command import Jobs, Panel, Scheduler, option
 from certify.cli.output import progress_bar, warn
-from certify.kernel.domains import Ball, Box, Domain, InputBox
+from certify.kernel.domains import Ball, Between, Box, Domain, InputBox
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats, positive_number
 from certify.model.head import Head
@@ -17,9 +19,10 @@ from certify.model.whole import whole_model
 from certify.pipeline.asking import KEYWORDS, Flag
 from certify.pipeline.checking import Source
 from certify.pipeline.gate import Gate
-from certify.sources import read_numbers
+from certify.sources.bounds import box_of
 from certify.sources.choices import Choices, flag
 from certify.sources.class_lists import listed_classes
+from certify.sources.vectors import Vector, read_vector
 
 # Any other field is typed as text: a name or a path, where Python may also pass the values.
 _PARSED_TYPES = (bool, bool | None, int | None, float | None)
@@ -183,7 +186,9 @@ class StatementOptions(_QuestionFlags):  # type: ignore[misc, valid-type]
     def keywords(self) -> dict[str, Any]:
         """As the exported functions take them."""
         question = {
-            name: _number_or_file(value, flag(name)) if KEYWORDS[name].kind is Floats else value
+            name: _number_or_file(value, flag(name)).numbers
+            if KEYWORDS[name].kind is Floats
+            else value
             for name in KEYWORDS
             if (value := getattr(self, name)) is not None
         }
@@ -196,21 +201,22 @@ class StatementOptions(_QuestionFlags):  # type: ignore[misc, valid-type]
 
     def warnings(self, head: Head) -> list[str]:
         """What to know of a head before this is proved about it."""
-        warnings = list(head.origin.warnings_for(from_inputs=self.input_lower is not None))
-        if not (self._domain_flags or head.own_range) and (note := head.origin.range_note):
+        from_inputs = bool(self.rules) or self.input_lower is not None
+        warnings = list(head.origin.warnings_for(from_inputs=from_inputs))
+        if not (from_inputs or self._domain_flags or head.own_range) and (
+            note := head.origin.range_note
+        ):
             warnings.append(f"range unknown, so unbounded unless a domain is given: {note}")
         return warnings
 
     def _domain(self, head: Head) -> Domain | None:
         if self.input_lower is not None and self.input_upper is not None:
-            lower = _ends(self.input_lower, "--input-lower", head, "inputs")
-            return InputBox(lower, _ends(self.input_upper, "--input-upper", head, "inputs"))
+            return _box(InputBox, self.input_lower, self.input_upper, head)
         if self.radius is not None:
             return Box(-self.radius, self.radius) if self.norm == "inf" else Ball(self.radius)
         if self.lower is not None or self.upper is not None:
-            lower = _ends("-inf" if self.lower is None else self.lower, "--lower", head, "features")
-            upper = _ends("inf" if self.upper is None else self.upper, "--upper", head, "features")
-            return Box(lower, upper)
+            lower = "-inf" if self.lower is None else self.lower
+            return _box(Box, lower, "inf" if self.upper is None else self.upper, head)
         unknown = self.own_range and head.own_range is None
         require(not unknown, f"--own-range: the range of {head.origin.name} is not known")
         return head.own_range if self.own_range else Box()
@@ -224,19 +230,23 @@ def _excluded(text: str, head: Head) -> list[int]:
     return listed_classes(text, head, "--exclude")
 
 
-def _number_or_file(text: str, flag: str) -> float | Floats:
+def _number_or_file(text: str, flag: str, side: str | None = None) -> Vector:
     try:
-        return float(text)
+        return Vector(np.array(float(text)))
     except ValueError:
         require(Path(text).exists(), f"{flag}: {text!r} is neither a number nor a file")
-    return read_numbers(text)
+    return read_vector(Path(text), side)
 
 
-def _ends(text: str, flag: str, head: Head, noun: str) -> float | Floats:
-    """A bound on all the `noun`, which are features or inputs, or one for each."""
-    if isinstance(ends := _number_or_file(text, flag), float):
-        return ends
-    network = whole_model(head).network if noun == "inputs" else None
-    count = network.inputs if network else head.shape[1]
-    require(len(ends) == count, f"{flag}: {text} holds {len(ends)} numbers for {count} {noun}")
-    return ends
+def _box(kind: type[Between], lower: str, upper: str, head: Head) -> Domain:
+    """Each end is one bound for all the features or inputs, or a file with one for each."""
+    ends = []
+    for text, side in ((lower, "lower"), (upper, "upper")):
+        name = f"--input-{side}" if kind is InputBox else f"--{side}"
+        ends.append(vector := _number_or_file(text, name, side))
+        if vector.numbers.ndim:
+            network = whole_model(head).network if kind is InputBox else None
+            count, given = network.inputs if network else head.shape[1], len(vector.numbers)
+            wrong = f"{name}: {text} holds {given} numbers for {count} {kind.entry_name}s"
+            require(given == count, wrong)
+    return box_of(kind, ends[0], ends[1], head)

@@ -19,7 +19,8 @@ from certify.cli.command import (
 )
 from certify.cli.flags import GateOptions, RunOptions, SourceOptions, StatementOptions
 from certify.cli.output import STAGE_NAMES, file_size, warn
-from certify.cli.summary import summarise
+from certify.cli.records import RecordOptions
+from certify.cli.summary import exit_code, summarise
 from certify.pipeline import proving
 
 Output = Annotated[
@@ -32,6 +33,7 @@ def prove(
     name: SourceName,
     statement: StatementOptions,
     gating: GateOptions,
+    records: RecordOptions,
     reading: SourceOptions,
     running: RunOptions,
     output: Output = None,
@@ -42,16 +44,18 @@ def prove(
 ) -> Exit:
     """Decide which classes can ever be the argmax, with evidence for each."""
     started, source = time.monotonic(), reading.source(name, statement.warnings)
-    result = proving.prove(
-        source,
-        classes=classes,
-        data=data,
-        text=text,
-        output=output,
-        **vars(gating),
-        **statement.keywords(),
-        **running.keywords(),
-    )
+    with records.watching(name, has_rules=bool(statement.rules)):
+        result = proving.prove(
+            source,
+            classes=classes,
+            data=data,
+            text=text,
+            output=output,
+            **vars(gating),
+            **statement.keywords(),
+            **running.keywords(),
+        )
+        records.write(name, source.head, result)
     findings = Findings(source.head, result)
     warn([*result.warnings, *rounding_notice(findings, time.monotonic() - started)])
     seconds = time.monotonic() - started
@@ -59,7 +63,8 @@ def prove(
     saved = "not saved; add -o FILE to keep it"
     if output:
         saved = f"{output} ({file_size(output.stat().st_size)})"
-        saved += "; the same command goes on from here" if result.undecided else ""
+        unfinished = exit_code(result, gating=False) == Exit.UNDECIDED
+        saved += "; the same command goes on from here" if unfinished else ""
     return summarise(
         findings,
         as_json=as_json,

@@ -70,4 +70,4 @@ def report(
             }
             for k, refinement in made.weakest._refinements.items()
         ]
-    return summarise(findings, as_json=as_json, fields=outputs, extra=extra)
+    return summarise(findings, as_json=as_json, fields=outputs, extra=extra, gating=False)

@@ -9,7 +9,10 @@ from certify.audit.findings import Findings
 from certify.audit.observed import observed_table
 from certify.cli.command import Exit
 from certify.cli.output import say, say_apart, say_fields, say_json, say_table
+from certify.cli.rule_lines import rules_json, say_rules
 from certify.pipeline.gate import failure_text
+from certify.pipeline.result import Result
+from certify.pipeline.rule_verdicts import BROKEN, UNDECIDED
 from certify.text import counted
 
 LISTED = 10
@@ -23,6 +26,7 @@ def summarise(
     as_json: bool,
     fields: Mapping[str, str],
     extra: Mapping[str, Any],
+    gating: bool = True,
 ) -> Exit:
     """Print the result with `fields` below it, or as JSON with `extra`."""
     result, failures = findings.result, findings.result.failures
@@ -39,17 +43,28 @@ def summarise(
             "self_test": asdict(graph.self_test) if (graph := findings.head.graph) else None,
             "gate": None if failures is None else {"passed": not failures, **failures},
         }
+        if result.rules:
+            document["rules"] = rules_json(result.rules)
         if result.data:
             counts = {name: x for name, x in vars(result.data).items() if name != "_details"}
             document["data"] = {**counts, "impossible": result.unargmaxable}
             document["observed"] = result.rows() if result.data._details.tally else None
         say_json({**document, **extra})
     else:
-        _say_verdicts(findings)
+        (say_rules if result.rules else _say_verdicts)(findings)
         say_fields(fields)
         if failures is not None:
             _say_gate(findings, failures)
-    return Exit.REJECTED if failures else Exit.UNDECIDED if result.undecided else Exit.DONE
+    return exit_code(result, gating=gating)
+
+
+def exit_code(result: Result, *, gating: bool) -> Exit:
+    """A broken rule needs no more of its claims decided. It fails a command that is `gating`."""
+    verdicts = {rule.verdict for rule in result.rules}
+    if result.failures or (gating and BROKEN in verdicts):
+        return Exit.REJECTED
+    undecided = UNDECIDED in verdicts if result.rules else result.undecided
+    return Exit.UNDECIDED if undecided else Exit.DONE
 
 
 def _reasons(findings: Findings) -> dict[str, Any]:

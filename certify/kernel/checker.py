@@ -45,7 +45,8 @@ class Checker:
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):
-            sure = Refutation.filtered(evidence.items, self.filter) if self.filter else ()
+            apt = (item for item in evidence.items if item.applies_to(self.problem.question))
+            sure = Refutation.filtered(apt, self.filter) if self.filter else ()
             known = set(map(id, sure))
             return Judgement.of(self._ruling(item, id(item) in known) for item in evidence.items)
 

@@ -87,14 +87,19 @@ class Domain(Value):
 
 
 @dataclass(frozen=True, eq=False, init=False)
-class _Between(Domain):
+class Between(Domain):
     """The points whose entries each lie between two ends."""
 
     entry_name: ClassVar[str]
     lower: Floats
     upper: Floats
+    # The index of ends that came as a pandas Series. It is matched before anything is proved.
+    names: tuple[str, ...] | None = None
 
     def __init__(self, lower: ArrayLike = -np.inf, upper: ArrayLike = np.inf) -> None:
+        names = [tuple(ends.keys()) for ends in (lower, upper) if hasattr(ends, "keys")]
+        names = [each for each in names if all(isinstance(name, str) for name in each)]
+        require(len(set(names)) < 2, "the two bounds have different names, or another order")
         low = frozen_vector(lower, "the lower bound", infinite=True)
         high = frozen_vector(upper, "the upper bound", infinite=True)
         require(
@@ -111,7 +116,7 @@ class _Between(Domain):
                 f"the box is empty{where}: no number is at least the lower bound "
                 f"{_short(low[j])} and at most the upper bound {_short(high[j])}"
             )
-        vars(self).update(lower=low, upper=high)
+        vars(self).update(lower=low, upper=high, names=names[0] if names else None)
 
     def arrays(self) -> dict[str, Floats]:
         return {"lower": self.lower, "upper": self.upper}
@@ -121,7 +126,9 @@ class _Between(Domain):
             len(self.lower) in (1, features),
             f"there are {len(self.lower)} bounds for {features} {self.entry_name}s",
         )
-        return type(self)(*(np.broadcast_to(x, features) for x in (self.lower, self.upper)))
+        sized = type(self)(*(np.broadcast_to(x, features) for x in (self.lower, self.upper)))
+        vars(sized).update(names=self.names)
+        return sized
 
     def contains(self, point: Ratios) -> bool:
         numerators, q = point
@@ -132,7 +139,7 @@ class _Between(Domain):
         return f"box from {lower} to {upper}"
 
 
-class Box(_Between):
+class Box(Between):
     """Every z with lower ≤ z ≤ upper. An end is a number or d numbers. `Box()` is unbounded."""
 
     kind, entry_name = "box", "feature"
@@ -161,7 +168,7 @@ class Box(_Between):
         return "unbounded" if unbounded else super().__str__()
 
 
-class InputBox(_Between):
+class InputBox(Between):
     """Every flattened input x with lower ≤ x ≤ upper. An end is one finite number, or one each."""
 
     kind, point_name, entry_name, version = "inputs", "x", "input", 2

@@ -13,6 +13,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.model import Model
 from certify.kernel.reader import parse_certificate
+from certify.kernel.requirements import WITHOUT_RULES, Rules
 from certify.kernel.statement import Statement
 
 # Has the Checker judge evidence in portions, on threads or other machines. It must be trusted to.
@@ -45,6 +46,13 @@ def verify(data: bytes, model: Model, expected: Expected, share: Share | None = 
             f"the certificate proves another statement: {'; '.join(differences)} "
             "(name its question, domain, margin and exclusions if you mean to accept them)"
         )
+    if statement.of_rules:
+        # The file holds only their digest, which has just been compared.
+        rules = expected.statement and expected.statement.question
+        if not isinstance(rules, Rules):
+            raise InputError(WITHOUT_RULES)
+        statement = replace(statement, question=rules)
+        certificate = replace(certificate, statement=statement)
     _require_coverage(certificate)
     asked = _asked(statement, expected)
 

@@ -16,6 +16,7 @@ from certify.kernel.integers import Ratios, fraction, integers
 from certify.kernel.model import Model
 from certify.kernel.network.target import Target
 from certify.kernel.questions import Leads
+from certify.kernel.requirements import Rules
 from certify.kernel.statement import Statement
 
 
@@ -116,6 +117,9 @@ class Problem:
         """What a claim asks of the network, or some of its rows do."""
         network, box = self.deployed.network, self.domain
         assert network and isinstance(box, InputBox)
+        if isinstance(self.question, Rules):
+            target = self.question.target(claim, self.deployed)
+            return target if rows is None else target.with_rows(rows)
         rows = self.rows(claim) if rows is None else rows
         (table, denominator), need = self.exact_rows(claim, rows), self.need
         table = table * need.denominator

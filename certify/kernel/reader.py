@@ -14,12 +14,14 @@ from certify.kernel.evidence import RULES, Evidence
 from certify.kernel.floats import Indices, finite_number, positive_number
 from certify.kernel.precision import PRECISIONS
 from certify.kernel.questions import Argmax, EachLabel, LabelSets, Question, Rankings, TopSets
+from certify.kernel.requirements import SealedRules
 from certify.kernel.statement import Statement
 
 FORMAT, VERSIONS = "certify", (1, 2, 3)
 _DOMAINS: list[type[Domain]] = [Ball, Box, RMSNormRange, LayerNormRange, InputBox]
 # Besides the argmax, which a manifest does not name.
 _QUESTIONS: list[type[Question]] = [EachLabel, LabelSets, TopSets, Rankings, TopK, Probability]
+_QUESTIONS += [SealedRules]
 DOMAINS, QUESTIONS = {x.kind: x for x in _DOMAINS}, {x.kind: x for x in _QUESTIONS}
 
 _MANIFEST_FIELDS = {"format": str, "version": int, "sha256": str, "rows": int, "features": int}

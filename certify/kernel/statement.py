@@ -13,6 +13,7 @@ from certify.kernel.integers import fraction
 from certify.kernel.model import Model
 from certify.kernel.precision import Precision
 from certify.kernel.questions import Argmax, EachLabel, Question
+from certify.kernel.requirements import SealedRules
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -49,6 +50,10 @@ class Statement:
         return self.domain.inputs or self.shape[1]
 
     @property
+    def of_rules(self) -> bool:
+        return isinstance(self.question, SealedRules)
+
+    @property
     def two_parts(self) -> bool:
         """Whether a claim that is refuted once is asked again, leniently. Not so in a network."""
         return bool(self.precision and not self.domain.inputs)
@@ -61,7 +66,7 @@ class Statement:
     @property
     def version(self) -> int:
         """The first format that can hold it."""
-        if self.precision and (self.domain.inputs or not self.single_bound):
+        if self.of_rules or (self.precision and (self.domain.inputs or not self.single_bound)):
             return 3
         plain = self.question.kind == Argmax.kind and fraction(self.margin) >= 0
         plain = plain and not self.precision
@@ -70,7 +75,11 @@ class Statement:
     def validated(self) -> "Statement":
         question = self.question
         require(len(self.claims), f"no {question.noun} is asked about")
-        if question.thresholds is None:
+        if self.of_rules:
+            require(self.domain.inputs, "rules are about a network's inputs")
+            plain = not (fraction(self.margin) or len(self.excluded) or self.argmin)
+            require(plain, "rules say all that they ask: no margin, exclusion or argmin applies")
+        elif question.thresholds is None:
             require(self.shape[0] >= 2, "a head needs at least two classes, and this one has 1")
         else:
             require(len(question.thresholds) == self.shape[0], "each label needs one threshold")
@@ -83,7 +92,8 @@ class Statement:
         if question.kind == Probability.kind:
             require(not fraction(self.margin), "a probability has no margin")
         if self.domain.inputs:
-            require(question.every_row, f"{question.kind} cannot be asked about a box of inputs")
+            has_target = question.every_row or self.of_rules
+            require(has_target, f"{question.kind} cannot be asked about a box of inputs")
             in_float32 = not self.precision or self.precision.name == "fp32"
             require(in_float32, "from the inputs, the only precision that can be asked is fp32")
         if question.about_classes:
@@ -109,7 +119,8 @@ class Statement:
         """How this differs from `wanted` in all but the model and the claims covered."""
         notes = []
         if self.question != wanted.question:
-            other = "one with other lists, thresholds or numbers"
+            parts = "rules, names or labels" if self.of_rules else "lists, thresholds or numbers"
+            other = f"one with other {parts}"
             other = other if self.question.kind == wanted.question.kind else wanted.question.kind
             notes.append(f"its question is {self.question.kind}, not {other}")
         if self.domain != wanted.domain:

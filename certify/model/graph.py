@@ -10,7 +10,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
-from certify.model.operators import Input, Operator, Shape
+from certify.model.operators import Column, Input, Operator, Shape
 
 if TYPE_CHECKING:
     from certify.model.runtime import Runtime
@@ -135,6 +135,12 @@ class Graph:
     def input_shape(self) -> Shape | None:
         """Of one sample; None if it is unknown or varies, or if there are several inputs."""
         return self.inputs[0].shape if len(self.inputs) == 1 else None
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Those of the table that it takes, if any. Without `input_names`, they are unnamed."""
+        each = [getattr(node.operator, "columns", ()) for node in self.inputs]
+        return each[0] if len(each) == 1 else ()
 
     @property
     def layers(self) -> tuple[Operator, ...]:

@@ -24,6 +24,8 @@ class Origin:
     # Tensor names as stored.
     weight: str | None = None
     bias: str | None = None
+    # The headings of a table of weights.
+    feature_names: tuple[str, ...] = ()
     # Whether the classes are a tokenizer's tokens.
     vocabulary: bool = False
     # Rows from this one on have no token in the tokenizer.

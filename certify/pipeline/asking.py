@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from certify.kernel.domains import Box, Domain
+from certify.kernel.domains import Between, Box, Domain
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices, finite_number
 from certify.kernel.integers import fraction
@@ -19,8 +19,11 @@ from certify.model.whole import model_for
 from certify.pipeline import sampling
 from certify.questions import FLAGS, QUESTIONS, inquiry_of
 from certify.questions.inquiry import Flag
+from certify.sources.bounds import in_model_order
 from certify.sources.choices import flag
 from certify.sources.class_lists import ClassNames, Names, listed_classes
+from certify.sources.guards import listed
+from certify.sources.rules import RuleBook
 
 # The keywords that choose a question, and those that go with several. None means not given.
 KEYWORDS = (
@@ -75,6 +78,15 @@ class Request:
         for first, second in combinations([name for name in KEYWORDS if name in given], 2):
             clash = f"{flag(first)} and {flag(second)} cannot be combined: ask one at a time"
             require(_go_together(first, second), clash)
+        if "rules" in given:
+            others = {
+                "domain": self.domain,
+                "classes": self.classes,
+                "margin": self.margin,
+                "exclusion": self.exclude,
+            }
+            for name in (name for name, value in others.items() if value not in (None, (), 0)):
+                raise InputError(f"--rules takes no {name}: the rules say all that is asked")
 
     @property
     def given(self) -> dict[str, Any]:
@@ -122,8 +134,10 @@ class Request:
         own, given = self.about(head), self.given
         if not isinstance(domain := own.domain, Domain | None):
             raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
-        model = model_for(head, domain)
         question = next(filter(None, (inquiry.posed(head, given) for inquiry in QUESTIONS)))
+        is_rules = isinstance(question, RuleBook)
+        domain = question.domain if isinstance(question, RuleBook) else in_model_order(domain, head)
+        model = model_for(head, domain)
         lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
         margin = sampling.sampling_margin(head, given, own.margin)
         point_size = model.network.inputs if model.network else model.shape[1]
@@ -136,7 +150,7 @@ class Request:
             margin=finite_number(0.0 if margin is None else margin, "the margin"),
             claims=np.arange(question.count),
             excluded=ClassNames(head).numbered(() if own.exclude is None else own.exclude),
-            argmin=lowest_wins and question.thresholds is None,
+            argmin=lowest_wins and question.thresholds is None and not is_rules,
             first_duplicate_wins="duplicates" in given,
             precision=PRECISIONS.get(given.get("precision", "")),
         )
@@ -181,6 +195,13 @@ def rescaled(statement: Statement, scale: float) -> Statement:
 def require_known_logits(head: Head, statement: Statement) -> None:
     """Refuse a statement that depends on more of the logits than the reader could tell."""
     thresholds, capped = statement.question.thresholds, head.soft_cap is not None
+    if statement.domain.inputs and not statement.of_rules and head.graph:
+        # A point of a box may be half in one category and half in another.
+        require(
+            not any(column.categories for column in head.graph.columns),
+            f"{head.origin.name} has a one-hot encoded column, which a box of inputs cannot "
+            "describe: state what must hold with --rules",
+        )
     if statement.margin:
         require_known_scale(head, "a margin")
     if thresholds is not None and (reason := head.origin.unknown_offset):
@@ -224,7 +245,14 @@ def require_known_scale(head: Head, asked: str) -> None:
 
 def cautions(head: Head, statement: Statement) -> list[str]:
     """Ways in which a valid statement may not be the one that was meant."""
+    if isinstance(statement.question, RuleBook):
+        return list(statement.question.notes.warnings)
     notes, compares_classes = [], statement.question.thresholds is None
+    if isinstance(box := statement.domain, Between) and box.names:
+        notes.append(
+            f"the model has no such names for its {box.entry_name}s, so the bounds are taken in "
+            f"the order given: {listed(box.names)}"
+        )
     if head.multi_label and statement.question.about_classes:
         notes.append(
             "the head is multi-label, and this statement is about which logit wins: "

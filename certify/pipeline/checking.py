@@ -14,6 +14,7 @@ from certify.kernel.errors import InputError, Rejected, Unreadable, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.model import Model
 from certify.kernel.reader import parse_certificate, parse_statement
+from certify.kernel.requirements import WITHOUT_RULES
 from certify.kernel.statement import Statement
 from certify.machine.devices import blas_threads
 from certify.model.head import Head
@@ -132,6 +133,7 @@ def check(
     with without_slow_runtimes():
         file, head = opened(certificate, source)
     found, request = file.statement, request.about(head)
+    require("rules" in request.given or not found.of_rules, WITHOUT_RULES)
     claims = request.claims(head, found)
     require(claims is None or len(claims), f"no {found.question.noun} is asked about")
     watch = gate and Watch(gate, head, found, claims, data)

@@ -56,6 +56,7 @@ class Watch:
         self, gate: Gate, head: Head, statement: Statement, asked: Indices | None, data: object
     ) -> None:
         """It watches the claims that the user `asked` about, whichever a certificate covers."""
+        require(not statement.of_rules, "--rules is a gate already, and takes no other")
         require_unclipped(head, statement)
         self.inquiry, self.origin, question = inquiry_of(statement), head.origin, statement.question
         self.rowless = set(head.origin.tokens.rowless if question.about_classes else ())

@@ -50,6 +50,7 @@ class Observation:
         settings: Settings,
         progress: Progress | None,
     ) -> None:
+        require(not statement.of_rules, "--rules takes no data or text: name tables in the rules")
         if statement.domain.inputs:
             statement = replace(statement, precision=None)
         self.head, self.statement, self.inquiry = head, statement, inquiry_of(statement)

@@ -23,6 +23,7 @@ from certify.pipeline.campaign import Campaign, Ledger, in_two_parts
 from certify.pipeline.checking import PASSED_OVER, load_for
 from certify.pipeline.gate import Gate, Watch
 from certify.pipeline.observing import Observation
+from certify.pipeline.premises import require_premises
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork, open_saved_work
@@ -32,6 +33,7 @@ from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Tas
 from certify.search.cvxpy_problem import margin_problem
 from certify.search.solvers import SOLVERS
 from certify.sources.class_lists import ClassNames, Names
+from certify.sources.rules import RuleBook
 from certify.sources.texts import data_or_text, path_of
 
 if TYPE_CHECKING:
@@ -132,6 +134,10 @@ def decide(
     observation, warnings = None, cautions(head, statement)
     if data is not None:
         observation = Observation(head, statement, data, run.settings(), run.progress)
+    if isinstance(book := statement.question, RuleBook):
+        if output is not None:
+            require_distinct(output, *book.files)
+        warnings += require_premises(book, run.settings().budget)
 
     def search(statement: Statement, saved: SavedWork | None) -> tuple[Ledger, Verdicts]:
         problem, settings = Problem(model, statement), run.settings()

@@ -21,6 +21,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
+from certify.pipeline.rule_verdicts import HOLDS, RuleVerdict, rule_verdicts, tally
 from certify.pipeline.storing import write_certificate
 from certify.pipeline.tabular import FrozenMapping, Tabular
 from certify.pipeline.tally import Details
@@ -141,12 +142,16 @@ class Result(Tabular):
     # The head's, by class.
     labels: tuple[str, ...] | None = None
     data: Sightings | None = None
+    # With rules: their verdicts, in order. The other lists then number their claims.
+    rules: tuple[RuleVerdict, ...] = ()
     # With a gate: the claims that fail it, by cause.
     failures: Mapping[str, list[int]] | None = None
 
     @property
     def passed(self) -> bool | None:
-        """Whether the gates were passed; None if there was none."""
+        """Whether the gates were passed, or all rules hold; None if there are neither."""
+        if self.rules:
+            return all(rule.verdict == HOLDS for rule in self.rules)
         return None if self.failures is None else not self.failures
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -166,8 +171,8 @@ class Result(Tabular):
         return self._evidence.weights(self._claim(name, "refutation", "unargmaxable"))
 
     def rows(self) -> list[dict[str, Any]]:
-        """Each claim's number, label, verdict and record on any data, for `pandas.DataFrame`."""
-        return [
+        """Each claim's verdict and record on any data, or each rule's, for `pandas.DataFrame`."""
+        return [rule.row() for rule in self.rules] or [
             {"class": k, "label": self._label(k), "verdict": verdict} | self._record(k)
             for k, verdict in sorted(self._verdicts.items())
         ]
@@ -220,6 +225,8 @@ class Result(Tabular):
         return ", ".join(parts + ([asked.precision.name] if asked.precision else []))
 
     def _headline(self) -> str:
+        if self.rules:
+            return tally(self.rules)
         shown = [x for x in VERDICTS if x != "within_rounding" or self.within_rounding]
         counts = ", ".join(f"{len(getattr(self, x))} {x.replace('_', ' ')}" for x in shown)
         return f"{counts}; {self._setting()}"
@@ -247,5 +254,6 @@ def result_of(
         certificate=verdicts.certificate,
         decided_by=FrozenMapping(decided_by or {}),
         labels=head.labels,
+        rules=rule_verdicts(head, verdicts),
         warnings=tuple(dict.fromkeys(warnings)),
     )

@@ -20,6 +20,7 @@ from certify.kernel.statement import Statement
 from certify.machine.files import require_folder, sole_writer
 from certify.pipeline.asking import rescaled
 from certify.pipeline.storing import merged_blocks, read_certificate, write_certificate
+from certify.sources.rules.book import ALREADY_BROKEN
 
 
 @contextlib.contextmanager
@@ -106,7 +107,7 @@ class SavedWork:
             )
             return
         write_certificate(certificate, self.output)
-        if not certificate.undecided:
+        if set(certificate.undecided.values()) <= {ALREADY_BROKEN}:
             self._discard()
 
     def _lacks_old_evidence(self, certificate: Certificate) -> bool:

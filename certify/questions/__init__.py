@@ -3,11 +3,21 @@
 from collections.abc import Sequence
 
 from certify.kernel.statement import Statement
-from certify.questions import argmax, each_label, label_sets, probability, rankings, top_k, top_sets
+from certify.questions import (
+    argmax,
+    each_label,
+    label_sets,
+    probability,
+    rankings,
+    rules,
+    top_k,
+    top_sets,
+)
 from certify.questions.inquiry import Inquiry
 
 # The first that a user's options pose is the one that is asked, so the default comes last.
 QUESTIONS: tuple[type[Inquiry], ...] = (
+    rules.RuleInquiry,
     label_sets.LabelSetInquiry,
     top_sets.TopSetInquiry,
     rankings.RankingInquiry,

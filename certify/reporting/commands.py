@@ -13,10 +13,11 @@ import numpy as np
 from certify.audit.findings import Findings
 from certify.kernel.domains import Ball, Box, InputBox, NormRange
 from certify.sources.choices import flag as as_flag
+from certify.sources.rules import RuleBook
 from certify.text import shown_ranges
 
 # What the reader is told to save a certificate or a head as, if it was only in memory.
-SAVED_CERTIFICATE, SAVED_HEAD = "model.cert", "head.npz"
+SAVED_CERTIFICATE, SAVED_HEAD, SAVED_RULES = "model.cert", "head.npz", "rules.toml"
 LONGEST_LIST = 400
 
 
@@ -46,6 +47,12 @@ def commands_for(
     if source is None:
         saving.append(f'certify.export(head, "{SAVED_HEAD}")')
     pair = [_as_argument(certificate or SAVED_CERTIFICATE), *(source or [SAVED_HEAD])]
+    if isinstance(book := findings.question, RuleBook):
+        saving += [] if book.notes.path else [f"# and write the rules as TOML, in {SAVED_RULES}"]
+        pair += ["--rules", _as_argument(book.notes.path or SAVED_RULES)]
+        pair += ["--precision", "fp32"] if findings.statement.precision else []
+        check, explain = (_typed(["certify", name, *pair]) for name in ("check", "explain"))
+        return Commands(check, explain, True, saving, {})
     if norm := writer.norm():
         pair = [word for word in pair if word != "--norm-plus-one"] + norm
     domain = writer.domain()

@@ -16,6 +16,7 @@ from certify.kernel.errors import require
 from certify.machine.files import atomic_write, require_distinct, require_writable
 from certify.pipeline.checking import IN_MEMORY, CertificateLike, opened
 from certify.pipeline.result import Result
+from certify.pipeline.rule_verdicts import save_counterexamples
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import FrozenMapping
 from certify.reporting.causes import in_common, traits_of, usual_causes
@@ -23,8 +24,10 @@ from certify.reporting.commands import Commands, commands_for
 from certify.reporting.figures import Figures, figures_csv, gather_figures
 from certify.reporting.names import Glossary, Names, Quoted
 from certify.reporting.plots import margin_plot, region_plot
+from certify.reporting.rule_page import rule_content
 from certify.reporting.tables import MOST_ROWS, Revival, against, finding_rows
 from certify.reporting.verdict import caveats, counts, hashed, headline, is_bounded, scope
+from certify.sources.rules import RuleBook
 from certify.sources.texts import path_of
 from certify.text import counted, printable
 
@@ -63,6 +66,15 @@ def report(
     file, head = opened(certificate, source)
     require_outputs(output, csv, weakest, head.origin.source)
     findings = verified(file, head, data=data, text=text, progress=progress, **expected)
+    if isinstance(book := findings.question, RuleBook):
+        require_outputs(output, csv, weakest, *book.files)
+        if output is not None:
+            _write_rule_page(
+                findings, book, Path(output), None if file.name == IN_MEMORY else file.name
+            )
+        if csv is not None:
+            save_counterexamples(book, findings.result.rules, csv)
+        return Report(findings.result, Explanation(findings.result, (), (), FrozenMapping({})), ())
     built = gather_figures(findings, weakest, progress)
     if output is not None:
         paths = {"--data": path_of(data), "--text": path_of(text)}
@@ -111,6 +123,16 @@ def write_page(figures: Figures, path: Path, certificate: str | None, data: list
     for target, contents in (*commands.files.items(), (path, text)):
         with atomic_write(target) as file:
             file.write(contents.encode())
+
+
+def _write_rule_page(
+    findings: Findings, book: RuleBook, path: Path, certificate: str | None
+) -> None:
+    content = rule_content(findings, book, commands_for(findings, certificate, None, path))
+    template = "rules.md.jinja" if path.suffix.lower() in MARKDOWN else "rules.html.jinja"
+    text = _render(template, content | {"version": _version()})
+    with atomic_write(path) as file:
+        file.write(text.encode())
 
 
 def _render(template: str, content: dict[str, Any]) -> str:

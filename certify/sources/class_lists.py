@@ -137,7 +137,7 @@ class ClassNames:
         if text.startswith("#") and _RANGE.fullmatch(text[1:]):
             return self.indices(text[1:])
         if _RANGE.fullmatch(text):
-            if self._ambiguous(text):
+            if self.is_ambiguous(text):
                 raise InputError(
                     f'this head has labels like {text}: write "{text}" for a label or '
                     f"#{text} for an index"
@@ -158,7 +158,7 @@ class ClassNames:
             return [k for part in parts for k in self.written(part)]
         return self.labelled(text)
 
-    def _ambiguous(self, number: str) -> bool:
+    def is_ambiguous(self, number: str) -> bool:
         # Every vocabulary has tokens that are numbers, and there an index is what people mean.
         if number.isdigit() and self.count > LARGEST_LABEL_SET:
             return self.numbered_otherwise

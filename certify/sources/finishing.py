@@ -55,6 +55,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             flags=choices.flags(),
             weight=reading.weight_name,
             bias=reading.bias_name,
+            feature_names=reading.feature_names,
             vocabulary=reading.vocabulary,
             first_padding_row=reading.first_padding_row,
             warnings=tuple(reading.warnings) + origin.warnings,

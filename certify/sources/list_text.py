@@ -88,6 +88,7 @@ def matrix_rows(
     if named_rows or (len(rows[0]) == n and not is_list and _ones(rows[0], n) is None):
         header = [cell.removeprefix('"').removesuffix('"') for cell in rows[0]]
         lines, rows = lines[1:], rows[1:]
+    _refuse_blanks(lines, n + named_rows, name, named_rows)
     found = []
     for line, row in zip(lines, rows, strict=True):
         if (ones := _ones(row, n)) is None:
@@ -102,6 +103,20 @@ def matrix_rows(
             "index as #0, or head the matrix's columns with their labels"
         )
     return header, found
+
+
+def _refuse_blanks(lines: list[Row], width: int, name: str, named_rows: bool) -> None:
+    """Zeros and ones among blank cells could be a matrix, or lists of the classes 0 and 1."""
+    rows = [line.cells[named_rows:] for line in lines]
+    if all(not cell or _BIT.fullmatch(cell) for row in rows for cell in row):
+        starts = {next(j for j, cell in enumerate(line.cells) if cell) for line in lines}
+        for line, row in zip(lines, rows, strict=True):
+            lacks_some = "" in row and sum(map(bool, row)) + named_rows < width
+            if lacks_some and (len(line.cells) == width or len(starts) > 1):
+                raise InputError(
+                    f"{name}, line {line.line}: a cell is blank. In a 0/1 matrix, write 0 there; "
+                    "in a list, write an index as #0"
+                )
 
 
 def _ones(cells: list[str], n: int) -> Indices | None:

@@ -26,6 +26,11 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip().translate(_SIGNS)))
 
 
+def plain(number: str) -> str:
+    """As Python writes it."""
+    return number.strip().translate(_SIGNS).replace(",", ".")
+
+
 def is_word(cell: str) -> bool:
     """Whether the cell is text that nobody meant as a number."""
     return bool(cell.strip()) and not is_number(cell) and not _BROKEN.fullmatch(cell.strip())
@@ -44,7 +49,7 @@ def parse_numbers(rows: Sequence[Row], name: str, *, infinite: bool = False) -> 
         written = "".join(row.cells)
         cells = row.cells
         if "," in written or not written.isascii():
-            cells = [cell.strip().translate(_SIGNS).replace(",", ".") for cell in cells]
+            cells = list(map(plain, cells))
         try:
             out[:] = [float(cell) for cell in cells]
         except ValueError:

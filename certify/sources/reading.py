@@ -42,6 +42,7 @@ class Reading:
     unknown_rounding: str | None = None
     unknown_offset: str | None = None
     logit_threshold: tuple[float, ...] = (0.0,)
+    feature_names: tuple[str, ...] = ()
     vocabulary: bool = False
     first_padding_row: int | None = None
     suppressed: tuple[int, ...] = ()

@@ -11,6 +11,7 @@ def test_every_question_of_the_kernel_has_one_module():
 
 def test_each_names_a_pricing_and_flags_that_exist():
     for inquiry in QUESTIONS:
-        assert issubclass(getattr(pricing, inquiry.pricing), pricing.Pricing)
+        if inquiry.kernel.kind != "rules":  # They are asked of networks, which have no screen.
+            assert issubclass(getattr(pricing, inquiry.pricing), pricing.Pricing)
         assert set(inquiry.also_takes) <= FLAGS.keys()
     assert len(FLAGS) == sum(len(inquiry.flags) for inquiry in QUESTIONS)

@@ -13,6 +13,7 @@ from certify.kernel.integers import whole
 from certify.kernel.network.tree import INTERIOR, LISTS, NEWER_LISTS, Lists, Tree, demand
 from certify.kernel.network.walk import walk
 from certify.kernel.problem import Problem
+from certify.kernel.questions import Question
 from certify.kernel.rules.item import Ruling, SingleItem
 from certify.kernel.statement import Statement
 
@@ -41,6 +42,10 @@ class TreeRefutation(SingleItem):
             cls(claim, Tree(splits[nodes], cuts[nodes], *(each.of(nodes) for each in lists)))
             for claim, nodes in zip(claims, runs(sizes), strict=True)
         ]
+
+    def applies_to(self, question: Question) -> bool:
+        """The rule is stated for any target, and only a question that has them gets a network."""
+        return True
 
     def judge(self, problem: Problem, floats: Filter | None) -> Ruling:
         question = problem.question

@@ -146,9 +146,6 @@ def _require_within_limits(nodes: Sequence[Node]) -> None:
 def _input_shape(graph: Graph) -> ops.Shape:
     if len(graph.inputs) > 1:
         raise NotANetwork("it has several inputs")
-    if any(column.categories for column in getattr(graph.inputs[0].operator, "columns", ())):
-        # A point of a box may be half in one category and half in another.
-        raise NotANetwork("it has a one-hot encoded column, which a box of inputs cannot describe")
     if graph.input_shape is not None:
         return graph.input_shape
     first = next((x for x in graph.layers if not isinstance(x, _ENTRYWISE)), None)

@@ -49,6 +49,10 @@ class Column:
 
     name: str
     categories: tuple[str, ...] | None = None
+    # Whether it holds only whole numbers.
+    whole: bool = False
+    # Whether the model takes it and does nothing with it.
+    ignored: bool = False
 
     @property
     def entry_names(self) -> list[str]:

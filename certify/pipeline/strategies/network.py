@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
+from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
 from certify.kernel.network.tree import Tree
@@ -22,6 +23,7 @@ from certify.search.network.deciding import by_ascent, by_branching
 from certify.search.network.goal import Goal
 from certify.search.network.passes import Passes, is_faster_in_torch, on_the_cpu, torch_backend
 from certify.search.network.root import Unprovable
+from certify.sources.rules.book import ALREADY_BROKEN, RuleBook
 
 _Found = TypeVar("_Found")
 
@@ -54,6 +56,7 @@ class Splitting(_ThroughLayers):
         crowded = len(campaign.ledger.pending) > campaign.runner.jobs
         for most_nodes in (SMALL_TREE, math.inf) if crowded else (math.inf,):
             reasons, meter = campaign.ledger.reasons, None
+            reasons |= dict.fromkeys(_needless(campaign), Final(ALREADY_BROKEN))
             pending = [
                 k for k in campaign.ledger.pending.tolist() if not isinstance(reasons.get(k), Final)
             ]
@@ -69,6 +72,16 @@ class Splitting(_ThroughLayers):
 
 class Final(str):
     """A reason that more time would not change."""
+
+
+def _needless(campaign: Campaign) -> list[int]:
+    """One witness breaks a rule, or a row of an `around`, whatever its other claims are."""
+    if not isinstance(book := campaign.problem.question, RuleBook):
+        return []
+    found = Evidence.join(x.accepted for x in campaign.ledger.judgements).showing(holds=True)
+    witnessed = set(found.claims.tolist())
+    parts = (part for rule in book.claims_by_part for part in rule)
+    return [k for part in parts if not witnessed.isdisjoint(part) for k in part]
 
 
 def _uses_torch(campaign: Campaign) -> bool:

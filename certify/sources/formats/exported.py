@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ _REASONS = ("unknown_scale", "unknown_probability", "unknown_rounding", "unknown
 _NOTES = (
     *_REASONS,
     *("scale", "softmax_temperature", "soft_cap", "range", "former_gain", "quantised"),
-    *("logit_threshold", "clipped"),
+    *("logit_threshold", "clipped", "columns"),
     *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
 )
 _SWITCHES = ("multi_label", "argmin")
@@ -72,7 +73,12 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
     for name in ("suppressed", "suppressed_first"):
         if getattr(head.origin, name):
             arrays[name] = np.array(getattr(head.origin, name))
-    arrays |= network_arrays(head, head.chain)
+    if (layers := network_arrays(head, head.chain)) and head.chain and head.chain.columns:
+        columns = list(map(asdict, head.chain.columns))
+        arrays["columns"] = np.array(
+            json.dumps({"named": bool(head.chain.input_names), "columns": columns})
+        )
+    arrays |= layers
     with atomic_write(path) as file:
         np.savez(file, **arrays)
 

@@ -1,7 +1,8 @@
 """The layers in an export. docs/network-certificate.md names the arrays."""
 
+import json
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -87,6 +88,10 @@ def read_network(reading: Reading, source: str) -> HeadedGraph:
             np.array_equal(tensors[name].floats(), array) for name, array in again.items()
         )
         require(same, "they do not lead to W and b")
+        if _table(tensors)["named"]:
+            graph = replace(
+                graph, input_names=[x for column in graph.columns for x in column.entry_names]
+            )
     except (KeyError, ValueError, TypeError, IndexError, ArithmeticError) as error:
         raise InputError(f"the layers in {source} are damaged: {error}") from error
     return graph
@@ -118,7 +123,7 @@ def _stored_graph(tensors: Tensors, head: Model) -> HeadedGraph:
         else None
     )
     clip = clip or (layers.Clip() if "clipped" in tensors else None)
-    return _graph(Node.input((network.inputs,)).then(stored, _dense(head)), clip)
+    return _graph(_input(tensors, network.inputs).then(stored, _dense(head)), clip)
 
 
 _FIELDS = {field.name for kind in OPERATIONS for field in fields(kind)}
@@ -132,6 +137,23 @@ def _operation(kind: int, arrays: dict[str, Any]) -> Operation:
             array = array if field.type in (float, Floats) else array.astype(np.int64)
             given[field.name] = array if array.ndim else array.item()
     return operation(**given)
+
+
+def _table(tensors: Tensors) -> dict[str, Any]:
+    return (
+        json.loads(str(tensors["columns"].read()))
+        if "columns" in tensors
+        else {"named": False, "columns": []}
+    )
+
+
+def _input(tensors: Tensors, size: int) -> Node:
+    columns = tuple(
+        layers.Column(**x | {"categories": x["categories"] and tuple(x["categories"])})
+        for x in _table(tensors)["columns"]
+    )
+    require(sum(len(x.entry_names) for x in columns) in (0, size), "the columns are not the inputs")
+    return Node(layers.Input(columns), (), (size,))
 
 
 def _dense(head: Model) -> layers.Dense:
@@ -162,4 +184,4 @@ def _chain(tensors: Tensors, head: Model) -> HeadedGraph:
         steps.append((layers.Scale if weights.ndim == 1 else layers.Dense)(weights, bias))
         if leak != 1:
             steps.append(layers.LeakyRelu(float(leak)) if leak else layers.Relu())
-    return _graph(Node.input((int(array("inputs")),)).then(*steps, _dense(head)), *clips)
+    return _graph(_input(tensors, int(array("inputs"))).then(*steps, _dense(head)), *clips)

@@ -57,6 +57,7 @@ def read_head(path: Path, choices: Choices) -> Reading:
         column = Tensor(column_names[bias], (len(values),), "float64", values[:, bias].copy)
         reading.weights, reading.tensors = np.delete(values, bias, axis=1), {column.name: column}
         reading.set_bias(column)
+    reading.feature_names = tuple(x for j, x in enumerate(column_names or ()) if j != bias)
     reading.why = f"each {'column' if choices.transpose else 'row'} of the table is a class"
     if layout.names:
         reading.why += ", under a header"

@@ -49,6 +49,13 @@ def categories_of(steps: list[NamedStep]) -> Categories:
     }
 
 
+def dropped_by(step: Any) -> set[int]:
+    """The columns that a ColumnTransformer gives to none of its parts."""
+    if own_class(step) != "ColumnTransformer":
+        return set()
+    return set(range(step.n_features_in_)).difference(*(columns for _, columns in _parts(step)))
+
+
 def entries_of(width: int, categories: Categories) -> list[range]:
     """Where each column is among the graph's entries."""
     sizes = (len(categories[k]) if k in categories else 1 for k in range(width))

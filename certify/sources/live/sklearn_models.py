@@ -21,6 +21,7 @@ from certify.sources.live.sklearn_columns import (
     Categories,
     as_text,
     categories_of,
+    dropped_by,
     entries_of,
     transformed,
 )
@@ -103,7 +104,10 @@ def _input(first: Any, width: int | None, categories: Categories) -> Node:
         getattr(first, "feature_names_in_", [f"x{k}" for k in range(width)]),
         as_text(categories),
     )
-    columns = tuple(Column(name, texts.get(k)) for k, name in enumerate(names))
+    ignored = dropped_by(first)
+    columns = tuple(
+        Column(name, texts.get(k), ignored=k in ignored) for k, name in enumerate(names)
+    )
     return Node(Input(columns), (), (entries_of(width, categories)[-1].stop,))
 
 

@@ -1,4 +1,4 @@
-"""Rewrites ONNX-ML's linear classifier, and formulas that skl2onnx writes out, as `fused` does."""
+"""Rewrites operators of ONNX-ML, and formulas that skl2onnx writes out, as `fused` does."""
 
 from typing import Any
 
@@ -54,8 +54,28 @@ def _clipped_sign(program: Program, call: Call, options: Options) -> str:
     return program.emit("Cast", [above], **program.attributes(cast))
 
 
+def _joined_columns(program: Program, call: Call, options: Options) -> str:
+    """The reshapes fail unless each input has the width that is stated for it."""
+    parts = []
+    for value, width in zip(call.input, options.pop("inputdimensions", ()), strict=True):
+        shape = program.store("shape", np.array([0, width], np.int64))
+        floats = program.emit("Cast", [value], to=program.onnx.TensorProto.FLOAT)
+        parts.append(program.emit("Reshape", [floats, shape]))
+    return program.emit("Concat", parts, axis=1, **options)
+
+
+def _imputer(program: Program, call: Call, options: Options) -> str:
+    """It changes no number if it only fills in NaN."""
+    require(
+        np.isnan(options.pop("replaced_value_float", 0)) and options.pop("imputed_value_floats", 0)
+    )
+    return program.emit("Identity", call.input, **options)
+
+
 REWRITES: dict[str, Rewrite] = {
     "LinearClassifier": _linear_classifier,
+    "FeatureVectorizer": _joined_columns,
+    "Imputer": _imputer,
     "Reciprocal": _written_out_sigmoid,
     "Clip": _clipped_sign,
 }

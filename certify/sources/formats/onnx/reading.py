@@ -14,6 +14,7 @@ from certify.sources.formats.onnx import blocks, classifiers, fused, runtime, sh
 from certify.sources.formats.onnx.program import Call, Program, names, operator
 from certify.sources.formats.onnx.step import Translated
 from certify.sources.formats.onnx.stored import StoredModel
+from certify.sources.formats.onnx.table import input_table
 from certify.sources.graphs import read_translation
 from certify.sources.guards import parsing
 from certify.sources.reading import Reading
@@ -51,12 +52,14 @@ def _open(path: Path, fetch: Callable[[str], Path]) -> tuple[Program, Translatio
         for call in chain.from_iterable(map(program.stored.written_out, program.stored.calls)):
             _add(program, call)
         shapes.infer_shapes(program)
-        values = translating.translate_values(program)
+        table = input_table(program)
+        values = translating.translate_values(program, table)
     outputs = {name: values.get(name, _CONSTANT) for name in program.stored.outputs}
     return program, Translation(
         outputs={name: value.node for name, value in outputs.items()},
         labels={name: names(x.labels) for name, x in outputs.items() if x.labels is not None},
-        runtime=runtime.find_runtime(program, values),
+        runtime=runtime.find_runtime(program, values, table),
+        input_names=table.entry_names if table else None,
         quantised=program.quantised,
         no_probability=_BARE_SCORES if program.stored.proto.producer_name == "skl2onnx" else None,
     )

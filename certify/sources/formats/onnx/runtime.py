@@ -19,22 +19,24 @@ from certify.model.operators import Convolution, Dense, Opaque
 from certify.model.runtime import Runtime
 from certify.sources.formats.onnx.program import Program, names
 from certify.sources.formats.onnx.step import Translated
+from certify.sources.formats.onnx.table import InputTable
 
 # The optimiser must not fuse the roundings of a quantised model, or merge two into another one.
 _QUANTISED_SETTINGS = ("x64quantprecision", "disable_quant_qdq", "disable_double_qdq_remover")
+# The key of an input table. No value has this name.
+_TABLE = ""
 
-# Names of values, each with the code of its type.
-Typed = tuple[tuple[str, int], ...]
 
-
-def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime | str:
+def find_runtime(
+    program: Program, values: Mapping[str, Translated], table: InputTable | None
+) -> Runtime | str:
     if find_spec("onnxruntime") is None:
         return "onnxruntime is not installed"
     stored = program.stored
     inner = [name for call in stored.calls for name in call.output]
     shown = {name: values[name] for name in (*stored.inputs, *inner) if name in values}
     # The first value of real numbers feeds a node. An output shows it, or else the last value.
-    feeds: dict[Node, str] = {}
+    feeds: dict[Node, str | InputTable] = {table.node: table} if table else {}
     for name, value in shown.items():
         if value.coding is None and value.labels is None:
             feeds.setdefault(value.node, name)
@@ -43,6 +45,7 @@ def find_runtime(program: Program, values: Mapping[str, Translated]) -> Runtime 
         x for x, value in shown.items() if len(set(labels := names(value.labels))) == len(labels)
     ]
     keys = {values[name].node: name for name in sorted(clear, key=stored.outputs.__contains__)}
+    keys |= {table.node: _TABLE} if table else {}
     hidden = _before_opaque_bodies(list(keys))
     types = set(map(stored.dtype, program.types.values()))
     session = cache(partial(_session, program))
@@ -68,26 +71,42 @@ def _evaluate(
     session: Any,
     program: Program,
     values: Mapping[str, Translated],
-    feeds: Mapping[Node, str],
+    feeds: Mapping[Node, str | InputTable],
     entry: Node,
     batch: Floats,
     wanted: list[str],
 ) -> list[Any]:
     stored, first = program.stored, feeds[entry]
-    dims = [length or 1 for length in program.dims.get(first, (1, 1))]
-    dims[-1] = dims[-1] if entry.shape else batch.shape[-1]
-    code = program.types.get(first) or program.onnx.TensorProto.FLOAT
-    # A fixed batch is filled with copies of one sample.
-    fed = [
-        np.resize(x, dims).astype(program.onnx.helper.tensor_dtype_to_np_dtype(code)) for x in batch
-    ]
-    found: dict[str, Any] = {first: fed}
-    whole = tuple(x for x in wanted if x in stored.outputs and [first] == list(stored.inputs))
-    inside = tuple(name for name in wanted if name not in (first, *whole))
-    for asked, part in ((whole, None), (inside, (((first, code),), inside))):
-        runs = [session(part).run(asked, {first: x}) for x in fed if asked]
+    found: dict[str, Any] = {}
+    if isinstance(first, InputTable):
+        found[_TABLE], rows = zip(*map(first.feeds, batch), strict=True)
+    else:
+        rows = tuple({first: x} for x in batch)
+    width = None if entry.shape else batch.shape[-1]
+    fed = [{name: _filled(program, name, x, width) for name, x in row.items()} for row in rows]
+    firsts = tuple(fed[0])
+    found |= {name: [x[name] for x in fed] for name in firsts}
+    whole = tuple(x for x in wanted if x in stored.outputs and firsts == tuple(stored.inputs))
+    inside = tuple(name for name in wanted if name not in (*found, *whole))
+    for asked, part in ((whole, None), (inside, (firsts, inside))):
+        runs = [session(part).run(asked, x) for x in fed if asked]
         found |= zip(asked, zip(*runs, strict=True), strict=True)
-    return [[_sample(program, values[name], x) for x in found[name]] for name in wanted]
+    return [
+        [x if name == _TABLE else _sample(program, values[name], x) for x in found[name]]
+        for name in wanted
+    ]
+
+
+def _type_code(program: Program, value: str) -> int:
+    return program.types.get(value) or program.onnx.TensorProto.FLOAT
+
+
+def _filled(program: Program, value: str, sample: Any, width: int | None) -> Any:
+    """A fixed batch is filled with copies of one sample. `width` is that of the last axis."""
+    dims = [length or 1 for length in program.dims.get(value, (1, 1))]
+    dims[-1] = width or dims[-1]
+    kind = program.onnx.helper.tensor_dtype_to_np_dtype(_type_code(program, value))
+    return np.resize(sample, dims).astype(kind)
 
 
 def _evaluate_named(
@@ -97,14 +116,13 @@ def _evaluate_named(
     inputs: Mapping[str, Any],
     wanted: list[str],
 ) -> list[Any]:
-    firsts = tuple((name, program.types[name]) for name in inputs)
-    types = {name: program.onnx.helper.tensor_dtype_to_np_dtype(code) for name, code in firsts}
+    types = {x: program.onnx.helper.tensor_dtype_to_np_dtype(program.types[x]) for x in inputs}
     runs = []
     for i in range(min(map(len, inputs.values()))):
         fed = {
             x: np.repeat(inputs[x][i : i + 1], program.batch, 0).astype(types[x]) for x in inputs
         }
-        runs.append(session((firsts, tuple(wanted))).run(wanted, fed))
+        runs.append(session((tuple(inputs), tuple(wanted))).run(wanted, fed))
     codings = (values[name].coding or (1, 0) for name in wanted)
     found = (
         np.array(x, float).reshape(len(runs), program.batch, -1) for x in zip(*runs, strict=True)
@@ -127,12 +145,12 @@ def _sample(program: Program, value: Translated, output: Any) -> Any:
     return numbers.reshape(program.batch, -1)[0]
 
 
-def _part(program: Program, firsts: Typed, lasts: Sequence[str]) -> bytes:
-    """The stored model from some of its values to others."""
+def _part(program: Program, firsts: Sequence[str], lasts: Sequence[str]) -> bytes:
+    """The stored model from `firsts` to `lasts`."""
     stored, helper = program.stored, program.onnx.helper
     needed, calls = set(lasts), []
     for call in reversed(stored.calls):
-        if needed.difference(dict(firsts)) & set(call.output):
+        if needed.difference(firsts) & set(call.output):
             calls.append(call)
             needed |= set(call.input)
     constants = {
@@ -141,7 +159,7 @@ def _part(program: Program, firsts: Typed, lasts: Sequence[str]) -> bytes:
     part = helper.make_graph(
         calls[::-1],
         "self-test",
-        [helper.make_tensor_value_info(name, code, None) for name, code in firsts],
+        [helper.make_tensor_value_info(x, _type_code(program, x), None) for x in firsts],
         [helper.make_empty_tensor_value_info(name) for name in lasts],
         [program.onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
@@ -154,7 +172,7 @@ def _part(program: Program, firsts: Typed, lasts: Sequence[str]) -> bytes:
     ).SerializeToString()
 
 
-def _session(program: Program, part: tuple[Typed, Sequence[str]] | None) -> Any:
+def _session(program: Program, part: tuple[Sequence[str], Sequence[str]] | None) -> Any:
     onnxruntime = import_module("onnxruntime")
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.log_severity_level, options.intra_op_num_threads = 4, 1

@@ -11,6 +11,7 @@ from certify.model.operators import Reshape
 from certify.sources.formats.onnx import columns, entrywise, linear, moving
 from certify.sources.formats.onnx.program import MOVERS, RESHAPES, Program, operator
 from certify.sources.formats.onnx.step import OnnxStep, Rule, Translated
+from certify.sources.formats.onnx.table import InputTable
 
 _RULES: dict[str, Rule] = linear.RULES | entrywise.RULES | moving.RULES | columns.RULES
 
@@ -62,15 +63,16 @@ _ON_INTEGERS = (*_KEEP_CODING, "ArgMax", "ArgMin", "DequantizeLinear")
 _ON_LABELS = (*RESHAPES, "Identity", "Cast")
 
 
-def translate_values(program: Program) -> dict[str, Translated]:
+def translate_values(program: Program, table: InputTable | None) -> dict[str, Translated]:
     """Every value that is not constant."""
     values = {
         name: Translated(Node.input(program.sample(name), name)) for name in program.stored.inputs
     }
+    values |= table.values if table else {}
     for call in program.calls:
         harmless = (*_ALWAYS_HARMLESS, *_HARMLESS.get(operator(call), ()))
         for output in call.output:
-            if output and output not in program.constants:
+            if output and output not in program.constants and output not in values:
                 options = Attributes(program.attributes(call), harmless)
                 values[output] = _translated(OnnxStep(program, call, output, options, values))
     return values
