@@ -107,6 +107,19 @@ def test_the_label_sets_example(shell):
     assert set(expected) <= set(shell(command).splitlines())
 
 
+def test_the_vnnlib_examples(shell, here):
+    page = (ROOT / "docs" / "vnnlib.md").read_text()
+    query = (ROOT / "docs" / "examples" / "bump.vnnlib").read_text()
+    assert query in page
+    replay(shell, re.search(r"(?s)## Answer a VNN.*?```console\n(.*?)```", README)[1], [0, 0])
+    replay(shell, re.search(r"(?s)```console\n(.*?)```", page)[1], [0, 0, 0])
+    for command in re.search(r"(?s)```sh\n(.*?)```", page)[1].splitlines():
+        shell(command)
+    (here / "weak.vnnlib").write_text(query.replace("(> ", "(>= "))
+    printed = shell("certify verify weak.vnnlib --network bump=bump.onnx").splitlines()
+    assert printed[:4] == ["sat", "X real [1,2]", "0.1", "0.0"]
+
+
 def test_the_python_page(here):
     page = (ROOT / "docs" / "python.md").read_text()
     exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})

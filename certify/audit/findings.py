@@ -168,7 +168,7 @@ class Findings:
 
 def verified(certificate: CertificateLike, source: object, **keywords: Any) -> Findings:
     """How every function that takes a certificate begins. The keywords are those of `check`."""
-    file, head = opened(certificate, source)
+    file, head = opened(certificate, source, keywords.get("rules"))
     return Findings(head, check(file, head, **keywords))
 
 

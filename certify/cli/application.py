@@ -25,6 +25,8 @@ COMMANDS = (
     "diff",
     "compare",
     "generate",
+    "verify",
+    "supports",
 )
 
 
@@ -66,13 +68,14 @@ def application(arguments: Sequence[str]) -> typer.Typer:
 def certify(
     context: typer.Context,
     show_version: Annotated[bool, option("--version", "Print the version.")] = False,
+    show_name: Annotated[bool, option("--name", "Print the program's name.")] = False,
 ) -> None:
     """Find the classes that a classifier can never predict, and prove it.
 
     Exit codes: 0 done, 1 rejected or gate failed, 2 bad input, 3 undecided, 130 interrupted.
     """
-    if show_version:
-        say(f"certify {version('argmax-certify')}")
+    if show_name or show_version:
+        say("certify" if show_name else version("argmax-certify"))
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())

@@ -12,6 +12,11 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
+class Process:
+    # When `certify` began as a program of its own. None inside another, which it must never end.
+    started: float | None = None
+
+
 def interruption(arguments: Sequence[str]) -> str:
     return f"stopped by Ctrl-C{how_to_resume(arguments)}"
 

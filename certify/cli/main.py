@@ -10,18 +10,19 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NoReturn, TextIO
 
-from certify.cli.exits import Exit, how_to_resume, interruption
+from certify.cli.exits import Exit, Process, how_to_resume, interruption
 
 CLEAR_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
 
 
 def main() -> None:
-    arguments = sys.argv[1:]
+    arguments, Process.started = sys.argv[1:], time.time()
     stdout = sys.stdout = _Stream(sys.stdout)
     sys.stderr = _Stream(sys.stderr)
     # A run makes few cycles, and looking for them among torch's objects takes a third of a second.

@@ -53,6 +53,8 @@ class Origin:
     unknown_offset: str | None = None
     # The logit at which a multi-label model turns a label on: one for all, or one for each.
     logit_threshold: tuple[float, ...] = (0.0,)
+    # Whether the logits are the model's output itself, and the head is only an identity after it.
+    raw_output: bool = False
     # Tokens that the model's decoder never emits, and those it only bars from coming first.
     suppressed: tuple[int, ...] = ()
     suppressed_first: tuple[int, ...] = ()

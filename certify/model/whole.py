@@ -27,6 +27,8 @@ def whole_model(head: Head) -> Model:
         if head not in _lowered:
             _lowered[head] = lowered(head, head.graph)
     except NotANetwork as error:
+        if head.origin.raw_output:
+            raise NotANetwork(f"{head.origin.name} cannot be verified: {error}") from error
         known = f"in its own range ({head.own_range})" if head.own_range else "for any features"
         raise NotANetwork(
             f"{head.origin.name} cannot be proved from its inputs: {error}. Without --input-lower "

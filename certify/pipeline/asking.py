@@ -136,7 +136,11 @@ class Request:
             raise InputError(f"the domain must be a Ball, a Box or a norm's range, not {domain!r}")
         question = next(filter(None, (inquiry.posed(head, given) for inquiry in QUESTIONS)))
         is_rules = isinstance(question, RuleBook)
-        domain = question.domain if isinstance(question, RuleBook) else in_model_order(domain, head)
+        precision = given.get("precision")
+        if isinstance(question, RuleBook):
+            domain, precision = question.domain, precision or question.notes.precision
+        else:
+            domain = in_model_order(domain, head)
         model = model_for(head, domain)
         lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
         margin = sampling.sampling_margin(head, given, own.margin)
@@ -152,7 +156,7 @@ class Request:
             excluded=ClassNames(head).numbered(() if own.exclude is None else own.exclude),
             argmin=lowest_wins and question.thresholds is None and not is_rules,
             first_duplicate_wins="duplicates" in given,
-            precision=PRECISIONS.get(given.get("precision", "")),
+            precision=PRECISIONS.get(precision or ""),
         )
         require(
             not (statement.first_duplicate_wins and statement.margin < 0),

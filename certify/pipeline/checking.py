@@ -39,6 +39,7 @@ from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
 from certify.sources.choices import Choices
 from certify.sources.texts import data_or_text
+from certify.sources.rules.vnnlib import is_vnnlib
 
 # The name of a certificate that has no path.
 IN_MEMORY = "in memory"
@@ -68,21 +69,27 @@ class Source:
     head: Head = field(init=False)
 
 
-def load_for(source: object, *, multi_label: bool = False, from_inputs: bool = False) -> Head:
-    """With `multi_label`, a source may have a single output."""
+def load_for(
+    source: object, *, multi_label: bool = False, from_inputs: bool = False, rules: object = None
+) -> Head:
+    """With `multi_label`, a source may have a single output. VNN-LIB is about its raw output."""
+    implied: dict[str, Any] = {"multi_label": multi_label, "raw_output": is_vnnlib(rules)}
     if not isinstance(source, Source):
-        return source if isinstance(source, Head) else load(source, multi_label=multi_label)
-    source.head = load(source.name, **{"multi_label": multi_label, **source.choices.given()})
+        return source if isinstance(source, Head) else load(source, **implied)
+    source.head = load(source.name, **implied | source.choices.given())
     source.announce(source.head, from_inputs)
     return source.head
 
 
-def opened(certificate: CertificateLike, source: object) -> tuple[CertificateFile, Head]:
+def opened(
+    certificate: CertificateLike, source: object, rules: object = None
+) -> tuple[CertificateFile, Head]:
     """The certificate first, so that a bad path is found before any download."""
     file = open_certificate(certificate)
     # A head with one output must be multi-label. No other is taken to be on a certificate's word.
     one_output, inputs = file.statement.shape[0] == 1, file.statement.domain.inputs
-    return file, load_for(source, multi_label=one_output, from_inputs=bool(inputs))
+    require(rules is not None or not file.statement.of_rules, WITHOUT_RULES)
+    return file, load_for(source, multi_label=one_output, from_inputs=bool(inputs), rules=rules)
 
 
 def open_certificate(certificate: CertificateLike) -> CertificateFile:
@@ -131,9 +138,8 @@ def check(
     (gate, question), data = Gate.among(question), data_or_text(data, text)
     request = Request(domain, classes, margin, exclude, question)
     with without_slow_runtimes():
-        file, head = opened(certificate, source)
+        file, head = opened(certificate, source, request.given.get("rules"))
     found, request = file.statement, request.about(head)
-    require("rules" in request.given or not found.of_rules, WITHOUT_RULES)
     claims = request.claims(head, found)
     require(claims is None or len(claims), f"no {found.question.noun} is asked about")
     watch = gate and Watch(gate, head, found, claims, data)

@@ -103,7 +103,7 @@ def prove(
     request = Request(domain, classes, margin, exclude, question)
     if output is not None:
         require_writable(output)
-    head = load_for(source, multi_label=request.about_labels)
+    head = load_for(source, multi_label=request.about_labels, rules=question.get("rules"))
     statement = request.statement(head)
     watch = gate and Watch(gate, head, statement, statement.claims, data)
     result = decide(head, statement, run, data=data, output=output)

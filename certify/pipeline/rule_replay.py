@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 
 from certify.kernel.floats import Floats, Mask
-from certify.kernel.requirements import Breach
+from certify.kernel.requirements import Breach, Number
 from certify.model import operators as ops
 from certify.model.head import Head
-from certify.sources.guards import first_line
+from certify.sources.guards import first_line, listed
 from certify.sources.rules.book import RuleBook
 from certify.text import shown_class
 
@@ -27,13 +27,18 @@ def replayed(
 ) -> dict[int, Replay]:
     """By claim."""
     graph = head.graph
-    if not (points and graph and graph.runtime and book.notes.about_predictions):
+    if not (points and graph and graph.runtime):
         return dict.fromkeys(points, Replay(None, "not replayed: no runtime is at hand"))
     try:
-        predicted = _predicted(head, graph.run(np.array(list(points.values()), float)))
+        outputs = graph.run(np.array(list(points.values()), float))
     except Exception as error:  # The model's own code ran.
         return dict.fromkeys(points, Replay(None, f"not replayed: {first_line(error)}"))
-    replays = {}
+    if not book.notes.about_predictions:
+        return {
+            claim: _on_scores(book.breaches[claim], point, scores.ravel(), graph.runtime.name)
+            for (claim, point), scores in zip(points.items(), outputs, strict=True)
+        }
+    replays, predicted = {}, _predicted(head, outputs)
     for (claim, point), chosen in zip(points.items(), predicted, strict=True):
         names = ", ".join(shown_class(head, k) for k in np.flatnonzero(chosen).tolist())
         note = f"{graph.runtime.name} predicts {f'class {names}' if names else 'no label'}"
@@ -41,6 +46,14 @@ def replayed(
             note = f"it does not replay: {note}, as the scores tie here or are within its rounding"
         replays[claim] = Replay(confirmed, note)
     return replays
+
+
+def _on_scores(breach: Breach, point: Sequence[Fraction], scores: Floats, runtime: str) -> Replay:
+    """For rules about the model's raw output."""
+    note = f"{runtime} puts out {listed([f'{y:.7g}' for y in scores], 10)}"
+    if np.isfinite(scores).all() and _is_met(breach, point, list(map(Fraction, scores.tolist()))):
+        return Replay(True, note)
+    return Replay(False, f"it does not replay: {note}, as it meets the query only within rounding")
 
 
 def _predicted(head: Head, outputs: Floats) -> Mask:
@@ -62,4 +75,8 @@ def _breaks(head: Head, breach: Breach, point: Sequence[Fraction], chosen: Mask)
     """Whether the claim is met by scores that give this prediction."""
     scores = np.where(chosen, 1, -1) * (-1 if head.argmin else 1)
     scores = scores + np.array(head.origin.logit_threshold) * head.multi_label
-    return any(all(row.holds(point, scores.tolist()) for row in case) for case in breach.cases)
+    return _is_met(breach, point, scores.tolist())
+
+
+def _is_met(breach: Breach, point: Sequence[Fraction], scores: Sequence[Number]) -> bool:
+    return any(all(row.holds(point, scores) for row in case) for case in breach.cases)

@@ -63,7 +63,7 @@ def report(
     `data`, `text` and keywords that state what the certificate must be about are as for `check`.
     """
     require_outputs(output, csv, weakest, certificate, source, data, text, *expected.values())
-    file, head = opened(certificate, source)
+    file, head = opened(certificate, source, expected.get("rules"))
     require_outputs(output, csv, weakest, head.origin.source)
     findings = verified(file, head, data=data, text=text, progress=progress, **expected)
     if isinstance(book := findings.question, RuleBook):

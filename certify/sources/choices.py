@@ -41,6 +41,9 @@ class Choices:
     multi_label: bool = _option(
         "Each output is a label of its own, as after a sigmoid.", default=False
     )
+    raw_output: bool = _option(
+        "Take the model's output as it is, as VNN-LIB does, and look for no head.", default=False
+    )
     reference_class: str | None = _option(
         "Add the class that R and statsmodels leave out: first, last or none.", "WHERE"
     )
@@ -62,6 +65,9 @@ class Choices:
             raise InputError(
                 f"--reference-class is first, last or none, not {self.reference_class!r}"
             )
+        if self.raw_output:
+            changes = ("bias", "transpose", "logit_scale", "norm_kind", "reference_class")
+            self.forbid(*changes, source="a model's raw output, which VNN-LIB is about")
         described = self.given().keys() & {"norm_kind", "norm_gain", "norm_shift", "norm_plus_one"}
         if described and not described >= {"norm_kind", "norm_gain"}:
             raise InputError("a norm needs both --norm-kind and --norm-gain")

@@ -27,6 +27,11 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
     """`origin` says where the source is; the rest of it is filled in here."""
     if reading.graph is None or reading.graph.input_shape != choices.sample_shape():
         choices.forbid("input_shape", source=f"{origin.name}, as it is read")
+    if choices.raw_output and not reading.raw_output:
+        raise InputError(
+            f"{origin.name} holds a head and not a model's own output, which VNN-LIB is about: "
+            "name an ONNX model, or an export that was made with --raw-output"
+        )
     _choose_bias(reading, choices)
     _choose_norm(reading, choices)
     add_reference_class(reading, choices)
@@ -71,6 +76,7 @@ def finish(reading: Reading, choices: Choices, origin: Origin) -> Head:
             unknown_rounding=reading.unknown_rounding,
             unknown_offset=reading.unknown_offset,
             logit_threshold=reading.logit_threshold,
+            raw_output=reading.raw_output and choices.bias is None and choices.logit_scale is None,
             suppressed=reading.suppressed,
             suppressed_first=reading.suppressed_first,
             tokens=reading.tokens,

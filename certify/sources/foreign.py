@@ -60,6 +60,7 @@ _R = (
     "first, after you run in R: library(nnet); write.csv(rbind(coef({load})), 'head.csv')"
 )
 
+VNNLIB_SUFFIXES = (".vnnlib", ".vnnlib.gz")
 FOREIGN_FOLDERS = (".mlpackage", ".mlmodelc")
 _BY_SUFFIX = {
     suffix: advice
@@ -71,6 +72,7 @@ _BY_SUFFIX = {
         ".rdata .rda": _R.format(load="get(load({file}))"),
         ".xlsx .xls .ods": "a spreadsheet: save it as CSV",
         ".parquet .feather": "a binary table: save it as CSV",
+        ".vnnlib": "a VNN-LIB query, not a model or a list of bounds: pass it as --rules",
         ".gz .bz2 .xz .zst .7z .tgz": "compressed: unpack it first",
         ".cbm": f"a CatBoost model {_TREES}",
         " ".join(FOREIGN_FOLDERS): f"a Core ML model, which is not read: {_FROM_ORIGINAL}",

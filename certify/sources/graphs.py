@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import numpy as np
+
 from certify.kernel.errors import InputError
 from certify.model import operators as ops
 from certify.model.graph import Graph, HeadedGraph, Node, ancestors, operators_of
@@ -20,6 +22,9 @@ from certify.sources.picking import pick
 from certify.sources.reading import Reading
 from certify.sources.tensors import QUANTISED, Tensor, Tensors
 
+# The identity after them is held as a matrix.
+MAX_RAW_OUTPUTS = 2**12
+
 _AnyGraph = TypeVar("_AnyGraph", bound=Graph)
 
 
@@ -27,6 +32,8 @@ def read_translation(
     model: Translation, choices: Choices, source: str, tensors: Tensors | None = None
 ) -> Reading:
     """The head of the prediction. --weight names another output, or one of `tensors`."""
+    if choices.raw_output:
+        return _raw_output(model, source, choices.weight)
     tensors = _dense_tensors(model) if tensors is None else tensors
     outputs = Outputs(model.outputs, choices.weight, source)
     named = [o for o in outputs.read if o.name == choices.weight and not choices.transpose]
@@ -63,6 +70,38 @@ def read_graph(model: Translation, source: str, output: str | None = None) -> Gr
         raise InputError(f"name one of the outputs of {source}: {listed(list(model.outputs))}")
     node = model.outputs[names[0]]
     return _tested(Graph(node), model, [node], node, source)
+
+
+def _raw_output(model: Translation, source: str, name: str | None) -> Reading:
+    """An identity after the output stands for the head, so no layer is folded or left out."""
+    graph = read_graph(model, source, name)
+    if (size := graph.output.size) is None:
+        raise InputError(f"the size of the output of {source} is not fixed")
+    if size > MAX_RAW_OUTPUTS:
+        raise InputError(f"{source} has {size:,} outputs, over the limit of {MAX_RAW_OUTPUTS:,}")
+    identity = np.eye(size)
+    identity.flags.writeable = False
+    head = graph.output.then(ops.Reshape((size,)), ops.Dense(identity, np.zeros(size)))
+    if (runtime := graph.runtime) and graph.output in runtime.keys:
+        runtime = replace(runtime, keys={**runtime.keys, head: runtime.keys[graph.output]})
+    headed = HeadedGraph(
+        head,
+        head=head,
+        logits=head,
+        input_names=graph.input_names,
+        quantised=graph.quantised,
+        self_test=graph.self_test,
+        runtime=runtime,
+    )
+    return Reading(
+        weights=identity,
+        multi_label=True,
+        raw_output=True,
+        graph=headed,
+        why="an identity after the model's output",
+        unknown_rounding="the model is quantised" if graph.quantised else None,
+        warnings=[QUANTISED] if graph.quantised else [],
+    )
 
 
 def _tested(

@@ -25,6 +25,7 @@ class Reading:
     soft_cap: float | None = None
     multi_label: bool = False
     argmin: bool = False
+    raw_output: bool = False
     graph: HeadedGraph | None = None
 
     weight_name: str | None = None

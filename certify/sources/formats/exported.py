@@ -36,7 +36,7 @@ _NOTES = (
     *("logit_threshold", "clipped", "columns"),
     *("labels", "exact_labels", "first_padding_row", "suppressed", "suppressed_first"),
 )
-_SWITCHES = ("multi_label", "argmin")
+_SWITCHES = ("multi_label", "argmin", "raw_output")
 
 
 def export(head: Head, path: str | os.PathLike[str]) -> None:
@@ -61,7 +61,8 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         arrays["logit_threshold"] = np.array(head.origin.logit_threshold)
     if head.soft_cap is not None:
         arrays["soft_cap"] = np.array(head.soft_cap)
-    arrays |= {name: np.array(1) for name in _SWITCHES if getattr(head, name)}
+    switches = zip(_SWITCHES, (head.multi_label, head.argmin, head.origin.raw_output), strict=True)
+    arrays |= {name: np.array(1) for name, is_on in switches if is_on}
     if head.labels is not None:
         arrays["labels"] = np.array(head.labels, dtype=str)
         # NumPy's strings lose a final NUL, and most vocabularies have such a token.

@@ -8,6 +8,7 @@ from certify.kernel.errors import InputError
 from certify.model.head import Head
 from certify.sources.rules.book import RuleBook
 from certify.sources.rules.toml_rules import read_document, read_toml
+from certify.sources.rules.vnnlib import is_vnnlib, read_vnnlib
 
 
 def read_rules(given: object, head: Head) -> RuleBook:
@@ -17,5 +18,5 @@ def read_rules(given: object, head: Head) -> RuleBook:
     if isinstance(given, Mapping):
         return read_document(given, head, None)
     if isinstance(given, str | os.PathLike):
-        return read_toml(Path(given), head)
+        return (read_vnnlib if is_vnnlib(given) else read_toml)(Path(given), head)
     raise InputError(f"the rules must be a file or a dictionary, not {type(given).__name__}")

@@ -29,8 +29,9 @@ class Rule:
 
 @dataclass(frozen=True, kw_only=True)
 class Notes:
-    """What else a rule file said. None of it is part of what is proved."""
+    """What else a rule file said. Only the precision is part of what is proved."""
 
+    precision: str | None = None
     # The rule file, unless the rules were given in Python, and the tables that they name.
     path: str | None = None
     tables: Sequence[str] = ()

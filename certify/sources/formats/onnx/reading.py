@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
+from certify.kernel.errors import InputError, require
 from certify.model.graph import Node, NotUnderstood
 from certify.model.operators import Opaque
 from certify.model.translation import Translation
@@ -26,11 +27,14 @@ _REWRITES = (
 _LABEL_KEYS = ("names", "labels", "classes", "class_names", "id2label")
 # skl2onnx writes out an estimator's probabilities if it has any, and else passes on its scores.
 _BARE_SCORES = "the file gives the estimator's scores, and no probabilities"
+_FLOATS = ("float32", "float64", "float16", "bfloat16")
 _CONSTANT = Translated(Node.of(Opaque("a constant", weighted=False)))
 
 
 def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Reading:
-    program, translation = _open(path, fetch)
+    program, translation = _open(path, fetch, batched=not choices.raw_output)
+    if choices.raw_output:
+        return _raw_output(program, translation, choices)
     tensors = {name: tensor for name, tensor in program.tensors.items() if name == tensor.name}
     reading = read_translation(translation, choices, str(path), tensors)
     if reading.graph is not None:
@@ -46,12 +50,30 @@ def translate(path: Path) -> Translation:
     return _open(path, path.parent.joinpath)[1]
 
 
-def _open(path: Path, fetch: Callable[[str], Path]) -> tuple[Program, Translation]:
+def _raw_output(program: Program, translation: Translation, choices: Choices) -> Reading:
+    """The graph holds real numbers, so the file must take and give those, and not their codes."""
+    stored = program.stored
+    require(len(stored.inputs) == 1, f"{stored.path} has {len(stored.inputs)} inputs, and not one")
+    reading = read_translation(translation, choices, str(stored.path))
+    types = {name: stored.dtype(code) for name, code in program.types.items() if code}
+    ports = {types.get(name, "") for name in (*stored.inputs, choices.weight or stored.outputs[0])}
+    for other in sorted(ports - set(_FLOATS)):
+        raise InputError(f"{stored.path} takes or gives {other or 'an unknown type'}, not floats")
+    for other in sorted(set(types.values()).intersection(_FLOATS) - {"float32"}):
+        reading.unknown_rounding = f"the model computes in {other}"
+    return reading
+
+
+def _open(
+    path: Path, fetch: Callable[[str], Path], *, batched: bool = True
+) -> tuple[Program, Translation]:
+    """Unless `batched`, the whole input is one sample, whatever its first axis is."""
     with parsing(path, "ONNX"):
         program = Program(StoredModel(path, fetch))
         for call in chain.from_iterable(map(program.stored.written_out, program.stored.calls)):
             _add(program, call)
         shapes.infer_shapes(program)
+        program.batch = program.batch if batched else 1
         table = input_table(program)
         values = translating.translate_values(program, table)
     outputs = {name: values.get(name, _CONSTANT) for name in program.stored.outputs}
