@@ -90,8 +90,15 @@ class Goal:
         is_plain = self.passes.products > PRODUCTS_TO_CONFIRM and lead > 2.0**-30 * self.terms(
             point
         )
-        exact = integers(point)
+        exact = self._into_the_box(integers(point))
         return exact if (is_plain and self.target.contains(exact)) or self.is_met(exact) else None
+
+    def _into_the_box(self, point: Ratios) -> Ratios:
+        """An input that is fixed at a decimal, such as 0.1, has no float."""
+        if not self.target.exact_box or self.target.contains(point):
+            return point
+        (x, q), (ends, p) = point, self.target.exact_box
+        return np.clip(x * p, ends[:, 0] * q, ends[:, 1] * q), p * q
 
     def raised_by(self, lead: float) -> "Goal":
         """The goal that every scaled row on the features exceeds `lead`."""
