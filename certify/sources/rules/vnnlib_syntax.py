@@ -1,6 +1,8 @@
 """A VNN-LIB file of version 1.0 or 2.0: its parentheses, and what it declares."""
 
 import gzip
+import io
+import json
 import math
 import re
 from dataclasses import dataclass
@@ -11,7 +13,6 @@ from typing import NamedTuple
 
 from certify.kernel.errors import InputError
 from certify.sources.guards import first_bytes, parsing, quoted
-from certify.sources.text import decoded, read_text
 
 VERSIONS = ("1.0", "2.0")
 ELEMENT_TYPES = ("real", "float32")
@@ -98,11 +99,11 @@ class Query:
 
 
 def read_query(path: Path) -> Query:
-    if first_bytes(path).startswith(b"\x1f\x8b"):
-        with parsing(path, "gzip"):
-            text = decoded(gzip.decompress(path.read_bytes()), path, _only_in_comments)
-    else:
-        text = read_text(path, _only_in_comments)
+    is_gzipped = first_bytes(path).startswith(b"\x1f\x8b")
+    with parsing(path, "VNN-LIB"):
+        data = gzip.decompress(path.read_bytes()) if is_gzipped else path.read_bytes()
+    # Only comments may lie outside ASCII, so a wrong code page changes no query.
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
     try:
         forms = _forms(text)
         declarations = [form for form in forms if form.word != "assert"]
@@ -113,10 +114,6 @@ def read_query(path: Path) -> Query:
     except Fault as fault:
         raise _located(fault, path, text) from None
     return Query(path, text, network, x, y, [form for form in forms if form.word == "assert"])
-
-
-def _only_in_comments(_: str) -> None:
-    """Nothing else may lie outside ASCII, so a wrong code page changes no query."""
 
 
 def _located(fault: Fault, path: Path, text: str) -> InputError:
