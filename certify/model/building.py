@@ -42,7 +42,7 @@ def arithmetic(
         case "multiply":
             return node.then(Scale(values, name=name))
     require(not constant_first and values.all())
-    return node.then(Scale(1 / values, name=name))
+    return node.then(Scale(1 / values, name=name, divisor=values))
 
 
 def _for_one_sample(constant: ArrayLike, node: Node) -> Floats:

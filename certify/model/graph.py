@@ -120,6 +120,8 @@ class Graph:
     # One for each entry of the flattened input, where the model names them.
     input_names: Sequence[str] | None = field(default=None, kw_only=True)
     quantised: bool = field(default=False, kw_only=True)
+    # Whether a division is proved through exactly, and not as format 2's product with a reciprocal.
+    exact_quotients: bool = field(default=False, kw_only=True)
     self_test: SelfTest = field(default=SelfTest(), kw_only=True)
     runtime: "Runtime | None" = field(default=None, kw_only=True, repr=False)
 

@@ -90,6 +90,7 @@ def _raw_output(model: Translation, source: str, name: str | None) -> Reading:
         logits=head,
         input_names=graph.input_names,
         quantised=graph.quantised,
+        exact_quotients=True,
         self_test=graph.self_test,
         runtime=runtime,
     )

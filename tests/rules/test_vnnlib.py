@@ -118,6 +118,15 @@ def test_y_is_the_output_and_not_the_head(verify, certify, tail, reached, beyond
     certify("check", "c", "raw.npz", "--rules", "q.vnnlib")
 
 
+@pytest.mark.parametrize(("sign", "word"), [(">=", "sat"), (">", "unsat")])
+def test_a_division_is_exact(verify, certify, sign, word):
+    model(("Div", [3, -0.625]), out=(2,))
+    query(f"{UNIT} (assert ({sign} (* 3 Y[0]) 1)) (assert (<= Y[1] -1.6))", out="[2]")
+    assert verify("-o", "c").split()[0] == word
+    certify("inspect", "n.onnx", "--raw-output", "--export", "raw.npz")
+    certify("check", "c", "raw.npz", "--rules", "q.vnnlib", code=word == "sat")
+
+
 def test_a_head_is_never_taken_for_the_output(certify):
     model(("MatMul", [[2, -2]]), ("Sigmoid",), shape=(1, 1), out=(1, 2))
     query(f"{UNIT} (assert (>= Y[0] 1))", out="[2]")

@@ -70,7 +70,7 @@ def network_to(graph: Graph, end: Node) -> Network:
     nodes = ancestors([end])
     _require_lowerable(operators_of(nodes))
     _require_within_limits(nodes)
-    builder = StepBuilder(_input_shape(graph))
+    builder = StepBuilder(_input_shape(graph), exact_quotients=graph.exact_quotients)
     views = {nodes[0]: builder.input}
     for node in nodes[1:]:
         lower = LOWERINGS[type(node.operator)]

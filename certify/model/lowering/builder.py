@@ -45,7 +45,8 @@ def side_by_side(views: Sequence[View]) -> list[Indices]:
 
 
 class StepBuilder:
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, *, exact_quotients: bool = False) -> None:
+        self.exact_quotients = exact_quotients
         self.input = View(INPUT, np.arange(math.prod(shape)).reshape(shape))
         self.steps: list[Step] = []
         # How many steps make each of format 2's layers, by which a chain is hashed.
@@ -123,7 +124,8 @@ class StepBuilder:
 
     def network(self) -> Network:
         chain = Network(self.input.places.size, tuple(self.steps), tuple(self.layers))
-        return chain if _format_2_holds(chain) else replace(chain, layers=None)
+        is_chain = not self.exact_quotients and _format_2_holds(chain)
+        return chain if is_chain else replace(chain, layers=None)
 
 
 def _format_2_holds(network: Network) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.floats import Indices, widen
+from certify.kernel.floats import Floats, Indices, widen
 from certify.kernel.network.arithmetic import Multiplication, Round
 from certify.kernel.network.bends import Maximum
 from certify.kernel.network.curves import Curve
@@ -116,7 +116,18 @@ def _widest(*views: View, constants: tuple[Any, ...] = ()) -> View:
 
 def _scale(builder: StepBuilder, layer: ops.Scale, x: View) -> View:
     x = builder.spread(x, _widest(x, constants=(layer.factor, layer.shift)))
+    if builder.exact_quotients and layer.divisor is not None:
+        return _quotient(builder, layer.divisor, x)
     return builder.scale(x, layer.factor, layer.shift, shift_terms=layer.shift_terms)
+
+
+def _quotient(builder: StepBuilder, divisor: Floats, x: View) -> View:
+    """A float is an odd number times a power of two, whose reciprocal is exact."""
+    digits = np.ldexp(np.frexp(np.abs(divisor))[0], 53).astype(np.int64)
+    odd = digits // (digits & -digits)
+    if (odd > 1).any():
+        x = builder.gather([x], x.places[None], odd, like=x)
+    return builder.scale(x, odd / divisor)
 
 
 def _relu(builder: StepBuilder, layer: ops.Relu, x: View) -> View:

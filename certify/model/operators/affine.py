@@ -204,6 +204,8 @@ class Scale(Operator):
     shift: Floats = field(repr=False)
     # For a BatchNorm, |mean * factor| + |beta|: the size of the shift before its terms cancel.
     shift_terms: Floats | None = field(repr=False)
+    # For a division: what the factor is the rounded reciprocal of.
+    divisor: Floats | None = field(repr=False)
 
     def __init__(
         self,
@@ -212,8 +214,9 @@ class Scale(Operator):
         *,
         name: str = "",
         shift_terms: Floats | None = None,
+        divisor: Floats | None = None,
     ) -> None:
-        vars(self).update(name=name, shift_terms=shift_terms)
+        vars(self).update(name=name, shift_terms=shift_terms, divisor=divisor)
         self._freeze(factor=wide_array(factor), shift=wide_array(shift))
 
     @classmethod
