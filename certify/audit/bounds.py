@@ -162,5 +162,5 @@ def _evidence_at(
     worker = Worker(findings.model, statement, Settings(budget=budget))
     outcome = ascend(worker, np.array([claim]))
     if not outcome.judgements:
-        outcome = branch(worker, claim, most_nodes, None)
+        outcome = branch(worker, claim, most_nodes)
     return outcome.evidence()

@@ -24,7 +24,7 @@ from certify.model.whole import point_ends
 from certify.pipeline.proving import Run, decide
 from certify.search.children import SolveFailed
 from certify.search.network.ascent import PRODUCTS_FOR_SAMPLES
-from certify.search.network.deciding import by_branching
+from certify.search.network.deciding import input_or_tree
 from certify.search.network.executions import Execution
 from certify.search.network.goal import Goal
 from certify.search.network.passes import on_the_cpu
@@ -103,7 +103,7 @@ def constant_features(findings: Findings) -> ConstantFeatures:
 def _never_met(goal: Goal, budget: Budget) -> bool | None:
     with suppress(OutOfTime, SolveFailed, Rejected, Unprovable):
         budget.check()
-        found = by_branching(goal, budget, MOST_NODES)
+        found = input_or_tree(goal, budget, MOST_NODES)
         if isinstance(found, Tree):
             walk(goal.target, found)
         return isinstance(found, Tree)

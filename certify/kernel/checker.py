@@ -38,10 +38,16 @@ class Checker:
     """Judges evidence for one statement about one model. Without floats, it uses integers only."""
 
     def __init__(
-        self, model: Model, statement: Statement, *, use_floats: bool = True, sweep: Sweep = None
+        self,
+        model: Model,
+        statement: Statement,
+        *,
+        use_floats: bool = True,
+        sweep: Sweep = None,
+        threads: int = 1,
     ) -> None:
         self.problem = Problem(model, statement)
-        self.filter = Filter(self.problem, sweep) if use_floats else None
+        self.filter = Filter(self.problem, sweep, threads) if use_floats else None
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):

@@ -75,8 +75,9 @@ class Points:
 class Filter:
     """Shows, for most points, that they lie in the domain and that their claim's rows hold."""
 
-    def __init__(self, problem: Problem, sweep: Sweep = None) -> None:
-        self.best_rivals = sweep or best_rivals
+    def __init__(self, problem: Problem, sweep: Sweep = None, threads: int = 1) -> None:
+        """One large tree is shared among `threads`."""
+        self.best_rivals, self.threads = sweep or best_rivals, threads
         self.problem, self.head, self.domain = problem, problem.head, problem.domain
         head, self.features = problem.head, problem.head.shape[1]
         self.gain, self.shift = self.domain.gain_and_shift(self.features)

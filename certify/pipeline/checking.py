@@ -38,8 +38,8 @@ from certify.pipeline.storing import naming, read_bytes, serialise
 from certify.pipeline.worker import Settings, judging, sweep_for
 from certify.sources import load
 from certify.sources.choices import Choices
-from certify.sources.texts import data_or_text
 from certify.sources.rules.vnnlib import is_vnnlib
+from certify.sources.texts import data_or_text
 
 # The name of a certificate that has no path.
 IN_MEMORY = "in memory"
@@ -158,7 +158,7 @@ def check(
 
     def share(statement: Statement, evidence: Evidence) -> Iterator[Judgement]:
         if client is None:
-            checker = Checker(stated, statement, use_floats=not exact, sweep=sweep)
+            checker = Checker(stated, statement, use_floats=not exact, sweep=sweep, threads=threads)
             judgements = judge_on_threads(checker, evidence, threads)
         else:
             judgements = _on_cluster(

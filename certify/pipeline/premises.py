@@ -13,7 +13,7 @@ from certify.kernel.network.walk import walk
 from certify.kernel.requirements import Breach, Rules
 from certify.machine.budget import Budget, OutOfTime
 from certify.search.children import SolveFailed
-from certify.search.network.deciding import by_ascent, by_branching
+from certify.search.network.deciding import by_ascent, input_or_tree
 from certify.search.network.goal import Goal
 from certify.search.network.passes import on_the_cpu
 from certify.search.network.root import Unprovable
@@ -52,7 +52,7 @@ def _is_met(premise: Breach, whole: tuple[int, ...], budget: Budget) -> bool | N
     premise = replace(premise, cases=[[*case, TRUE] for case in premise.cases])
     goal = Goal(Rules(1, [premise], whole).target(0, model), on_the_cpu(network))
     with suppress(OutOfTime, SolveFailed, Unprovable):
-        found = by_ascent(goal, budget) or by_branching(goal, budget, MOST_NODES)
+        found = by_ascent(goal, budget) or input_or_tree(goal, budget, MOST_NODES)
         if isinstance(found, Tree):
             walk(goal.target, found)
             return False

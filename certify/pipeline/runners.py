@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from certify.kernel.checker import Checker, Judgement
@@ -46,6 +47,7 @@ def open_runner(
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
+    settings = replace(settings, threads=jobs)
     with thread_pool(jobs, settings.budget) as pool, blas_threads(jobs):
         yield Threads(Worker(model_for(head, statement.domain), statement, settings), pool, jobs)
 

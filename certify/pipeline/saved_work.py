@@ -1,6 +1,7 @@
 """What earlier runs left, and what this one leaves: the output, and finished blocks beside it.
 
 The folder of blocks holds `statement.cert`, which has no evidence, and a small certificate a block.
+A tree that is not finished is one too, in which -3 marks the nodes that are still to be searched.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, same_number
+from certify.kernel.network.tree import Tree
 from certify.kernel.rules.point import WitnessBlock
+from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 from certify.machine.files import require_folder, sole_writer
 from certify.pipeline.asking import rescaled
@@ -89,14 +92,33 @@ class SavedWork:
         same_claims = np.array_equal(saved.claims, wanted.claims)
         return saved.differences(wanted) + ([] if same_claims else ["it covers other classes"])
 
+    def unfinished_tree(self, claim: int) -> Tree | None:
+        with contextlib.suppress(CertifyError):
+            for item in read_certificate(self._tree_path(claim)).evidence.of_kind(TreeRefutation):
+                return item.tree
+        return None
+
+    def save_tree(self, claim: int, tree: Tree | None) -> None:
+        """None forgets it."""
+        if tree is None:
+            self._tree_path(claim).unlink(missing_ok=True)
+        else:
+            self._write(Evidence.of([TreeRefutation(claim, tree)]), self._tree_path(claim))
+
+    def _tree_path(self, claim: int) -> Path:
+        return self.folder / f"tree-{claim}.cert"
+
     def save(self, evidence: Evidence, *, second: bool = False) -> None:
+        self._write(evidence, self.folder / f"block-{secrets.token_hex(8)}.cert", second=second)
+
+    def _write(self, evidence: Evidence, path: Path, *, second: bool = False) -> None:
         if not self.marker.exists():
             require_folder(self.folder, "save work")
             write_certificate(Certificate(self.statement, Evidence()), self.marker)
         part = Certificate(replace(self.statement, claims=np.sort(evidence.claims)), evidence)
         if second:
             part = replace(part, evidence=Evidence(), second=evidence)
-        write_certificate(part, self.folder / f"block-{secrets.token_hex(8)}.cert")
+        write_certificate(part, path)
 
     def finish(self, certificate: Certificate) -> None:
         """Write the output, unless it has evidence that this run had no time to look at."""
@@ -119,7 +141,7 @@ class SavedWork:
     def _discard(self) -> None:
         """Remove the files that were saved here, and nothing else."""
         with contextlib.suppress(OSError):
-            for pattern in ("block-*.cert", ".certify-*.tmp", self.marker.name):
+            for pattern in ("block-*.cert", "tree-*.cert", ".certify-*.tmp", self.marker.name):
                 for path in list(self.folder.glob(pattern)):
                     path.unlink()
             self.folder.rmdir()

@@ -32,6 +32,8 @@ class Settings:
     device: str = "auto"
     solver: str = "auto"
     use_floats: bool = True
+    # For checking one large tree.
+    threads: int = 1
     budget: Budget = field(default_factory=Budget)
 
 
@@ -46,6 +48,8 @@ class Outcome:
     # Why a claim was not decided.
     reasons: dict[int, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # A tree that is not finished, or a share of one. Checking must not import its type.
+    growth: Any = None
 
     def evidence(self) -> Any:
         """For an outcome about one claim: the item that was accepted, or None."""
@@ -59,7 +63,9 @@ class Worker:
     def __init__(self, model: Model, statement: Statement, settings: Settings) -> None:
         self.settings, self.budget = settings, settings.budget
         sweep = sweep_for(settings.device, statement)
-        self.checker = Checker(model, statement, use_floats=settings.use_floats, sweep=sweep)
+        self.checker = Checker(
+            model, statement, use_floats=settings.use_floats, sweep=sweep, threads=settings.threads
+        )
         self.problem = self.checker.problem
         self._shared: dict[object, Any] = {}
         self._lock = threading.RLock()

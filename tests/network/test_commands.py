@@ -8,7 +8,6 @@ import pytest
 from distributed import Client, LocalCluster
 
 from certify import InputBox, InputError, as_cvxpy, check, export, prove
-from certify.search.network import branching
 from tests.cases import LOOPBACK
 from tests.network.networks import dense_model, random_matrices
 
@@ -115,31 +114,6 @@ def test_the_three_answers_are_shown(certify, proved):
     expected = {"rows": 2, "outside": 1, "seen": [0], "never_seen": [1], "impossible": [2, 3]}
     assert found["data"] == expected and "possible but never seen" in Path("r.html").read_text()
     assert "never seen in the data" in certify("explain", "c", "net.npz", "--data", "rows.npy")
-
-
-def test_progress_shows_how_much_of_the_box_is_closed():
-    shown = []
-    prove(HARD, InputBox(-1, 1), jobs=1, progress=lambda *step: shown.append(step))
-    closed = [done for stage, done, _ in shown if stage == "% of the box closed"]
-    assert closed[0] == 0 and closed[-1] == 100 and len(set(closed)) > 6
-
-
-def test_a_run_that_is_out_of_time_says_how_far_it_got_and_goes_on(tmp_path, monkeypatch):
-    halves = branching._halves
-
-    def stop(closing):
-        if not closing.open.all():
-            closing.budget.cancel()
-        return halves(closing)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(branching, "_halves", stop)
-        partial = prove(HARD, InputBox(-1, 1), output=tmp_path / "c", jobs=1)
-    assert "% of the box closed" in partial.certificate.undecided[partial.undecided[0]]
-    assert check(tmp_path / "c", HARD).undecided == partial.undecided
-    whole = prove(HARD, InputBox(-1, 1), output=tmp_path / "c", jobs=2)
-    assert whole.decided_by["resumed"] == 6 - len(partial.undecided) > 0 and not whole.undecided
-    assert prove(HARD, InputBox(-1, 1), output=tmp_path / "c").decided_by["resumed"] == 6
 
 
 def test_dask(tmp_path):

@@ -1,6 +1,7 @@
 """The walk over a tree, which verifies each of its bounds, lines and leaves."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,18 +31,26 @@ class Inherited(NamedTuple):
     lines: Floats
 
 
-@np.errstate(all="ignore")
-def walk(target: Target, tree: Tree, *, use_floats: bool = True) -> bool:
+def walk(target: Target, tree: Tree, *, use_floats: bool = True, threads: int = 1) -> bool:
     """Whether every leaf's inequality is strict. A broken rule raises Rejected."""
     demand(not target.network.values_of(Multiplication), "a product of two values has no lines")
-    tree.require_form(target)
+    with np.errstate(all="ignore"):
+        tree.require_form(target)
+
+    @np.errstate(all="ignore")
+    def visit(given: Inherited) -> tuple[bool, list[Inherited]]:
+        stretch = Stretch(target, tree, given, use_floats=use_floats)
+        return stretch.check(), list(stretch.children())
+
     lines = np.full((1, target.variables, 4 * target.network.curved.any()), np.nan)
     pending = [Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)]
     strict = True
-    while pending:
-        run = Stretch(target, tree, pending.pop(), use_floats=use_floats)
-        strict &= run.check()
-        pending += run.children()
+    with ThreadPoolExecutor(threads) as pool:
+        while pending:
+            some = [pending.pop() for _ in range(min(len(pending), 4 * threads - 3))]
+            for is_strict, children in (pool.map if len(some) > 1 else map)(visit, some):
+                strict &= is_strict
+                pending += children
     return strict
 
 

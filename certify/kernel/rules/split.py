@@ -58,7 +58,8 @@ class TreeRefutation(SingleItem):
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
             # Scaling rests on all the claim's rows. Anything else needs only those with a weight.
             target = problem.target(self.claim, None if INTERIOR in self.tree.splits else ids)
-            strict = walk(target, self.tree, use_floats=floats is not None)
+            threads = floats.threads if floats else 1
+            strict = walk(target, self.tree, use_floats=floats is not None, threads=threads)
         except Rejected as broken:
             return self.ruling(f"in the tree, {broken}")
         return self.ruling(None, strict=strict)

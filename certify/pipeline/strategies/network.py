@@ -1,10 +1,9 @@
 """Searches through a network's layers."""
 
-import math
-import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, row_slices
@@ -16,19 +15,22 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.rules.split import TreeRefutation
 from certify.machine.devices import choose_device, may_be_a_gpu, on_device_thread
 from certify.pipeline.campaign import Campaign
-from certify.pipeline.runners import Progress, Threads
-from certify.pipeline.strategies.strategy import Strategy, settle
+from certify.pipeline.runners import Threads
+from certify.pipeline.strategies.growing import GrowingTrees
+from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
-from certify.search.network.deciding import by_ascent, by_branching
+from certify.search.network.branching import Growth
+from certify.search.network.deciding import by_ascent, by_branching, input_or_tree
 from certify.search.network.goal import Goal
 from certify.search.network.passes import Passes, is_faster_in_torch, on_the_cpu, torch_backend
+from certify.search.network.resuming import resumed
 from certify.search.network.root import Unprovable
 from certify.sources.rules.book import ALREADY_BROKEN, RuleBook
 
 _Found = TypeVar("_Found")
 
 CLAIMS_A_TASK = 16
-# Every claim first gets a tree this small, so that no hard one keeps the easy ones waiting.
+ROUND_SECONDS = 1.5
 SMALL_TREE = 1000
 
 
@@ -50,60 +52,44 @@ class Ascent(_ThroughLayers):
 
 
 class Splitting(_ThroughLayers):
+    """In rounds, so that no hard claim keeps easy ones waiting, and one tree can use every core."""
+
     stages, screens = ("splitting",), False
 
     def run(self, campaign: Campaign) -> None:
-        crowded = len(campaign.ledger.pending) > campaign.runner.jobs
-        for most_nodes in (SMALL_TREE, math.inf) if crowded else (math.inf,):
-            reasons, meter = campaign.ledger.reasons, None
-            reasons |= dict.fromkeys(_needless(campaign), Final(ALREADY_BROKEN))
-            pending = [
-                k for k in campaign.ledger.pending.tolist() if not isinstance(reasons.get(k), Final)
-            ]
-            # Other machines cannot report in the middle of a task, so there claims are counted.
-            if campaign.progress and pending and isinstance(campaign.runner, Threads):
-                meter = _Meter(campaign.progress, pending)
-            size = 0 if meter else 1
-            tasks = [
-                Task(branch, (k, most_nodes, meter), size, _uses_torch(campaign)) for k in pending
-            ]
-            campaign.run("splitting", tasks)
+        ledger, uses_torch = campaign.ledger, _uses_torch(campaign)
+        trees = GrowingTrees(ledger, campaign.progress)
+        trees.give_up(_needless(campaign), ALREADY_BROKEN)
+        tasks = [Task(begin, (k, trees.saved(k)), 1, uses_torch) for k in trees.claims]
+        # Threads would wait for each other's Python, and a GPU is one process's.
+        apart = isinstance(campaign.runner, Threads) and not campaign.runner.may_use_a_gpu
+        while tasks:
+            for task, outcome in campaign.runner.run(tasks):
+                trees.record(cast(int, task.arguments[0]), task.arguments[1], outcome)
+            trees.give_up(_needless(campaign), ALREADY_BROKEN)
+            trees.end_round(last=(last := campaign.budget.spent))
+            if last:
+                break
+            tasks = [Task(begin, (k, None), 1, uses_torch) for k in trees.to_begin_again()]
+            whole, shares = trees.whole(), trees.handed_out(campaign.runner.jobs)
+            several = apart and min(len(shares), campaign.runner.jobs) > 1
+            tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
+            tasks += [Task(extend, (k, share, several), 1, uses_torch) for k, share in shares]
 
 
-class Final(str):
-    """A reason that more time would not change."""
-
-
-def _needless(campaign: Campaign) -> list[int]:
+def _needless(campaign: Campaign) -> set[int]:
     """One witness breaks a rule, or a row of an `around`, whatever its other claims are."""
     if not isinstance(book := campaign.problem.question, RuleBook):
-        return []
+        return set()
     found = Evidence.join(x.accepted for x in campaign.ledger.judgements).showing(holds=True)
     witnessed = set(found.claims.tolist())
     parts = (part for rule in book.claims_by_part for part in rule)
-    return [k for part in parts if not witnessed.isdisjoint(part) for k in part]
+    return {k for part in parts if not witnessed.isdisjoint(part) for k in part} - witnessed
 
 
 def _uses_torch(campaign: Campaign) -> bool:
     network = campaign.problem.deployed.network
     return bool(network and is_faster_in_torch(network)) or campaign.runner.may_use_a_gpu
-
-
-class _Meter:
-    """Shows how much of the box is closed, as a mean over the claims."""
-
-    def __init__(self, progress: Progress, claims: list[int]) -> None:
-        self.progress, self.shares = progress, dict.fromkeys(claims, 0.0)
-        self.shown, self.lock = -1, threading.Lock()
-        self(claims[0], 0)
-
-    def __call__(self, claim: int, share: float) -> None:
-        with self.lock:
-            self.shares[claim] = share
-            percent = int(100 * sum(self.shares.values()) / len(self.shares))
-            if percent > self.shown:
-                self.shown = percent
-                self.progress("% of the box closed", percent, 100)
 
 
 def ascend(worker: Worker, claims: Indices) -> Outcome:
@@ -118,34 +104,58 @@ def ascend(worker: Worker, claims: Indices) -> Outcome:
     return outcome
 
 
-def branch(
-    worker: Worker, claim: int, most_nodes: float, meter: Callable[[int, float], None] | None
-) -> Outcome:
-    outcome, shares = Outcome(reasons={claim: "the checker rejected the evidence"}), [0.0]
+def begin(worker: Worker, claim: int, saved: Tree | None) -> Outcome:
+    def search(goal: Goal) -> Ratios | Growth:
+        growth = None
+        # Saved work that makes no sense is done again.
+        with suppress(IndexError, ValueError):
+            growth = resumed(goal, saved) if saved else None
+        return by_branching(goal, worker.budget, growth, seconds=ROUND_SECONDS)
 
-    def closed(share: float) -> None:
-        shares[0] = share
-        if meter:
-            meter(claim, share)
+    outcome = _branching(worker, claim, search)
+    # A small tree is checked at once. A large one is saved first.
+    if (growth := outcome.growth) and not growth.frontier and growth.builder.nodes < SMALL_TREE:
+        return settle_tree(worker, claim, growth.tree())
+    return outcome
 
-    def candidates() -> Iterator[Item]:
-        worker.budget.check()
-        search = partial(by_branching, budget=worker.budget, most_nodes=most_nodes, closed=closed)
+
+def extend(worker: Worker, claim: int, share: Growth, apart: bool) -> Outcome:
+    search = partial(
+        by_branching, budget=worker.budget, growth=share, seconds=ROUND_SECONDS, apart=apart
+    )
+    return _branching(worker, claim, search)
+
+
+def _branching(worker: Worker, claim: int, search: Callable[[Goal], Ratios | Growth]) -> Outcome:
+    outcome = Outcome()
+    with attempt("splitting", claim, outcome):
         try:
-            yield _evidence(claim, _search(worker, claim, outcome, search))
+            found = _search(worker, claim, outcome, search)
         except Unprovable as obstacle:
-            outcome.reasons[claim] = Final(obstacle)
+            outcome.reasons[claim] = str(obstacle)
+        else:
+            if isinstance(found, Growth):
+                outcome.growth = found
+            else:
+                _judge(worker, claim, found, outcome)
+    return outcome
 
-    if settle(worker, "splitting", claim, candidates(), outcome):
-        closed(1)
-    elif isinstance(outcome.reasons.get(claim), Final):
-        pass
-    elif worker.budget.spent and not shares[0]:
-        outcome.reasons.clear()
-    elif worker.budget.spent or most_nodes < math.inf:
-        # A small tree is the last word only if there is no time for a larger one.
-        percent = math.floor(1000 * shares[0]) / 10
-        outcome.reasons[claim] = f"the time limit was reached with {percent}% of the box closed"
+
+def settle_tree(worker: Worker, claim: int, tree: Tree) -> Outcome:
+    return _judge(worker, claim, tree, Outcome())
+
+
+def _judge(worker: Worker, claim: int, found: Ratios | Tree, outcome: Outcome) -> Outcome:
+    outcome.reasons[claim] = "the checker rejected the evidence"
+    settle(worker, "splitting", claim, [_evidence(claim, found)], outcome)
+    return outcome
+
+
+def branch(worker: Worker, claim: int, most_nodes: int) -> Outcome:
+    """All at once, with a tree of at most this size."""
+    outcome, search = Outcome(), partial(input_or_tree, budget=worker.budget, most_nodes=most_nodes)
+    with attempt("splitting", claim, outcome):
+        _judge(worker, claim, _search(worker, claim, outcome, search), outcome)
     return outcome
 
 

@@ -51,7 +51,9 @@ class Batch:
     """All its arrays are on the host, with a row for each node."""
 
     def __init__(self, search: Search, nodes: Nodes) -> None:
-        self.search, self.goal, self.space, self.nodes = search, search.goal, search.space, nodes
+        self.search, self.goal, self.space = search, search.goal, search.space
+        # The given nodes stay as they are, in case the time runs out.
+        self.nodes = nodes = nodes._replace(ranges=nodes.ranges.copy(), stored=nodes.stored.copy())
         self.spreads: list[Spread] = []
         self.slack, space = self._tightened() if search.tightens else self._redrawn(), search.space
         noise = noise_by_value(self.slack.relaxation.intervals)

@@ -1,7 +1,9 @@
 """Branch and bound: ends with a winning input or with a whole tree."""
 
+import itertools
 import math
-from collections.abc import Callable
+import time
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from certify.kernel.integers import Ratios
 from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.bends import LOWER, UPPER
 from certify.kernel.network.tree import Tree
-from certify.machine.budget import Budget
+from certify.machine.budget import Budget, OutOfTime
 from certify.search.children import SolveFailed
 from certify.search.network.ascent import FIRST_STEP, Climber
 from certify.search.network.batch import Batch, Search
@@ -29,6 +31,7 @@ MOST_ENTRIES = MAX_INTEGERS // 2
 MOST_UNDECIDED = 2**15
 # Once there is a tie, a node with no more undecided units than this splits no input.
 UNITS_NEAR_A_TIE = 16
+LEAST_SHARE, FIRST_CLIMB = 256, 8
 TOO_CLOSE = "it is too close to call through a curve, whose lines stay about 1e-5 clear of it"
 
 
@@ -39,44 +42,97 @@ class WithinRounding(Unprovable):
         )
         self.point = point
 
+    def __reduce__(self) -> tuple[type, tuple[Floats]]:
+        return WithinRounding, (self.point,)
 
-def branch(
+
+@dataclass(eq=False)
+class Growth:
+    """A tree that is not finished, or a share of its open nodes. It can be sent to any process."""
+
+    # The root's ranges and stored lines.
+    ranges: Floats
+    stored: Floats
+    builder: TreeBuilder
+    frontier: Frontier
+    tied: bool = False
+    # How many nodes the last search got through.
+    pace: int = 0
+
+    @staticmethod
+    def begun(goal: Goal, root: Root) -> "Growth":
+        builder, space = TreeBuilder(), root.space
+        root.record(builder)
+        nodes = first_nodes(goal, space, builder)
+        if _ties_at_zero(goal, space):
+            nodes = on_faces(nodes, space, builder)
+        return Growth(space.ranges, space.stored, builder, Frontier(nodes))
+
+    @property
+    def closed_share(self) -> float:
+        """Of the box, if every split halves it."""
+        return max(0.0, 1 - sum(float(part.shares.sum()) for part in self.frontier.parts))
+
+    def tree(self) -> Tree:
+        unfinished = [part.numbers for part in self.frontier.parts]
+        return self.builder.tree(np.concatenate(unfinished) if unfinished else None)
+
+    def shares(self, count: int) -> list["Growth"]:
+        """Hands out its next nodes, in turn. Each share has enough to last for a search."""
+        nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace))
+        parts = [Frontier(nodes.select(slice(i, None, count))) for i in range(count)]
+        return [replace(self, builder=self.builder.going_on(), frontier=x) for x in parts if x]
+
+    def take_back(self, share: "Growth") -> None:
+        renumbered = self.builder.absorb(share.builder)
+        for nodes in share.frontier.parts:
+            self.frontier.push(nodes._replace(numbers=renumbered(nodes.numbers)))
+        self.tied, self.pace = self.tied or share.tied, share.pace
+
+
+def grow(
     goal: Goal,
-    root: Root,
+    growth: Growth,
     budget: Budget,
     *,
     most_nodes: float = math.inf,
-    closed: Callable[[float], None] = lambda share: None,
-) -> Ratios | Tree:
-    """`closed` hears how much of the box is done, as that grows."""
-    builder, share, batches = TreeBuilder(), 0.0, 0
-    root.record(builder)
-    search, climber = Search(goal, root.space, builder, budget), Climber(goal, budget)
-    nodes = first_nodes(goal, root.space, builder)
-    if _ties_at_zero(goal, root.space):
-        nodes = on_faces(nodes, root.space, builder)
-    frontier = Frontier(nodes, _batch_size(search))
-    is_noisy = root.space.network.float32 or bool(root.space.network.values_of(Round))
-    most_nodes += builder.nodes - 1
-    while frontier:
-        budget.check()
-        if builder.nodes > most_nodes or builder.entries > MOST_ENTRIES:
-            raise SolveFailed(f"its tree outgrew {builder.nodes:,} nodes, {share:.1%} of the box")
-        closing, batches = Closing(Batch(search, frontier.pop()), climber), batches + 1
+    seconds: float = math.inf,
+) -> Ratios | None:
+    """Until the tree is whole, a limit is reached, or an input is found, which it returns."""
+    space = Space.bounded(goal.passes, goal.target.whole, growth.ranges, growth.stored)
+    search, climber = (
+        Search(goal, space, growth.builder, budget, growth.tied),
+        Climber(goal, budget),
+    )
+    size, pause, growth.pace = _batch_size(search), time.monotonic() + seconds, 0
+    is_noisy = space.network.float32 or bool(space.network.values_of(Round))
+    for batches in itertools.count(1):
+        if not growth.frontier or growth.pace >= most_nodes:
+            break
+        if growth.builder.entries > MOST_ENTRIES:
+            raise Unprovable(f"its tree outgrew {growth.builder.nodes:,} nodes")
+        nodes, search.builder = growth.frontier.pop(size), growth.builder.going_on()
         try:
+            budget.check()
+            closing = Closing(Batch(search, nodes), climber)
             closing.close_leaves()
+            if closing.open.any():
+                # Ever more rarely, so that it costs little.
+                if batches >= FIRST_CLIMB and batches.bit_count() == 1:
+                    _climb_from_corners(closing)
+                if is_noisy and climber.noise_can_win(climber.best):
+                    raise WithinRounding(climber.best)
+                growth.frontier.push(_halves(closing))
         except Found as found:
             return found.point
-        closed(share := share + float(closing.batch.nodes.shares[~closing.open].sum()))
-        if not closing.open.any():
-            continue
-        # Ever more rarely, so that it costs little.
-        if batches >= 8 and batches.bit_count() == 1 and (point := _climb_from_corners(closing)):
-            return point
-        if is_noisy and climber.noise_can_win(climber.best):
-            raise WithinRounding(climber.best)
-        frontier.push(_halves(closing))
-    return builder.tree()
+        except OutOfTime:
+            growth.frontier.push(nodes)
+            break
+        growth.builder.absorb(search.builder)
+        growth.tied, growth.pace = search.tied, growth.pace + len(nodes.numbers)
+        if time.monotonic() >= pause:
+            break
+    return None
 
 
 def _ties_at_zero(goal: Goal, space: Space) -> bool:
@@ -86,10 +142,11 @@ def _ties_at_zero(goal: Goal, space: Space) -> bool:
     return target.survives_scaling and holds_zero and can_peel and not target.rows[:, -1].all()
 
 
-def _climb_from_corners(closing: Closing) -> Ratios | None:
+def _climb_from_corners(closing: Closing) -> None:
     trial, climber = closing.batch.trial, closing.climber
     highest = np.argsort(-trial.ceiling)[: climber.starts - 1]
-    return climber.climb(np.vstack([climber.best, trial.corner[highest]]), FIRST_STEP / 8)
+    if point := climber.climb(np.vstack([climber.best, trial.corner[highest]]), FIRST_STEP / 8):
+        raise Found(point)
 
 
 def _batch_size(search: Search) -> int:

@@ -1,5 +1,6 @@
 """Collects a tree's nodes in any order, and numbers them as the certificate does."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,47 @@ from certify.kernel.floats import Floats, Indices
 from certify.kernel.network.tree import INTERIOR, LEAF, LISTS, Lists, Tree
 
 ROOT = 0
+# In place of a split: a node that is still to be searched. No checker accepts it.
+UNFINISHED = INTERIOR - 1
 
 
 class TreeBuilder:
-    def __init__(self) -> None:
-        self.nodes, self.entries = 1, 0
+    def __init__(self, nodes: int = 1, entries: int = 0) -> None:
+        """It may go on from a tree of this size that another builder holds."""
+        self.nodes, self.entries, self._given = nodes, entries, (nodes, entries)
         # By list: parts that each hold nodes, ids and values.
         self._entries = {name: [Lists.empty(0, kind).columns] for name, kind in LISTS.items()}
         self._splits: list[tuple[Indices, Indices, Floats, Indices]] = []
+
+    @staticmethod
+    def of(tree: Tree) -> "TreeBuilder":
+        """It keeps the tree's numbers."""
+        builder, marked = TreeBuilder(len(tree.splits)), np.flatnonzero(tree.splits >= INTERIOR)
+        builder._splits.append(
+            (marked, tree.splits[marked], tree.cuts[marked], tree.first_child[marked])
+        )
+        for name in LISTS:
+            builder.add(name, *getattr(tree, name).columns)
+        return builder
+
+    def going_on(self) -> "TreeBuilder":
+        return TreeBuilder(self.nodes, self.entries)
+
+    def absorb(self, later: "TreeBuilder") -> Callable[[Indices], Indices]:
+        """Takes what a builder that went on from this one added, and renumbers its nodes."""
+        (first, entries), shift = later._given, self.nodes - later._given[0]
+
+        def renumbered(nodes: Indices) -> Indices:
+            return np.where(nodes >= first, nodes + shift, nodes)
+
+        for name, parts in later._entries.items():
+            self._entries[name] += [
+                (renumbered(x), ids, values) for x, ids, values in parts if len(x)
+            ]
+        for nodes, variables, cuts, children in later._splits:
+            self._splits.append((renumbered(nodes), variables, cuts, renumbered(children)))
+        self.nodes, self.entries = later.nodes + shift, self.entries + later.entries - entries
+        return renumbered
 
     def add(self, name: str, nodes: ArrayLike, ids: ArrayLike, values: Any) -> None:
         typed = np.asarray(values, np.float32 if LISTS[name] is np.float32 else object)
@@ -34,11 +68,12 @@ class TreeBuilder:
     def call_interior(self, nodes: Indices) -> None:
         self._splits.append((nodes, np.full(len(nodes), INTERIOR), np.zeros(len(nodes)), nodes))
 
-    def tree(self) -> Tree:
+    def tree(self, unfinished: Indices | None = None) -> Tree:
         splits, cuts = np.full(self.nodes, LEAF), np.zeros(self.nodes, np.float32)
         first_child = np.zeros(self.nodes, np.int64)
         for nodes, *fields in self._splits:
             splits[nodes], cuts[nodes], first_child[nodes] = fields
+        splits[[] if unfinished is None else unfinished] = UNFINISHED
         levels = [np.array([ROOT])]
         while len(inner := levels[-1][splits[levels[-1]] >= 0]):
             levels.append((first_child[inner, None] + (0, 1)).ravel())

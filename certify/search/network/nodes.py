@@ -1,5 +1,6 @@
 """The open nodes of a tree, in batches."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,10 @@ class Nodes(NamedTuple):
     def select(self, which: Indices | Mask | slice) -> "Nodes":
         return Nodes._make(field[which] for field in self)
 
+    @staticmethod
+    def joined(parts: Iterable["Nodes"]) -> "Nodes":
+        return Nodes._make(map(np.concatenate, zip(*parts, strict=True)))
+
 
 def first_nodes(goal: Goal, space: Space, builder: TreeBuilder) -> Nodes:
     """One for each case. They hang below the root, and so share its bounds."""
@@ -53,16 +58,21 @@ def first_nodes(goal: Goal, space: Space, builder: TreeBuilder) -> Nodes:
         switch = np.array([space.network.variables + case])
         rest, on = builder.split(rest, switch, np.zeros(1))[:, None]
         numbers.append(on[0])
-    own = (goal.target.cases == np.arange(count)[:, None]) & ~goal.constraints
-    units, none = space.ranges[space.units], np.zeros((count, len(space.units)))
+    nodes = like_the_root(goal, space, np.arange(count))
+    return nodes._replace(numbers=rest if count == 1 else np.array(numbers, np.int64))
+
+
+def like_the_root(goal: Goal, space: Space, cases: Indices) -> Nodes:
+    own = (goal.target.cases == cases[:, None]) & ~goal.constraints
+    units, none = space.ranges[space.units], np.zeros((len(cases), len(space.units)))
 
     def each(values: ArrayLike) -> Any:
-        return np.repeat([values], count, axis=0)
+        return np.repeat([values], len(cases), axis=0)
 
     return Nodes(
-        numbers=rest if count == 1 else np.array(numbers, np.int64),
-        shares=each(1 / max(1, count)),
-        cases=np.arange(count),
+        numbers=each(ROOT),
+        shares=each(1 / max(1, goal.target.case_count)),
+        cases=cases,
         ranges=each(space.ranges[space.columns]),
         stored=each(space.stored[space.units]),
         signs=none,
@@ -93,27 +103,27 @@ def on_faces(nodes: Nodes, space: Space, builder: TreeBuilder) -> Nodes:
                 slab.ranges[:, column, 1 - end] = nodes.ranges[:, column, end] = cuts
                 slabs.append(slab._replace(last_split=np.full(len(cuts), variable)))
     builder.call_interior(nodes.numbers)
-    joined = Nodes._make(map(np.concatenate, zip(nodes.select(slice(0)), *slabs, strict=True)))
+    joined = Nodes.joined(slabs)
     return joined._replace(shares=joined.shares / len(slabs))
 
 
 class Frontier:
     """A stack, so that memory grows only with the depth. The last nodes pushed come first."""
 
-    def __init__(self, nodes: Nodes, batch: int) -> None:
-        self.parts, self.batch = list[Nodes](), batch
-        self.push(nodes)
+    def __init__(self, *parts: Nodes) -> None:
+        self.parts = [part for part in parts if len(part.numbers)]
 
-    def __bool__(self) -> bool:
-        return bool(self.parts)
+    def __len__(self) -> int:
+        return sum(len(part.numbers) for part in self.parts)
 
     def push(self, nodes: Nodes) -> None:
-        if len(nodes.numbers):
-            self.parts.append(nodes)
+        self.parts += [nodes] * bool(len(nodes.numbers))
 
-    def pop(self) -> Nodes:
-        nodes = self.parts.pop()
-        while self.parts and len(nodes.numbers) < self.batch:
-            nodes = Nodes._make(map(np.concatenate, zip(self.parts.pop(), nodes, strict=True)))
-        self.push(nodes.select(slice(-self.batch)))
-        return nodes.select(slice(-self.batch, None))
+    def pop(self, most: int) -> Nodes:
+        taken, count = list[Nodes](), 0
+        while self.parts and count < most:
+            part = self.parts.pop()
+            self.push(part.select(slice(count - most)))
+            taken.insert(0, part.select(slice(count - most, None)))
+            count += len(taken[0].numbers)
+        return Nodes.joined(taken)

@@ -1,6 +1,7 @@
 """Bounds on the whole box, which are the same for every claim on it."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
@@ -22,6 +23,12 @@ PRODUCTS_WITHOUT_INTERVALS = 2**30
 # No bend gets more products of back-substitution than this.
 MOST_PRODUCTS = 2**37
 TILT_STEPS, ROWS_AT_ONCE = 8, 256
+
+
+class Care(IntEnum):
+    """How a root is bounded. Each way takes some twenty times as long as the one before."""
+
+    INTERVALS, SUBSTITUTION, OWN_TILTS = range(3)
 
 
 class Unprovable(Exception):
@@ -47,9 +54,8 @@ class Root:
 
 
 def bounded_root(
-    passes: Passes, box: Floats, whole: tuple[int, ...], budget: Budget, *, tilted: bool = False
+    passes: Passes, box: Floats, whole: tuple[int, ...], care: Care, budget: Budget
 ) -> Root:
-    """With `tilted`, each bound gets lower lines of its own, at some twenty times the cost."""
     network, here = passes.network, np.ones(1, bool)
     ranges = np.vstack([box, np.full((network.variables - len(box), 2), (-np.inf, np.inf))])
     stored = np.full((network.variables, 4 * network.curved.any()), np.nan)
@@ -57,15 +63,16 @@ def bounded_root(
     bounds = Bounds(root.space, root.space.slack, budget)
     is_large = passes.products * (network.variables - len(box)) > PRODUCTS_WITHOUT_INTERVALS
     for bend, span in network.units.items():
-        if is_large or network.layers is None:
+        if is_large or network.layers is None or care == Care.INTERVALS:
             ends = np.column_stack([x[0] for x in bounds.relaxation.intervals.unit_ends(bend)])
             units = np.arange(len(ends))
             root.by_interval[span] = bounds.narrow(bend, 0 * units, units, rounded_up(ends * SIGNS))
             bounds.changed[:, span] = False
-        affordable = bounds.open_units(bend).sum() * passes.products <= MOST_PRODUCTS
+        work = bounds.open_units(bend).sum() * passes.products
+        affordable = care > Care.INTERVALS and work <= MOST_PRODUCTS
         if affordable and not (root.by_interval[span].any() and _intervals_are_tight(passes, bend)):
             bounds.tighten(bend, here)
-        if tilted and affordable and undecided(ranges[root.space.units]).any():
+        if care == Care.OWN_TILTS and affordable and undecided(ranges[root.space.units]).any():
             _tilt(root, bounds, bend)
         root.by_interval[span] &= ~bounds.changed[0, span]
         own = ranges[span]

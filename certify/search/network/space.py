@@ -47,6 +47,14 @@ class Space:
         self.split_inputs = free if self.by_inputs or has_faces else free[np.isin(free, self.whole)]
         self.free_inputs, self.units = len(free), free[:0]
 
+    @staticmethod
+    def bounded(passes: Passes, whole: tuple[int, ...], ranges: Floats, stored: Floats) -> "Space":
+        """From a root whose bounds are all known."""
+        space = Space(passes, whole, ranges, stored)
+        for bend in passes.network.units:
+            space.freeze(bend)
+        return space
+
     def freeze(self, bend: int) -> None:
         """Once the root's bounds on a bend are final."""
         span = self.network.units[bend]

@@ -1,0 +1,162 @@
+"""One tree, grown in rounds: shown, shared among cores, saved, and taken up again."""
+
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+from certify import InputBox, Rejected, check, export, prove
+from certify.kernel.evidence import Evidence
+from certify.pipeline.storing import read_certificate, write_certificate
+from certify.pipeline.strategies import growing, network
+from certify.search.network import branching, deciding
+from certify.search.network.builder import UNFINISHED
+from tests.cases import LOOPBACK
+from tests.network.networks import dense_model, random_matrices
+
+MODEL, BOX = dense_model(random_matrices((4, 16, 16, 6), seed=2)), InputBox(-1, 1)
+# It never wins, and its tree has some hundred nodes.
+HARD = [5]
+
+KILLED_AFTER_SOME_ROUNDS = f"""
+import itertools, math, os, signal
+from certify import InputBox, prove
+from certify.pipeline.strategies import growing, network
+network.ROUND_SECONDS, growing.SAVING_SHARE = 0, math.inf
+rounds, handed_out = itertools.count(), growing.GrowingTrees.handed_out
+def fatal(*arguments):
+    if next(rounds) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return handed_out(*arguments)
+growing.GrowingTrees.handed_out = fatal
+prove("net.npz", InputBox(-1, 1), classes={HARD}, output="c", jobs=1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def searched(monkeypatch):
+    """Makes each round one batch, and lists the sizes of those searched in this process."""
+    sizes, batch = [], branching.Batch
+
+    def spy(search, nodes):
+        sizes.append(len(nodes.numbers))
+        return batch(search, nodes)
+
+    monkeypatch.setattr(network, "ROUND_SECONDS", 0)
+    monkeypatch.setattr(branching, "Batch", spy)
+    return sizes
+
+
+def proved(source=MODEL, **options):
+    return prove(source, BOX, classes=HARD, **{"jobs": 1, **options})
+
+
+def tree_of(certificate):
+    return certificate.evidence.items[0].tree
+
+
+def cut_short(monkeypatch, output, batches=7):
+    halves, count = branching._halves, iter(range(batches))
+
+    def stop(closing):
+        if next(count, None) is None:
+            closing.budget.cancel()
+        return halves(closing)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(branching, "_halves", stop)
+        return proved(output=output)
+
+
+def saved_tree(folder):
+    (path,) = Path(folder).glob("**/tree-*.cert")
+    return path
+
+
+def test_progress_shows_how_much_of_the_box_is_closed():
+    shown = []
+    proved(progress=lambda *step: shown.append(step))
+    closed = [done for stage, done, _ in shown if stage == "% of the box closed"]
+    assert closed[0] == 0 and closed[-1] == 100 and len(set(closed)) > 6
+
+
+def test_a_run_that_is_out_of_time_says_how_far_it_got_and_goes_on(tmp_path, monkeypatch, searched):
+    partial = cut_short(monkeypatch, tmp_path / "c")
+    assert "% of the box closed" in partial.certificate.undecided[HARD[0]]
+    assert check(tmp_path / "c", MODEL).undecided == tuple(HARD)
+    earlier = sum(searched)
+    searched.clear()
+    whole = proved(output=tmp_path / "c")
+    # No node was searched twice.
+    assert earlier > 10 and earlier + sum(searched) == len(tree_of(whole.certificate).splits)
+    assert check(tmp_path / "c", MODEL).unargmaxable == tuple(HARD)
+    assert [path.name for path in tmp_path.iterdir()] == ["c"]
+    assert proved(output=tmp_path / "c").decided_by["resumed"] == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no SIGKILL")
+def test_a_run_that_is_killed_has_saved_its_tree(here, searched):
+    export(MODEL, "net.npz")
+    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_SOME_ROUNDS], check=False)
+    assert killed.returncode == -signal.SIGKILL
+    done = np.count_nonzero(tree_of(read_certificate(saved_tree("."))).splits != UNFINISHED)
+    whole = proved("net.npz", output="c")
+    assert done > 10 and done + sum(searched) == len(tree_of(whole.certificate).splits)
+    assert check("c", "net.npz").unargmaxable == tuple(HARD)
+
+
+def test_an_unfinished_tree_is_no_proof(tmp_path, monkeypatch):
+    cut_short(monkeypatch, tmp_path / "c")
+    with pytest.raises(Rejected):
+        check(saved_tree(tmp_path), MODEL)
+
+
+@pytest.mark.parametrize("damage", ["bytes", "calls every open node a leaf", "false bounds"])
+def test_a_damaged_tree_is_grown_again(tmp_path, monkeypatch, damage):
+    cut_short(monkeypatch, tmp_path / "c")
+    saved = read_certificate(path := saved_tree(tmp_path))
+    (item,), tree = saved.evidence.items, tree_of(saved)
+    if damage == "false bounds":
+        tree.bounds.values = tree.bounds.values / 2
+    else:
+        item = replace(item, tree=replace(tree, splits=np.maximum(tree.splits, -1)))
+    write_certificate(replace(saved, evidence=Evidence.of([item])), path)
+    if damage == "bytes":
+        path.write_bytes(path.read_bytes()[:-9])
+    assert proved(output=tmp_path / "c").unargmaxable == tuple(HARD)
+    assert check(tmp_path / "c", MODEL).unargmaxable == tuple(HARD)
+
+
+def test_two_jobs_share_one_tree_in_processes_of_their_own(monkeypatch, searched):
+    sent, isolated = [], deciding.isolated
+
+    def spy(function, target, growth, *rest, budget):
+        sent.append(growth.builder.nodes)
+        return isolated(function, target, growth, *rest, budget=budget)
+
+    monkeypatch.setattr(deciding, "isolated", spy)
+    result = proved(jobs=2)
+    assert len(sent) > len(set(sent)) and sum(searched) < len(tree_of(result.certificate).splits)
+    assert check(result, MODEL, jobs=2).unargmaxable == tuple(HARD)
+
+
+def test_dask_workers_share_one_tree(monkeypatch):
+    counts, handed_out = [], growing.GrowingTrees.handed_out
+
+    def spy(trees, jobs):
+        counts.append(len(shares := handed_out(trees, jobs)))
+        return shares
+
+    monkeypatch.setattr(growing.GrowingTrees, "handed_out", spy)
+    options = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "silence_logs": 50}
+    with (
+        LocalCluster(**options, **LOOPBACK) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        result = prove(MODEL, BOX, classes=HARD, client=client)
+    assert max(counts) == 2 and check(result, MODEL).unargmaxable == tuple(HARD)
