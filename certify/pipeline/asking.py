@@ -228,6 +228,13 @@ def require_known_logits(head: Head, statement: Statement) -> None:
         )
         require_known_scale(head, "--precision")
         _require_steady_gain(head, statement.precision)
+        if statement.domain.inputs and head.graph and head.graph.clipping:
+            # Such classes share one unit of the network, and so would share its noise.
+            require(
+                statement.shape[1] >= statement.shape[0],
+                "--precision does not apply: the model clips its logits, and two classes have "
+                "the same weights, whose scores may round differently",
+            )
 
 
 def _require_steady_gain(head: Head, precision: Precision) -> None:

@@ -18,7 +18,11 @@ exactly = np.vectorize(Fraction, otypes=[object])
 
 
 def model(shape, *layers, **choices):
-    translation = Translation(outputs={"y": Node.input(shape).then(*layers)})
+    return model_of(Node.input(shape).then(*layers), **choices)
+
+
+def model_of(output, **choices):
+    translation = Translation(outputs={"y": output})
     reading = read_translation(translation, Choices(), "net")
     return finish(reading, Choices(**choices), Origin(name="net"))
 

@@ -153,7 +153,13 @@ def test_dask_workers_share_one_tree(monkeypatch):
         return shares
 
     monkeypatch.setattr(growing.GrowingTrees, "handed_out", spy)
-    options = {"n_workers": 2, "threads_per_worker": 1, "processes": False, "protocol": "tcp", "silence_logs": 50}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "processes": False,
+        "protocol": "tcp",
+        "silence_logs": 50,
+    }
     with (
         LocalCluster(**options, **LOOPBACK) as local,
         Client(local, set_as_default=False) as client,

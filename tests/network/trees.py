@@ -58,13 +58,21 @@ def tree(*nodes, claim=0):
 
 
 def judged(item, matrices=TWINS, domain=BOX, leak=0.0, margin=0.0):
-    head = dense_model(matrices, leak)
-    statement = replace(state(head, domain, margin=margin), claims=item.covered)
+    return judged_on(dense_model(matrices, leak), item, domain, margin=margin)
+
+
+def judged_on(head, item, domain=BOX, **asked):
     with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "proof.cert"), Path(folder, "net.npz")
-        paths[0].write_bytes(serialise(Certificate(statement, Evidence.of([item]))))
-        certify.export(head, paths[1])
-        return agreed(*paths)
+        return agreed(*written(Path(folder, "net"), head, item, domain, **asked))
+
+
+def written(stem, head, item, domain=BOX, **asked):
+    """The paths of a certificate that holds just this item, and of the model's export."""
+    statement = replace(state(head, domain, **asked), claims=item.covered)
+    paths = stem.with_suffix(".cert"), stem.with_suffix(".npz")
+    paths[0].write_bytes(serialise(Certificate(statement, Evidence.of([item]))))
+    certify.export(head, paths[1])
+    return paths
 
 
 def by_unit(weight=1, multiplier=1):

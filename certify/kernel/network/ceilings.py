@@ -47,10 +47,12 @@ def unit_functions(network: Network, bend: int, units: Indices, signs: Floats) -
         if (
             isinstance(matrix := before.operator, Matrix)
             and len(matrix.weights) == before.size == step.size
+            and len(before.reads) == 1
         ):
-            # A row of the matrix is had without a product.
-            network.hand_back(matrix.weights[units] * signs[:, None], before, rows)
-            return Functions(rows, matrix.bias[units] * signs)
+            # A row of the matrix is had without a sum or a product, either of which could round.
+            table = np.column_stack([matrix.weights[units], matrix.bias[units]])
+            np.negative(table, out=table, where=signs[:, None] < 0)
+            return Functions({before.reads[0]: table[:, :-1]}, table[:, -1])
     chosen = np.zeros((len(units), step.size))
     chosen[np.arange(len(units)), units] = signs
     network.hand_back(network.bend(bend).on_read(chosen, 0), step, rows)

@@ -110,7 +110,8 @@ class Curve(Bend):
     def facts(self, multipliers: Numbers, ranges: Floats) -> Facts:
         """The multipliers are on `z - lower ≥ 0` and on `upper - z ≥ 0`."""
         signed = multipliers * np.array([1, -1]).astype(multipliers.dtype)
-        return Facts(0, signed.sum(axis=-1), -(signed * like(signed, ranges)).sum(axis=(-2, -1)))
+        offsets = -(signed * like(signed, ranges)).sum(axis=-1)
+        return Facts(0, signed.sum(axis=-1), offsets.sum(axis=-1))
 
     def output_ends(self, read: Ends, units: Ends) -> Ends:
         """Crude ends that every curve keeps, so that they need no table."""

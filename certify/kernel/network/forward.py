@@ -16,7 +16,7 @@ def enclosed_features(network: Network, point: Ratios, effort: Effort) -> Enclos
     def apply(k: int, read: list[Enclosure]) -> Enclosure:
         return network.step(k).operator.enclose(side_by_side(read), effort).shortened(effort.places)
 
-    return network.run(Enclosure(*point), apply)
+    return network.run(Enclosure(*point).shortened(effort.places), apply)
 
 
 def ever_closer(network: Network, point: Ratios, *, use_floats: bool = True) -> Iterator[Enclosure]:

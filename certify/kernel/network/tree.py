@@ -79,6 +79,19 @@ class Tree:
         """Before each node, and after the last: the first node that is not yet a child."""
         return 1 + 2 * np.append(0, np.cumsum(self.splits >= 0))
 
+    @cached_property
+    def _descendants_from(self) -> Indices:
+        """At i, the sizes of the subtrees of all nodes from i on, added up."""
+        jump = self.first_child
+        total = len(self.splits) - np.arange(len(jump))
+        while jump[0] < len(self.splits):
+            total, jump = total + total[jump], jump[jump]
+        return total
+
+    def descendants(self, first: int, count: int) -> int:
+        """Of some consecutive nodes, themselves included."""
+        return int(self._descendants_from[first] - self._descendants_from[first + count])
+
     def require_form(self, target: Target) -> None:
         count, cuts = len(self.splits), self.cuts[target.is_whole(self.splits)]
         demand((self.splits >= INTERIOR) & (self.splits < target.variables), "no such variable")

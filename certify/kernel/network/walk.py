@@ -37,10 +37,14 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True, threads: int = 
     with np.errstate(all="ignore"):
         tree.require_form(target)
 
+    def smallest_last(nodes: Inherited) -> int:
+        """The last are visited first. So few wait, however deep the tree is."""
+        return -tree.descendants(nodes.first, len(nodes.ranges))
+
     @np.errstate(all="ignore")
     def visit(given: Inherited) -> tuple[bool, list[Inherited]]:
         stretch = Stretch(target, tree, given, use_floats=use_floats)
-        return stretch.check(), list(stretch.children())
+        return stretch.check(), sorted(stretch.children(), key=smallest_last)
 
     lines = np.full((1, target.variables, 4 * target.network.curved.any()), np.nan)
     pending = [Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)]

@@ -72,7 +72,7 @@ class Refutation(SingleItem):
 
     def mean(self, problem: Problem) -> Ratios:
         """`(v, β) / Σα`, as a table of one row."""
-        d, alpha = problem.statement.shape[1], np.array([self.weights], object)
+        d, alpha = problem.head.shape[1], np.array([self.weights], object)
         total, q = np.zeros((1, d + 1), object), 1
         for part in row_slices(len(self.rows), d):
             table, denominator = problem.exact_rows(self.claim, np.array(self.rows[part]))

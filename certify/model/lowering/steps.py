@@ -48,7 +48,7 @@ def _in_order(builder: StepBuilder, operator: Linear, x: View, shape: ops.Shape)
 
 
 def _average_pool(builder: StepBuilder, layer: ops.AveragePool, x: View) -> View:
-    terms = _windows(layer.window, x)
+    terms = _windows(layer.window, x, may_be_empty=layer.counts_padding)
     counts = len(terms) if layer.counts_padding else (terms != NOWHERE).sum(axis=0)
     return builder.gather([x], terms, counts)
 
@@ -74,11 +74,11 @@ def _greatest(builder: StepBuilder, x: View, terms: Indices) -> View:
     return _greatest(builder, winners, winners.places)
 
 
-def _windows(window: ops.Window, x: View) -> Indices:
+def _windows(window: ops.Window, x: View, *, may_be_empty: bool = False) -> Indices:
     """The places under each tap of a window, and then by channel and position."""
     patches = window.patches(x.places[None].astype(float), NOWHERE)[0].astype(np.int64)
     terms = np.moveaxis(patches.reshape(*patches.shape[: x.places.ndim], -1), -1, 0)
-    if len(terms) > 1 and (terms.max(axis=0) == NOWHERE).any():
+    if not may_be_empty and (terms.max(axis=0) == NOWHERE).any():
         raise NotANetwork("one of its pools has a window that holds nothing but padding")
     return terms
 

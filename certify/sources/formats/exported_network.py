@@ -44,8 +44,10 @@ def _named(prefix: str, arrays: dict[str, Any]) -> dict[str, Any]:
 
 def _graph_arrays(whole: Model, network: Network, body: Network) -> dict[str, Any]:
     # No checker needs the first two. They let `load` notice damage, and tell where the head is.
+    # A chain's own hash would leave out what only noise depends on.
+    as_graph = replace(whole, network=replace(network, layers=None))
     arrays: dict[str, Any] = {
-        "sha256": list(bytes.fromhex(whole.sha256)),
+        "sha256": list(bytes.fromhex((whole if network.layers is None else as_graph).sha256)),
         "before_head": body.output,
     }
     if network.layers is not None:
