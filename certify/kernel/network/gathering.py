@@ -1,6 +1,7 @@
 """The linear operators that read by a table of positions."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
@@ -83,10 +84,13 @@ class Correlation(Weighted):
     pads: Indices
 
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
-        kernels, (batch, plane) = self._by_group(weights), (len(x), int(self.space.prod()))
+        return self.product_with(x)(weights)
+
+    def product_with(self, x: Numbers) -> Callable[[Numbers], Numbers]:
+        batch, plane = len(x), int(self.space.prod())
         patches = gathered(x.reshape(batch, x.shape[1] // plane, plane), self.window)
-        patches = patches.reshape(batch, self.groups, kernels.shape[2], self.window.shape[1])
-        return (kernels @ patches).reshape(batch, len(self.bias))
+        patches = patches.reshape(batch, self.groups, self.fan_in, self.window.shape[1])
+        return lambda weights: (self._by_group(weights) @ patches).reshape(batch, len(self.bias))
 
     def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
         kernels, channels = self._by_group(weights), self.groups * weights.shape[1]

@@ -33,13 +33,16 @@ def weight_limbs(weights: Floats) -> tuple[list[NDArray[np.int32]], int]:
 
 
 def long_product(
-    product: Callable[[Floats, Floats], Floats], whole: Integers, weights: list[NDArray[np.int32]]
+    product_with: Callable[[Floats], Callable[[Floats], Floats]],
+    whole: Integers,
+    weights: list[NDArray[np.int32]],
 ) -> Integers:
-    """`product(whole, weights)` for one vector. Its limbs stand in for a batch."""
+    """`product_with(whole)(weights)` for one vector. Its limbs stand in for a batch."""
     limbs = _cut(whole)
+    product = product_with(limbs)
     sums: Any = None
     for place, weight in enumerate(weights):
-        partial = product(limbs, weight.astype(float)).astype(np.int64)
+        partial = product(weight.astype(float)).astype(np.int64)
         if sums is None:
             sums = np.zeros((len(limbs) + len(weights) + EXTRA_LIMBS, partial.shape[1]), np.int64)
         sums[place : place + len(limbs)] += partial

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,10 @@ class Linear(Operation):
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
         raise NotImplementedError
 
+    def product_with(self, x: Numbers) -> Callable[[Numbers], Numbers]:
+        """As a function of the weights, for when there are several sets of them."""
+        return partial(self.product, x)
+
     def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
         raise NotImplementedError
 
@@ -75,7 +79,7 @@ class Linear(Operation):
     def enclose(self, x: Enclosure, effort: Effort) -> Enclosure:
         if effort.use_floats and self._is_large:
             limbs, denominator = self._limbs
-            product = long_product(self.product, x.numerators, limbs)
+            product = long_product(self.product_with, x.numerators, limbs)
         else:
             weights, denominator = self._whole_weights
             (product,) = self.product(x.numerators[None], weights)
