@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from certify.kernel.floats import Floats
 from certify.model import operators as ops
+from certify.model.gating import as_curve
 from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Operator, Scale, Shape, Window
 from certify.model.operators.operator import wide_array
@@ -72,10 +73,7 @@ def _merged(operation: Arithmetic, left: Node, right: Node, name: str) -> Node:
         case "subtract":
             return _merged("add", left, right.then(negate), name)
         case "multiply":
-            for x, gate in ((left, right), (right, left)):
-                if gate.inputs == (x,) and getattr(gate.operator, "function", "") == "sigmoid":
-                    return x.then(ops.Activation("silu", name=name))
-            return Node.of(ops.Product(name=name), left, right)
+            return as_curve(left, right, name) or Node.of(ops.Product(name=name), left, right)
         case "maximum" | "minimum":
             excess = _merged("subtract", left, right, name).then(ops.Relu(name=name))
             if operation == "maximum":
@@ -93,6 +91,12 @@ def _same_rank(*nodes: Node) -> list[Node]:
         else node.then(ops.Reshape((1,) * (rank - len(node.shape)) + node.shape))
         for node in nodes
     ]
+
+
+def power(node: Node, exponent: ArrayLike, name: str = "") -> Node:
+    """Only a cube, as GELU's form with tanh has."""
+    require(np.ravel(exponent).tolist() == [3])
+    return _merged("multiply", node, _merged("multiply", node, node, name), name)
 
 
 def prelu(node: Node, slopes: ArrayLike, name: str = "") -> Node:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from certify.model import operators as ops
-from certify.model.building import along_axis, arithmetic, elu, hard_sigmoid, prelu, reduced
+from certify.model.building import along_axis, arithmetic, elu, hard_sigmoid, power, prelu, reduced
 from certify.model.graph import Node, require
 from certify.model.operators import Activation, Clip, Operator, Scale
 from certify.sources.live.torch_calls import TorchCall, translates
@@ -18,7 +18,7 @@ _ENTRYWISE: dict[str, Operator] = {
     "neg": Scale(-1.0),
     "hardswish": Activation("hard_swish"),
     **{name: Activation(name) for name in ("sigmoid", "tanh", "softsign", "exp", "log")},
-    **{name: Activation(name) for name in ("selu", "silu", "mish")},
+    **{name: Activation(name) for name in ("selu", "silu", "mish", "erf")},
 }
 _ARITHMETIC: dict[str, Any] = {
     **dict.fromkeys(["add", "radd", "iadd"], "add"),
@@ -48,6 +48,11 @@ def _arithmetic(call: TorchCall, left: Any, other: Any, *, alpha: float = 1) -> 
 @translates(*_ENTRYWISE)
 def _entrywise(call: TorchCall, x: Node) -> Node:
     return x.then(replace(_ENTRYWISE[call.function], name=call.name))
+
+
+@translates("pow")
+def _power(call: TorchCall, x: Node, exponent: Any) -> Node:
+    return power(x, call.floats(exponent), call.name)
 
 
 @translates("leaky_relu")

@@ -153,6 +153,7 @@ RULES: dict[str, Rule] = {
         ops.Activation("gelu_tanh" if step.options.take("approximate") == "tanh" else "gelu")
     ),
     "Round": _round,
+    "Pow": lambda step: building.power(step.x, step.constant(1), step.op),
     "QuantizeLinear": _quantise,
     "DequantizeLinear": _dequantise,
     **dict.fromkeys(_ARITHMETIC, arithmetic),
