@@ -40,7 +40,7 @@ def outcome(seed, path):
 
 def assert_grids_hold_the_runtimes_values(model, graph, samples):
     values, keys = model.run(samples), graph.runtime.keys
-    rounded = [node for node in graph.nodes if isinstance(node.operator, Quantise)]
+    rounded = [node for node in graph.nodes if isinstance(node.operator, Quantise) and node in keys]
     assert rounded[0].inputs == graph.inputs and rounded[-1] is graph.output
     for node in rounded:
         grid = node.operator

@@ -193,13 +193,13 @@ class Builder:
                 groups = [group if k in group else old for k, old in enumerate(groups)]
         return groups
 
-    def content(self):
+    def content(self, outputs=None):
         model, graph = schema.ModelT(), schema.SubGraphT()
         model.version, model.subgraphs, model.buffers = 3, [graph], [schema.BufferT()]
         graph.tensors = [_tensor(one, f"t{k}", model) for k, one in enumerate(self.tensors)]
         model.operatorCodes = []
         graph.operators = [_operator(*one, model) for one in self.operators]
-        graph.inputs, graph.outputs = [self.input], [self.output]
+        graph.inputs, graph.outputs = [self.input], outputs or [self.output]
         writer = flatbuffers.Builder()
         writer.Finish(model.Pack(writer), b"TFL3")
         return bytes(writer.Output())

@@ -72,6 +72,9 @@ class OperatorReader:
             grids = [list(map(vars, one)) for one in (file.rounding(self.call.inputs[0]), rounding)]
             require(grids[0] == grids[1], "that changes the scale")
             rounding = []
+        if kind == "MEAN" and rounding and isinstance(grid := rounding[0], operators.Quantise):
+            # LiteRT's optimised kernel also rounds the zero point, which takes a step of its own.
+            rounding = [operators.Quantise(step=grid.step), grid]
         return _shaped(node, shape).then(*fused, *rounding)
 
     def opaque(self, output: int, reason: NotUnderstood) -> Node:
