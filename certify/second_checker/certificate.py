@@ -2,11 +2,12 @@
 
 Each kind has a reader, which holds its arrays to their form and pairs each claim with its item; a
 rule, which turns the chosen claims' items into verdicts; and a guess at the work for one item.
- EVIDENCE lists them.
+EVIDENCE lists them.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from .combinations import combination_rule, combination_work, read_refutations
@@ -17,11 +18,24 @@ from .head import Choices, Head
 from .points import point_rule, read_witnesses, witness_work
 from .precision import WORK_PER_WEIGHT, rounding_of
 from .progress import WORK_PER_ENTRY, Progress
+from .rulebook import Rulebook, RuleFile
 from .spans import read_spans, span_work, spanning_rule
 from .splitting import split_rule, tree_work
 from .statement import Statement
+from .toml_rules import TomlRules
+from .traits import Traits
 from .trees import read_trees
-from .verdicts import ALWAYS_LOSES, HOLDS, MAY_TIE, UNDECIDED, WITHIN_ROUNDING, form, rule
+from .verdicts import (
+    ALWAYS_LOSES,
+    HOLDS,
+    MAY_TIE,
+    UNDECIDED,
+    WITHIN_ROUNDING,
+    WRONG_KIND,
+    form,
+    rule,
+)
+from .vnnlib import VNNLIB_ENDINGS, read_vnnlib
 from .wording import describe
 
 
@@ -111,6 +125,26 @@ def norm_rule(domain: Domain, head: Head) -> None:
         rule(same, 2, "the certificate is about another norm layer; see --norm-kind")
 
 
+def rulebook_rule(statement: Statement, head: Head, model: Source, file: RuleFile) -> Rulebook:
+    """Q1."""
+    question, traits = statement.question, Traits(model, head.n)
+    rule(question.kind == "rules", "Q1", "the certificate is not about rules")
+    if file.name.lower().endswith(VNNLIB_ENDINGS):
+        book = read_vnnlib(file, head, traits)
+    else:
+        book = TomlRules(file, head, traits).read()
+    same = (book.digest(), len(book.claims)) == (question.digest, question.claim_count)
+    rule(same, "Q1", "the certificate is about other rules, tables, labels or names")
+    rule(statement.precision or not book.needs_float32, "Q1", "float32 needs the precision fp32")
+    return book
+
+
+def only_trees_rule(part: Part, chosen: set[int]) -> None:
+    """Q3."""
+    for k in (k for read in REFUTATIONS if read is not read_trees for k, _ in part[read]):
+        rule(k not in chosen, "Q3", f"class {k}: {WRONG_KIND}")
+
+
 def list_once(part: Part, claims: list[int]) -> None:
     listed = Counter(k for items in part.values() for k, _ in items)
     for k in claims:
@@ -152,6 +186,7 @@ def check(
     choices: Choices | None = None,
     classes: Iterable[int] | None = None,
     progress_to: TextIO | None = None,
+    rules: RuleFile | Path | None = None,
 ) -> dict[str, Any]:
     """The document that --json prints for a valid certificate.
 
@@ -159,6 +194,7 @@ def check(
     """
     cert = Certificate(certificate)
     lowered = raised = statement = cert.statement
+    form(rules or statement.question.kind != "rules", "it is about rules: give them with --rules")
     head = Head(model, choices or Choices(), whole_network=statement.domain.kind == "inputs")
     chosen = set(statement.covered if classes is None else classes)
     progress = Progress(progress_to)
@@ -166,6 +202,10 @@ def check(
     head_rule(statement, head, progress)
     norm_rule(statement.domain, head)
     coverage_rule(cert, chosen)
+    if rules:
+        file = rules if isinstance(rules, RuleFile) else RuleFile.at(rules)
+        statement.question.rulebook = rulebook_rule(statement, head, model, file)
+        only_trees_rule(cert.first, chosen)
     largest_error = None
     if statement.precision and head.network:
         head, lowered = head.left_by_float32(), statement.without_scale()
@@ -179,6 +219,7 @@ def check(
     def having(*wanted: str) -> list[int]:
         return [k for k in sorted(chosen) if verdicts[k] in wanted]
 
+    book = statement.question.rulebook
     return {
         "statement": describe(statement, head, chosen, largest_error),
         "argmaxable": len(having(HOLDS)),
@@ -186,4 +227,5 @@ def check(
         "always_loses": having(ALWAYS_LOSES),
         "undecided": having(UNDECIDED),
         **({"within_rounding": having(WITHIN_ROUNDING)} if statement.precision else {}),
+        **({"rules": book.judged(verdicts)} if book else {}),
     }

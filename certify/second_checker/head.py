@@ -59,8 +59,7 @@ class Head:
         self.shift = found["shift"].values() if "shift" in found else [Fraction(0)] * self.d
         self.norm = flags.norm_kind
         if self.norm is None and "range" in found:
-            encoding = "utf-32-be" if found["range"].byteorder == "big" else "utf-32-le"
-            self.norm = found["range"].data.decode(encoding).rstrip("\0")
+            [self.norm] = found["range"].texts()
         if flags.scale is not None:
             found["scale"] = Tensor("F64", [1], struct.pack("<d", flags.scale))
         self.scale = found["scale"].values() if "scale" in found else [Fraction(1)]

@@ -7,6 +7,7 @@ import math
 from fractions import Fraction
 
 from .curves import STEEPEST, curve_at
+from .head import Head
 from .network import CURVE, MAXIMUM, PRODUCT, RECTIFIER, ROUND, Network, Step, read_by
 from .progress import Progress
 from .scaled import Scaled
@@ -70,6 +71,15 @@ def enclose(network: Network, point: Scaled, places: int | None, progress: Progr
         radii.append(radius)
         progress.advance(step.work)
     return centres[-1], radii[-1]
+
+
+def scores_at(head: Head, x: Vector) -> Vector:
+    """Exactly, or with a curve to many more than 64 places."""
+    assert head.network
+    places = PASSES[1] if head.network.has(CURVE) else None
+    features, _ = enclose(head.network, Scaled.of(x), places, Progress())
+    products = (Scaled(head.row(k), head.unit).dot(features) for k in range(head.n))
+    return [head.scale[0] * (product + b) for product, b in zip(products, head.b, strict=True)]
 
 
 def witness_fault(network: Network, target: Target, x: Vector, progress: Progress) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .arithmetic import exp_above, increasing, split
 from .files import Arrays
 from .head import Head
+from .rulebook import Rulebook
 from .tensors import Vector
 from .verdicts import form
 
@@ -45,6 +46,12 @@ class Question:
             self.lists = self.read_lists(arrays)
             self.places = [{c: i for i, c in enumerate(members)} for members in self.lists]
             self.claim_count = len(self.lists)
+        if self.kind == "rules":
+            form(not (excluded or self.argmin), "rules with argmin, or with excluded classes")
+            self.digest = arrays.take("question.digest", "U8", 32).data
+            [self.claim_count] = arrays.indices("question.count", 1)
+            form(1 <= self.claim_count <= 2**24, "the number of claims is out of bounds")
+        self.rulebook: Rulebook | None = None  # The user's, once it has been held to the digest.
         self.has_rivals = self.kind in ("argmax", *WITH_OWN_REFUTATIONS)
         if self.kind == "top-k":
             [self.top] = arrays.indices("question.k", 1)

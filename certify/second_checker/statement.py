@@ -19,9 +19,13 @@ MANIFEST |= {"domain": str, "reasons": list, "hints": dict}
 PRECISIONS = {"fp32": ("F32", Fraction(1, 2**100)), "bf16": ("BF16", Fraction(1, 2**100))}
 PRECISIONS |= {"fp16": ("F16", Fraction(1, 2**14))}
 # The manifest's optional fields, and the values that each may have.
-OPTIONS: dict[str, list[object]] = {"question": ["each-label", *WITH_LISTS, *WITH_OWN_REFUTATIONS]}
-OPTIONS |= {"argmin": [True], "duplicates": ["first"], "precision": [*PRECISIONS]}
-OPTIONS |= {"rounding": ["each-gap"]}
+OPTIONS: dict[str, list[object]] = {
+    "question": ["each-label", *WITH_LISTS, *WITH_OWN_REFUTATIONS, "rules"],
+    "argmin": [True],
+    "duplicates": ["first"],
+    "precision": [*PRECISIONS],
+    "rounding": ["each-gap"],
+}
 FORMAT_3_EVIDENCE = ("tree.intervals.", "tree.lines.", "tree.tilts.")
 LEAF, INTERIOR_LEAF = -1, -2  # In place of the variable that a node splits.
 FORMAT_2_EVIDENCE = ("span.", "tree.", "branching.", "entropy.")
@@ -39,7 +43,7 @@ def read_manifest(arrays: Arrays) -> dict[str, Any]:
     texts = [*manifest["reasons"], *manifest["hints"].values()]
     form(all(type(text) is str for text in texts), "a reason or a hint is not a string")
     form(re.fullmatch("[0-9a-f]{64}", manifest["sha256"]), "sha256 is not a hash")
-    fewest = 1 if manifest.get("question") in WITH_THRESHOLDS else 2
+    fewest = 1 if manifest.get("question") in (*WITH_THRESHOLDS, "rules") else 2
     form(fewest <= manifest["rows"] <= 2**24, "n is out of bounds")
     form(1 <= manifest["features"] <= 2**20, "d is out of bounds")
     return manifest
@@ -73,6 +77,9 @@ class Statement:
         self.shift: Callable[[Row], Fraction] = lambda row: Fraction(0)
         form(not (self.precision and question.duplicates), "duplicates with a precision")
         form(question.kind != "probability" or self.margin == 0, "a probability with a margin")
+        if about_rules := question.kind == "rules":
+            fits = self.domain.kind == "inputs" and self.margin == 0
+            form(fits, "rules with a margin, or without the domain inputs")
         if self.domain.kind == "inputs":
             allowed = self.precision in (None, "fp32") and not self.each_gap
             form(allowed, "this precision or rounding with a whole network")
@@ -81,7 +88,7 @@ class Statement:
         new_parts = self.domain.kind == "inputs" or any(map(arrays.has, FORMAT_2_EVIDENCE))
         format_2 = own_radius or new_parts or self.margin < 0 or OPTIONS.keys() & manifest.keys()
         noisy = self.precision and self.domain.kind == "inputs"
-        format_3 = self.each_gap or noisy or has_format_3_evidence(arrays)
+        format_3 = self.each_gap or noisy or about_rules or has_format_3_evidence(arrays)
         version = 3 if format_3 else 2 if format_2 else 1
         form(manifest["version"] == version, "the version does not fit the contents")
 

@@ -5,6 +5,7 @@ from fractions import Fraction
 from operator import le
 from typing import NamedTuple
 
+from .formulas import INPUT, SCORE, Claim
 from .head import Head
 from .scaled import Scaled
 from .statement import Statement
@@ -44,8 +45,24 @@ class Target(NamedTuple):
         return len({self.rows[number].case for number in failing}) < self.cases
 
 
+def rule_target(claim: Claim, whole: frozenset[int], head: Head, scale: Fraction) -> Target:
+    rows: list[TargetRow] = []
+    for case, comparisons in enumerate(claim.cases):
+        for row, strict in comparisons:
+            on_scores, on_inputs = row.on(SCORE), row.on(INPUT)
+            shares = Scaled.of(on_scores.values()).times(scale)
+            weights = head.sum_of_rows(dict(zip(on_scores, shares.whole, strict=True)))
+            on_features = Scaled(weights, head.unit * shares.unit).reduced()
+            constant = row.constant + scale * sum(c * head.b[k] for k, c in on_scores.items())
+            dense = (on_inputs.get(j, 0) for j in range(len(claim.lower)))
+            direct = Scaled.of(dense) if on_inputs else None
+            rows.append(TargetRow(on_features, constant, direct, strict, case))
+    return Target(claim.lower, claim.upper, dict(enumerate(rows)), len(claim.cases), whole)
+
+
 def target_of(statement: Statement, head: Head, k: int) -> Target:
-    """That of a claim about classes or labels."""
+    if book := statement.question.rulebook:
+        return rule_target(book.claims[k], book.whole, head, statement.scale)
     direction = -1 if statement.question.argmin else 1
     rows = {}
     for number, row in statement.question.rows(head, k):

@@ -49,6 +49,12 @@ class Tensor:
         unit = denominator(self.dtype)
         return [Fraction(x, unit) for x in numerators(self.words(row), self.dtype)]
 
+    def texts(self) -> list[str]:
+        form(self.dtype == "text", "an array is not text")
+        text, count = self.data.decode(f"utf-32-{self.byteorder[0]}e"), math.prod(self.shape)
+        width = len(text) // max(count, 1)
+        return [text[i * width : (i + 1) * width].rstrip("\0") for i in range(count)]
+
 
 def fortran_places(shape: list[int]) -> list[int]:
     """Where Fortran order keeps each entry, for the entries in C order."""

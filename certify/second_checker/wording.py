@@ -1,15 +1,18 @@
 """The statement in words."""
 
 import math
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from itertools import groupby
+from typing import Any
 
 from .domains import Domain
 from .exports import Exported
 from .head import Head
 from .network import ROUND
 from .questions import WITH_LISTS, WITH_THRESHOLDS, Question
+from .rulebook import RULE_HOLDS
 from .statement import Statement
 
 
@@ -24,14 +27,26 @@ def as_ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
-def describe_domain(domain: Domain, exported: Exported | None) -> str:
+def printable(text: str) -> str:
+    """Users' text, with nothing that a terminal would act on."""
+    return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
+
+
+def rule_lines(rules: list[dict[str, Any]]) -> Iterator[str]:
+    for rule in rules:
+        counts = ", ".join(f"{n} {x}" for x, n in sorted(Counter(rule.get("rows", ())).items()))
+        rows = f" (rows: {counts.replace(RULE_HOLDS, 'stable')})" if counts else ""
+        yield f"{rule['verdict']:<10}  {printable(rule['name'])}{rows}"
+
+
+def describe_domain(domain: Domain, exported: Exported | None, about_rules: bool) -> str:
     if exported:
         network, _, layers = exported
         least, most = (one_or_all(list(map(float, x))) for x in (domain.lower, domain.upper))
         way = f"{len(network.steps)} steps" if layers is None else f"{layers} layers"
-        return (
-            f"{network.inputs} inputs from {least} to {most}, through {way}, which the hash covers"
-        )
+        # Nothing holds the box of a certificate for rules to anything.
+        box = "in the rules' ranges" if about_rules else f"from {least} to {most}"
+        return f"{network.inputs} inputs {box}, through {way}, which the hash covers"
     if domain.kind == "box":
         lower = [-math.inf if a is None else float(a) for a, _ in domain.box]
         upper = [math.inf if b is None else float(b) for _, b in domain.box]
@@ -51,6 +66,8 @@ def describe_question(question: Question) -> dict[str, str]:
         words["claims"] = "; ".join(f"{k} is {members}" for k, members in enumerate(question.lists))
     if question.kind in WITH_THRESHOLDS:
         words["logit thresholds"] = str(one_or_all([float(t) for t in question.thresholds]))
+    if question.kind == "rules":
+        words["claims"] = f"each says that an input breaks a rule; digest {question.digest.hex()}"
     if question.kind == "top-k":
         words["claims"] = f"k says that class k can be among the top {question.top}"
     if question.kind == "probability":
@@ -88,7 +105,7 @@ def describe(
     return {
         "head": f"{statement.n} classes by {statement.d} features, sha256 {statement.sha256}",
         **describe_question(question),
-        "domain": describe_domain(statement.domain, head.exported),
+        "domain": describe_domain(statement.domain, head.exported, question.kind == "rules"),
         "scale": str(float(statement.scale)),
         "margin": str(float(statement.margin)),
         **describe_precision(statement, head, largest_error),
