@@ -32,11 +32,7 @@ def respelt(name: str) -> str:
 
 
 def meant(name: str, names: Collection[str]) -> str | None:
-    if name in names:
-        return name
-    alike = [other for other in names if respelt(other) == respelt(name)]
-    form(len(alike) <= 1, f"{name!r} may mean any of {alike}")
-    return alike[0] if alike else None
+    return next((spelling for spelling in (name, respelt(name)) if spelling in names), None)
 
 
 @dataclass
@@ -165,7 +161,7 @@ class Columns:
         return column
 
     def input_names(self) -> dict[int, str]:
-        names = {}
+        names: dict[int, str] = {}
         for column in self.used:
             parts = [f"{column.name}={category}" for category in column.categories or ()]
             names.update(zip(column.inputs, parts or [column.name], strict=True))

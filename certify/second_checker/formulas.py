@@ -78,7 +78,7 @@ class AnyOf(NamedTuple):
 
 
 Formula = Comparison | AllOf | AnyOf
-TRUE, FALSE = (Comparison(Sum.number(value), strict=True) for value in (1, -1))
+TRUE, FALSE = Comparison(Sum.number(1), strict=True), Comparison(Sum.number(-1), strict=False)
 
 
 def compared(a: Sum, operator: str, b: Sum) -> Formula:
@@ -144,7 +144,8 @@ def cases_of(formula: Formula, whole: frozenset[int]) -> list[Case]:
     # Parts that offer no choice, such as thousands of bounds, are joined only once.
     choices: list[list[Case]] = []
     for single, run in groupby(parts, lambda part: len(part) == 1):
-        choices += [[joined([case for [case] in run])]] if single else run
+        alike = list(run)
+        choices += [[joined([case for [case] in alike])]] if single else alike
     return list(map(joined, product(*choices)))
 
 

@@ -30,8 +30,8 @@ def parse(data: bytes) -> list[Tree]:
     unclosed: list[list[Tree]] = [[]]
     for token in TOKEN.findall(re.sub(r";[^\r\n]*", "", text)):
         if token == "(":
-            unclosed[-1].append(inner := [])
-            unclosed.append(inner)
+            unclosed.append([])
+            unclosed[-2].append(unclosed[-1])
         elif token == ")":
             unclosed.pop()
         else:
