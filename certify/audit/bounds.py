@@ -23,7 +23,7 @@ from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.model.whole import point_ends
-from certify.pipeline.storing import write_certificate
+from certify.pipeline.replacing import replace_certificate
 from certify.pipeline.strategies.decoders import Newton
 from certify.pipeline.strategies.network import ascend, branch
 from certify.pipeline.strategies.strategy import geometry_of
@@ -64,14 +64,17 @@ class Interval:
         return self.lower.value if self.lower else None, self.upper.value if self.upper else None
 
 
-def save(intervals: Mapping[str, Interval | None], folder: Path) -> None:
-    """Write a certificate for each finite end, with a name like `9219-margin-upper.cert`."""
+def save(intervals: Mapping[str, Interval | None], folder: Path) -> list[str]:
+    """Write a certificate for each finite end, such as `9219-margin-upper.cert`. Gives warnings."""
+    warnings = []
     for quantity, interval in intervals.items():
         for end, bound in vars(interval or Interval()).items():
             if bound and math.isfinite(bound.value):
                 statement = replace(bound.statement, claims=bound.evidence.covered)
                 path = folder / f"{bound.evidence.claim}-{quantity}-{end}.cert"
-                write_certificate(Certificate(statement, Evidence.of([bound.evidence])), path)
+                certificate = Certificate(statement, Evidence.of([bound.evidence]))
+                warnings += replace_certificate(certificate, path)
+    return warnings
 
 
 def temperature_of(head: Head, statement: Statement) -> float:

@@ -90,6 +90,7 @@ def explain(
     unseen = set(findings.result.data.never_seen if findings.result.data else ())
     chosen = [k for k in sorted(verdicts) if named or verdicts[k] != "argmaxable" or k in unseen]
     refined, refine = {}, refine or save_bounds is not None
+    warnings = list(findings.result.warnings)
     if save_bounds is not None:
         require_folder(save_bounds, "save bounds")
     if refine:
@@ -97,14 +98,15 @@ def explain(
         refined = refine_classes(findings, decided, progress, probabilities=True)
     if save_bounds is not None:
         for refinement in refined.values():
-            save(refinement.intervals, Path(save_bounds))
+            warnings += save(refinement.intervals, Path(save_bounds))
     rows = tuple(
         findings.row(k)
         | findings.result._record(k)
         | (bounds_row(findings, refined.get(k, Refinement())) if refine else {})
         for k in chosen
     )
-    explanation = Explanation(findings.result, tuple(chosen), rows, FrozenMapping(refined))
+    result = replace(findings.result, warnings=tuple(warnings))
+    explanation = Explanation(result, tuple(chosen), rows, FrozenMapping(refined))
     return _through_layers(findings, explanation) if findings.model.network else explanation
 
 

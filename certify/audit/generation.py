@@ -22,6 +22,7 @@ from certify.kernel.domains import Ball
 from certify.kernel.errors import require
 from certify.kernel.floats import Indices
 from certify.machine.files import atomic_write, require_writable
+from certify.machine.outputs import ANSWERS, EXPORT
 from certify.model.head import Head
 from certify.sources import export
 
@@ -60,7 +61,7 @@ def generate(
     )
     if output is not None:
         export(made.head, output)
-        with atomic_write(Path(output).with_suffix(".json")) as file:
+        with atomic_write(Path(output).with_suffix(".json"), ANSWERS) as file:
             file.write(json.dumps(answers(made, seed)).encode() + b"\n")
     return made
 
@@ -78,11 +79,15 @@ def answers(made: Generated, seed: int) -> dict[str, Any]:
 def _require_outputs(output: Path) -> None:
     require(output.suffix == ".npz", f"the output {output} must end in .npz")
     answers_path = output.with_suffix(".json")
-    require_writable(output)
-    require_writable(answers_path)
     require(
         output.exists() or not answers_path.exists(),
         f"the answers would overwrite {answers_path}: choose another output",
+    )
+    require_writable(output, EXPORT)
+    require_writable(answers_path, ANSWERS)
+    require(
+        answers_path.exists() or not (output.exists() and output.stat().st_size),
+        f"{output} has no answers beside it, so it may be a real head: choose another output",
     )
 
 

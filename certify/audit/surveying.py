@@ -25,6 +25,7 @@ from certify.machine.files import (
     require_writable,
     starts_with,
 )
+from certify.machine.outputs import SURVEY_TABLE
 from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain
@@ -146,7 +147,7 @@ def write_csv(survey: Survey, path: str | os.PathLike[str]) -> None:
         row["findings"] = None if row["findings"] is None else str(list(row["findings"]))
         writer.writerow({name: _as_text(x) if isinstance(x, str) else x for name, x in row.items()})
     content = text.getvalue()
-    with atomic_write(path) as file:
+    with atomic_write(path, SURVEY_TABLE) as file:
         # Excel needs the byte order mark to see UTF-8, and scripts are better off without it.
         file.write(content.encode("ascii" if content.isascii() else "utf-8-sig"))
 
@@ -199,8 +200,8 @@ def survey(
     heads = members(sources, choices, {Path(os.path.realpath(path)) for path in paths})
     require(heads, "there is nothing to survey")
     if csv is not None:
-        require_writable(csv)
         require_distinct(csv, *options, *(head.path for head in heads))
+        require_writable(csv, SURVEY_TABLE)
     rows, tell = [], progress or (lambda *_: None)
     tell("survey", 0, len(heads))
     with ExitStack() as cleanup:

@@ -31,6 +31,7 @@ from certify.cli.summary import exit_code
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
 from certify.machine.files import atomic_write
+from certify.machine.outputs import INPUTS
 from certify.pipeline.asking import Written
 from certify.text import counted, shown_ranges
 
@@ -196,7 +197,7 @@ def say_constants(constants: ConstantFeatures) -> None:
 def save_inputs(explained: Explanation, path: Path) -> str:
     """Returns what was written, in words."""
     inputs = explained.inputs()
-    with atomic_write(path) as file:
+    with atomic_write(path, INPUTS) as file:
         np.save(file, inputs)
     if inputs.dtype != np.float32:
         warn([f"{path} is in float64, as no winning input was found that float32 holds"])

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from certify.kernel.errors import InputError, require
+from certify.machine.outputs import OutputKind
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(
+    path: str | os.PathLike[str], kind: OutputKind | None = None
+) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` once it is complete."""
-    with _beside(Path(path)) as (temporary, target):
+    with _beside(Path(path), kind) as (temporary, target):
         with temporary.open("xb") as file:
             yield file
             file.flush()
@@ -31,9 +34,9 @@ def starts_with(path: Path, *starts: bytes) -> bool:
     return False
 
 
-def require_writable(path: str | os.PathLike[str]) -> None:
+def require_writable(path: str | os.PathLike[str], kind: OutputKind | None = None) -> None:
     """Fail now, rather than after the long work, if `path` cannot be written."""
-    with _beside(Path(path)) as (temporary, _):
+    with _beside(Path(path), kind) as (temporary, _):
         temporary.touch()
 
 
@@ -96,13 +99,17 @@ def _hold(lock: Path) -> BinaryIO:
 
 
 @contextmanager
-def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
+def _beside(path: Path, kind: OutputKind | None = None) -> Iterator[tuple[Path, Path]]:
     try:
         target = path.resolve()
         require(
             target.is_file() or not target.exists(),
             f"cannot write {path}: it is a folder or a device, not a file",
         )
+        if kind and target.exists() and not kind.may_replace(target):
+            raise InputError(
+                f"{path} is not {kind.name}, and would be lost: choose another output, or delete it"
+            )
         temporary = target.with_name(f".certify-{secrets.token_hex(6)}.tmp")
         try:
             yield temporary, target

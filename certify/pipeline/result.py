@@ -1,5 +1,6 @@
 """What `prove` and `check` return, with its evidence looked up by claim."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,8 +22,8 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
+from certify.pipeline.replacing import replace_certificate
 from certify.pipeline.rule_verdicts import HOLDS, RuleVerdict, rule_verdicts, tally
-from certify.pipeline.storing import write_certificate
 from certify.pipeline.tabular import FrozenMapping, Tabular
 from certify.pipeline.tally import Details
 from certify.pipeline.ties import replayed_ties
@@ -155,8 +156,9 @@ class Result(Tabular):
         return None if self.failures is None else not self.failures
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the certificate."""
-        write_certificate(self.certificate, path)
+        """Write the certificate. One that proves something else is kept, and its name logged."""
+        for warning in replace_certificate(self.certificate, path):
+            logging.getLogger("certify").warning(warning)
 
     def witness(self, name: int | str) -> tuple[Fraction, ...]:
         """The exact point at which a class wins: z, u in a norm's range, or a network's input."""

@@ -15,13 +15,14 @@ import numpy as np
 from certify.kernel.certificate import Certificate
 from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.evidence import Evidence
-from certify.kernel.floats import Indices, same_number
+from certify.kernel.floats import Indices
 from certify.kernel.network.tree import Tree
 from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
-from certify.machine.files import require_folder, sole_writer
-from certify.pipeline.asking import rescaled
+from certify.machine.files import require_folder, require_writable, sole_writer
+from certify.machine.outputs import CERTIFICATE
+from certify.pipeline.replacing import differences, replace_certificate
 from certify.pipeline.storing import merged_blocks, read_certificate, write_certificate
 from certify.sources.rules.book import ALREADY_BROKEN
 
@@ -29,6 +30,7 @@ from certify.sources.rules.book import ALREADY_BROKEN
 @contextlib.contextmanager
 def open_saved_work(output: Path, statement: Statement) -> Iterator["SavedWork"]:
     """One run at a time has an output."""
+    require_writable(output, CERTIFICATE)
     with sole_writer(output):
         saved = SavedWork(output, statement)
         try:
@@ -57,7 +59,7 @@ class SavedWork:
         """A certificate for the same question, whichever claims it covers."""
         with contextlib.suppress(CertifyError):
             old = read_certificate(self.output)
-            if not self._differences(replace(old.statement, claims=self.statement.claims)):
+            if not differences(old.statement, self.statement):
                 return old
         return Certificate(self.statement, Evidence())
 
@@ -86,11 +88,8 @@ class SavedWork:
         return parts
 
     def _differences(self, saved: Statement) -> list[str]:
-        wanted, saved = self.statement, rescaled(saved, self.statement.scale)
-        if saved.sha256 != wanted.sha256 or not same_number(saved.scale, wanted.scale):
-            return ["it is about another head"]
-        same_claims = np.array_equal(saved.claims, wanted.claims)
-        return saved.differences(wanted) + ([] if same_claims else ["it covers other classes"])
+        same_claims = np.array_equal(saved.claims, self.statement.claims)
+        return differences(saved, self.statement) + ["it covers other classes"] * (not same_claims)
 
     def unfinished_tree(self, claim: int) -> Tree | None:
         with contextlib.suppress(CertifyError):
@@ -128,7 +127,7 @@ class SavedWork:
                 "within the time limit"
             )
             return
-        write_certificate(certificate, self.output)
+        self.warnings += replace_certificate(certificate, self.output)
         if set(certificate.undecided.values()) <= {ALREADY_BROKEN}:
             self._discard()
 

@@ -27,6 +27,7 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
 from certify.machine.files import atomic_write
+from certify.machine.outputs import CERTIFICATE
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -61,7 +62,7 @@ def write_certificate(certificate: Certificate, path: str | os.PathLike[str]) ->
         data = serialise(certificate)
     except InputError as error:
         raise InputError(f"cannot write {path}: {error}; prove fewer classes a file") from error
-    with atomic_write(path) as file:
+    with atomic_write(path, CERTIFICATE) as file:
         file.write(data)
 
 

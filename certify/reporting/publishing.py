@@ -14,6 +14,7 @@ from certify.audit.findings import Findings, verified
 from certify.audit.observed import observed_table
 from certify.kernel.errors import require
 from certify.machine.files import atomic_write, require_distinct, require_writable
+from certify.machine.outputs import REPORT, REPORT_LIST, REPORT_TABLE
 from certify.pipeline.checking import IN_MEMORY, CertificateLike, opened
 from certify.pipeline.result import Result
 from certify.pipeline.rule_verdicts import save_counterexamples
@@ -81,7 +82,7 @@ def report(
         examples = [word for flag, path in paths.items() if path for word in (flag, path)]
         write_page(built, Path(output), None if file.name == IN_MEMORY else file.name, examples)
     if csv is not None:
-        with atomic_write(csv) as table:
+        with atomic_write(csv, REPORT_TABLE) as table:
             # The byte order mark tells Excel that this is UTF-8.
             table.write(figures_csv(built).encode("utf-8-sig"))
     rows: tuple[Mapping[str, Any], ...] = tuple(
@@ -102,12 +103,13 @@ def require_outputs(
 ) -> None:
     """Fail now, rather than after the long work."""
     require(weakest >= 0, f"--weakest must be at least 0, not {weakest}")
-    outputs = [Path(path) for path in (page, table) if path is not None]
-    distinct = {path.resolve() for path in outputs}
+    kinds = {REPORT: page, REPORT_TABLE: table}
+    outputs = {kind: Path(path) for kind, path in kinds.items() if path is not None}
+    distinct = {path.resolve() for path in outputs.values()}
     require(len(distinct) == len(outputs), "-o and --csv name the same file")
-    for output in outputs:
-        require_writable(output)
+    for kind, output in outputs.items():
         require_distinct(output, *inputs)
+        require_writable(output, kind)
 
 
 def write_page(figures: Figures, path: Path, certificate: str | None, data: list[str]) -> None:
@@ -121,7 +123,7 @@ def write_page(figures: Figures, path: Path, certificate: str | None, data: list
     else:
         text = _render("page.html.jinja", _page_content(figures, commands))
     for target, contents in (*commands.files.items(), (path, text)):
-        with atomic_write(target) as file:
+        with atomic_write(target, REPORT if target == path else REPORT_LIST) as file:
             file.write(contents.encode())
 
 

@@ -86,7 +86,8 @@ def test_saved_work_from_another_statement_is_refused_and_kept(tmp_path, change,
 
 
 def test_a_full_disk_loses_neither_the_work_nor_the_old_file(tmp_path, plain, monkeypatch):
-    (tmp_path / "c").write_text("old")
+    prove(HEAD, Ball(2), classes=[0], output=tmp_path / "c")
+    old = (tmp_path / "c").read_bytes()
     writes = []
 
     def fills_up(descriptor):
@@ -98,7 +99,7 @@ def test_a_full_disk_loses_neither_the_work_nor_the_old_file(tmp_path, plain, mo
         patch.setattr(os, "fsync", fills_up)
         with pytest.raises(InputError, match=r"No space left.*same command resumes"):
             prove(HEAD, Ball(3), output=tmp_path / "c")
-    assert (tmp_path / "c").read_text() == "old"
+    assert (tmp_path / "c").read_bytes() == old
     result = prove(HEAD, Ball(3), output=tmp_path / "c")
     assert result.decided_by["resumed"] and result.unargmaxable == plain.unargmaxable
 

@@ -11,6 +11,7 @@ from certify.kernel.domains import Ball, Box, Domain, LayerNormRange, NormRange,
 from certify.kernel.errors import InputError
 from certify.kernel.floats import finite_number, positive_number
 from certify.machine.files import atomic_write
+from certify.machine.outputs import EXPORT
 from certify.model.head import Head
 from certify.sources.choices import Choices
 from certify.sources.formats.exported_network import (
@@ -80,7 +81,7 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
             json.dumps({"named": bool(head.chain.input_names), "columns": columns})
         )
     arrays |= layers
-    with atomic_write(path) as file:
+    with atomic_write(path, EXPORT) as file:
         np.savez(file, **arrays)
 
 
