@@ -20,7 +20,7 @@ from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.item import Item, SingleItem
 from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
-from certify.machine.budget import Budget
+from certify.machine.budget import Budget, OutOfTime
 from certify.model.head import Head
 from certify.model.whole import point_ends
 from certify.pipeline.replacing import replace_certificate
@@ -103,7 +103,7 @@ def best_probability(head: Head, statement: Statement, claim: int, settings: Set
         return Bound(probability, found, worker.problem.statement) if fits else None
 
     # At even odds, the search's excess is the log of the odds against the class.
-    with suppress(ArithmeticError, np.linalg.LinAlgError):
+    with suppress(ArithmeticError, np.linalg.LinAlgError, OutOfTime):
         geometry = geometry_of(asking(0.0)[1])
         search = SoftmaxSearch(geometry, claim, np.zeros(0, np.int64), settings.budget)
         least = min(max(search.least_excess(HALF_WIDTH / 4, CERTAIN), CERTAIN), IMPOSSIBLE)
@@ -126,8 +126,13 @@ def margin_at(problem: Problem, witness: Witness) -> float:
     return below if below < lead else math.nextafter(below, -math.inf)
 
 
-def best_margin(findings: Findings, claim: int, budget: Budget, trials: int) -> Interval:
-    """Tries margins ever closer above the best input known, until a tree is too large."""
+def best_margin(
+    findings: Findings, claim: int, budget: Budget, trials: int
+) -> tuple[Interval, bool]:
+    """Tries margins ever closer above the best input known, until a tree is too large.
+
+    Also says whether time ran out.
+    """
     statement, trials = findings.statement, min(trials, MOST_TRIALS)
     problem, upper = Problem(findings.model, statement), None
 
@@ -141,6 +146,7 @@ def best_margin(findings: Findings, claim: int, budget: Budget, trials: int) -> 
         corner, denominator = integers(point_ends(statement.domain, statement.point_size)[0])
         known = Witness(claim, tuple(corner), denominator)
     lower = bound(margin_at(problem, known), known)
+    ran_out = False
     for trial in range(trials):
         low = lower.value
         if upper and upper.value - low <= WIDTH * max(abs(low), abs(upper.value)):
@@ -148,14 +154,19 @@ def best_margin(findings: Findings, claim: int, budget: Budget, trials: int) -> 
         margin = low + ((upper.value - low) / 4 if upper else 2**trial * max(abs(low), WIDTH))
         if not math.isfinite(margin):
             break
-        found = _evidence_at(findings, claim, margin, budget, NODES_A_TRIAL * trials)
+        if budget.spent:
+            return Interval(lower, upper), True
+        # Until there is an upper end, time is kept for a higher margin, whose tree is smaller.
+        share = budget.share(1 if upper else 1 / 3)
+        found = _evidence_at(findings, claim, margin, share, NODES_A_TRIAL * trials)
+        ran_out |= not found and share.spent
         if isinstance(found, Witness):
             lower = bound(margin_at(problem, found), found)
         elif found:
             upper = bound(margin, found)
         elif upper:
             break
-    return Interval(lower, upper)
+    return Interval(lower, upper), ran_out
 
 
 def _evidence_at(

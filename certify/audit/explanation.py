@@ -12,7 +12,7 @@ import numpy as np
 from certify.audit.bounds import Bound, Interval, save, temperature_of
 from certify.audit.findings import Findings, evidence_json, verified
 from certify.audit.network_causes import ConstantFeatures, buried_by, constant_features
-from certify.audit.refinement import Refinement, refine_classes
+from certify.audit.refinement import Refinement, refine_classes, refining_budget, time_warnings
 from certify.kernel.errors import require
 from certify.kernel.floats import Floats
 from certify.machine.files import require_folder
@@ -66,6 +66,7 @@ def explain(
     classes: SomeClasses = None,
     refine: bool = False,
     save_bounds: str | os.PathLike[str] | None = None,
+    time_limit: float | None = None,
     data: object = None,
     text: object = None,
     progress: Progress | None = None,
@@ -75,6 +76,7 @@ def explain(
 
     `refine` calls solvers to bound each one's best margin, critical radius and probability.
     `save_bounds` does so too, and names a folder for a certificate of each end of each interval.
+    Refining stops after `time_limit` seconds: by default 600, or 15 for a network.
     With `data` or `text`, the classes that it never shows are explained too.
     Further keywords state what the certificate must be about, as for `check`.
     """
@@ -95,7 +97,9 @@ def explain(
         require_folder(save_bounds, "save bounds")
     if refine:
         decided = [k for k in chosen if verdicts[k] != "undecided"]
-        refined = refine_classes(findings, decided, progress, probabilities=True)
+        budget = refining_budget(findings, time_limit)
+        refined = refine_classes(findings, decided, budget, progress, probabilities=True)
+        warnings += time_warnings(refined.values())
     if save_bounds is not None:
         for refinement in refined.values():
             warnings += save(refinement.intervals, Path(save_bounds))
@@ -107,7 +111,11 @@ def explain(
     )
     result = replace(findings.result, warnings=tuple(warnings))
     explanation = Explanation(result, tuple(chosen), rows, FrozenMapping(refined))
-    return _through_layers(findings, explanation) if findings.model.network else explanation
+    if not findings.model.network:
+        return explanation
+    if progress:
+        progress("looking for causes", 0, 0)
+    return _through_layers(findings, explanation)
 
 
 def _through_layers(findings: Findings, explanation: Explanation) -> Explanation:

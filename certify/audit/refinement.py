@@ -5,7 +5,8 @@ up to its own ceiling, so the next trial is just past that. The first witness cl
 """
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from copy import copy
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -15,6 +16,7 @@ import numpy as np
 from certify.audit.bounds import Bound, Interval, best_margin, best_probability
 from certify.audit.findings import Findings, as_stored
 from certify.kernel.domains import Box
+from certify.kernel.floats import positive_number
 from certify.kernel.integers import Ceiling
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Question
@@ -33,11 +35,14 @@ from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Settings, Worker
 from certify.rounding import float_above, float_below, probability_bound, root_above
 from certify.search.working_set import WorkingSet
+from certify.text import counted
 
 # The relative width at which an interval is narrow enough.
 WIDTH = 1e-3
 MOST_TRIALS = 200
 LARGEST_RADIUS = 1e150
+# The default time limits. A head's bounds converge, but a network's take whatever they are given.
+HEAD_SECONDS, NETWORK_SECONDS = 600, 15
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,8 @@ class Refinement:
     best_probability: Interval | None = None
     # The model's own, which `probability` is for.
     temperature: float = 1.0
+    # Whether more time could have given narrower intervals.
+    out_of_time: bool = False
 
     @property
     def probability_at_most(self) -> float | None:
@@ -67,9 +74,25 @@ class Refinement:
         return {"margin": self.margin, "radius": self.radius, "probability": self.best_probability}
 
 
+def refining_budget(findings: Findings, time_limit: float | None) -> Budget:
+    if time_limit is None:
+        time_limit = NETWORK_SECONDS if findings.model.network else HEAD_SECONDS
+    return Budget(time.time() + positive_number(time_limit, "the time limit"))
+
+
+def time_warnings(refinements: Iterable[Refinement]) -> list[str]:
+    count = sum(refinement.out_of_time for refinement in refinements)
+    warning = (
+        f"refining ran out of time for {counted(count, 'class')}: the bounds hold, and a larger "
+        "--time-limit may narrow them"
+    )
+    return [warning] if count else []
+
+
 def refine_classes(
     findings: Findings,
     classes: list[int],
+    budget: Budget,
     progress: Progress | None = None,
     *,
     trials: int = MOST_TRIALS,
@@ -78,12 +101,18 @@ def refine_classes(
     """Bounds for decided classes, on every core. Fewer trials give wider intervals."""
     if classes:
         require_known_scale(findings.head, "a bound on a margin")
-    budget, refined = Budget(), {}
+    # The pool cancels its budget when it closes.
+    budget, jobs, refined = budget.share(), job_count(), {}
 
     @np.errstate(all="ignore")
-    def refine(k: int) -> Refinement:
+    def refine(position: int, k: int) -> Refinement:
         if findings.model.network:
-            return _refine_network(findings, k, budget, trials)
+            turns = math.ceil((len(classes) - position) / jobs)
+            return _refine_network(findings, k, budget.share(1 / turns), trials)
+        refinement = Refinement() if budget.spent else refine_head(k)
+        return replace(refinement, out_of_time=budget.spent)
+
+    def refine_head(k: int) -> Refinement:
         search = _Search(findings, findings.evidence(k), budget, trials)
         plain = search.statement is findings.statement
         evidence = findings.evidence(k) if plain else search.decide(search.statement)
@@ -95,8 +124,11 @@ def refine_classes(
             refinement, best_probability=best, temperature=findings.head.origin.temperature
         )
 
-    with thread_pool(job_count(), budget) as pool, blas_threads(1):
-        for k, refinement in zip(classes, pool.map(refine, classes), strict=True):
+    if progress and classes:
+        progress("refining", 0, len(classes))
+    with thread_pool(jobs, budget) as pool, blas_threads(1):
+        refinements = pool.map(refine, range(len(classes)), classes)
+        for k, refinement in zip(classes, refinements, strict=True):
             refined[k] = refinement
             if progress:
                 progress("refining", len(refined), len(classes))
@@ -143,12 +175,12 @@ def _bias_change(
 
 
 def _refine_network(findings: Findings, k: int, budget: Budget, trials: int) -> Refinement:
-    margin = best_margin(findings, k, budget, trials)
+    margin, out_of_time = best_margin(findings, k, budget, trials)
     # A clip on the logits may undo a change of bias.
     clipped = findings.head.graph and findings.head.graph.clipping
-    if clipped or findings.verdicts[k] == "argmaxable":
-        return Refinement(margin)
-    return Refinement(margin, bias_change=_bias_change(findings.statement, margin))
+    revives = not clipped and findings.verdicts[k] != "argmaxable"
+    change = _bias_change(findings.statement, margin) if revives else None
+    return Refinement(margin, bias_change=change, out_of_time=out_of_time)
 
 
 def _probability(search: "_Search", margin: Interval) -> float | None:

@@ -52,6 +52,10 @@ Data = Annotated[
 TextFile = Annotated[
     Path | None, option("--text", "Text or JSON lines of chats, for a language model.", "FILE")
 ]
+RefiningLimit = Annotated[
+    float | None,
+    option("--time-limit", "For refining; by default 600, or 15 for a network.", "SECONDS"),
+]
 Jobs = Annotated[int | None, option("--jobs", "Cores to use; by default all.", "N", Panel.RUNNING)]
 Scheduler = Annotated[
     str | None,

@@ -19,6 +19,7 @@ from certify.cli.command import (
     Classes,
     Data,
     Exit,
+    RefiningLimit,
     SourceName,
     TextFile,
     command,
@@ -55,6 +56,7 @@ def explain(
         Path | None,
         option("--save-bounds", "Refine, and write a certificate for each bound.", "DIR"),
     ] = None,
+    time_limit: RefiningLimit = None,
     data: Data = None,
     text: TextFile = None,
     save_input: Annotated[
@@ -72,6 +74,7 @@ def explain(
         classes=Written(classes.ranges if classes else None, named) if named else classes,
         refine=refining,
         save_bounds=save_bounds,
+        time_limit=time_limit,
         data=data,
         text=text,
         progress=progress_bar(),

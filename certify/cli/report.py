@@ -11,6 +11,7 @@ from certify.cli.command import (
     CertificatePath,
     Data,
     Exit,
+    RefiningLimit,
     SourceName,
     TextFile,
     command,
@@ -38,6 +39,7 @@ def report(
         Path | None, option("--csv", "Write a row for each class.", "FILE"), OUTPUT
     ] = None,
     weakest: Annotated[int, option("--weakest", "Classes to refine; 10 by default.", "N")] = 10,
+    time_limit: RefiningLimit = None,
     data: Data = None,
     text: TextFile = None,
     as_json: AsJson = False,
@@ -52,6 +54,7 @@ def report(
         page,
         csv=table,
         weakest=weakest,
+        time_limit=time_limit,
         data=data,
         text=text,
         progress=progress_bar(),

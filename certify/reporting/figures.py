@@ -11,11 +11,12 @@ import numpy as np
 from certify.audit.bounds import margin_at
 from certify.audit.findings import Findings, as_stored
 from certify.audit.inspection import row_norms
-from certify.audit.refinement import Refinement, refine_classes
+from certify.audit.refinement import Refinement, refine_classes, refining_budget
 from certify.kernel.filters import Filter
 from certify.kernel.floats import Floats, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness, WitnessBlock
+from certify.machine.budget import Budget
 from certify.machine.devices import blas_threads
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.runners import Progress, block_size, job_count
@@ -42,16 +43,19 @@ class Figures:
     revived: dict[int, Refinement]
 
 
-def gather_figures(findings: Findings, weakest: int, progress: Progress | None = None) -> Figures:
+def gather_figures(
+    findings: Findings, weakest: int, time_limit: float | None, progress: Progress | None = None
+) -> Figures:
     margins = estimate_margins(findings)
     if findings.head.origin.unknown_scale:
         weakest = 0
     count = min(SHORTLIST + weakest if weakest else 0, len(findings.result.argmaxable))
-    shortlist = np.argsort(margins)[:count].tolist()
-    # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
-    rough = refine_classes(findings, shortlist, progress, trials=4)
-    chosen = sorted(shortlist, key=lambda k: rough[k].margin.ends[1] or math.inf)[:weakest]
-    refined = refine_classes(findings, chosen, progress)
+    chosen, budget = np.argsort(margins)[:count].tolist(), refining_budget(findings, time_limit)
+    if count > weakest:
+        # An estimate may be far too low, so the shortlist is ranked by quick upper bounds.
+        rough = refine_classes(findings, chosen, budget.share(1 / 2), progress, trials=4)
+        chosen = sorted(chosen, key=lambda k: rough[k].margin.ends[1] or math.inf)[:weakest]
+    refined = refine_classes(findings, chosen, budget, progress)
     for k, refinement in refined.items():
         margins[k] = max(margins[k], refinement.margin.ends[0] or -math.inf)
     ranked = sorted(chosen, key=lambda k: (refined[k].ray is not None, margins[k]))
@@ -61,17 +65,19 @@ def gather_figures(findings: Findings, weakest: int, progress: Progress | None =
         margins,
         row_norms(findings.head),
         duplicate_groups(findings.head),
-        _revived(findings, weakest, progress),
+        _revived(findings, weakest, budget, progress),
     )
 
 
-def _revived(findings: Findings, count: int, progress: Progress | None) -> dict[int, Refinement]:
+def _revived(
+    findings: Findings, count: int, budget: Budget, progress: Progress | None
+) -> dict[int, Refinement]:
     head, statement = findings.head, findings.statement
     is_plain = findings.inquiry.plain and not (statement.precision or findings.model.network)
     if not is_plain or head.weights.size > SMALL_HEAD:
         return {}
     dead = list(findings.result.unargmaxable[:count])
-    return refine_classes(findings, dead, progress, trials=REVIVING_TRIALS)
+    return refine_classes(findings, dead, budget, progress, trials=REVIVING_TRIALS)
 
 
 def figures_csv(figures: Figures) -> str:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 from certify.audit.explanation import Explanation, bounds_row, refinement_lines
 from certify.audit.findings import Findings, verified
 from certify.audit.observed import observed_table
+from certify.audit.refinement import time_warnings
 from certify.kernel.errors import require
 from certify.machine.files import atomic_write, require_distinct, require_writable
 from certify.machine.outputs import REPORT, REPORT_LIST, REPORT_TABLE
@@ -53,6 +54,7 @@ def report(
     *,
     csv: str | os.PathLike[str] | None = None,
     weakest: int = 10,
+    time_limit: float | None = None,
     data: object = None,
     text: object = None,
     progress: Progress | None = None,
@@ -61,6 +63,7 @@ def report(
     """Verify a certificate, then write a page to `output` and a row for each class to `csv`.
 
     An `output` that ends in .md gets a short form, for a model card.
+    `time_limit` is for refining the `weakest` classes, as in `explain`.
     `data`, `text` and keywords that state what the certificate must be about are as for `check`.
     """
     require_outputs(output, csv, weakest, certificate, source, data, text, *expected.values())
@@ -76,7 +79,7 @@ def report(
         if csv is not None:
             save_counterexamples(book, findings.result.rules, csv)
         return Report(findings.result, Explanation(findings.result, (), (), FrozenMapping({})), ())
-    built = gather_figures(findings, weakest, progress)
+    built = gather_figures(findings, weakest, time_limit, progress)
     if output is not None:
         paths = {"--data": path_of(data), "--text": path_of(text)}
         examples = [word for flag, path in paths.items() if path for word in (flag, path)]
@@ -88,8 +91,9 @@ def report(
     rows: tuple[Mapping[str, Any], ...] = tuple(
         findings.row(k) | bounds_row(findings, bounds) for k, bounds in built.weakest.items()
     )
+    late = time_warnings([*built.weakest.values(), *built.revived.values()])
     return Report(
-        findings.result,
+        replace(findings.result, warnings=(*findings.result.warnings, *late)),
         Explanation(findings.result, tuple(built.weakest), rows, FrozenMapping(built.weakest)),
         tuple(map(tuple, built.duplicates)),
     )
