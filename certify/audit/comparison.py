@@ -15,6 +15,7 @@ from certify.kernel.floats import Indices, row_slices
 from certify.kernel.network.forward import ever_closer
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import Witness
+from certify.pipeline.asking import SomeClasses
 from certify.pipeline.checking import CertificateLike, opened
 from certify.pipeline.result import Result, fractions
 from certify.pipeline.runners import Progress
@@ -44,6 +45,8 @@ class Comparison(Tabular):
     # Not graded: the certificate leaves them undecided, or does not cover them.
     undecided: tuple[int, ...]
     uncovered: tuple[int, ...]
+    # Not graded either: the scanner gave verdicts, but none on these.
+    unscanned: tuple[int, ...] = ()
     warnings: tuple[str, ...]
 
     @property
@@ -80,7 +83,7 @@ class Comparison(Tabular):
             counted(len(self.misses), "miss"),
             counted(len(self.false_alarms), "false alarm"),
             counted(len(self.invalid_witnesses), "invalid witness"),
-            f"{len(self.undecided) + len(self.uncovered):,} not graded",
+            f"{len(self.undecided + self.uncovered + self.unscanned):,} not graded",
         ]
         return f"{', '.join(counts)}; {self.result._setting()}"
 
@@ -91,13 +94,15 @@ def compare(
     claims: object,
     *,
     witnesses: Mapping[Any, Any] | None = None,
+    classes: SomeClasses = None,
     progress: Progress | None = None,
     **expected: Any,
 ) -> Comparison:
     """Verify a certificate, and grade a scanner against it.
 
     `claims` is a file, a data frame, a mask, or the indices and labels that were flagged.
-    `witnesses` maps classes to the points at which the scanner says that they win. Further
+    `witnesses` maps classes to the points at which the scanner says that they win. `classes`
+    are those that it looked at: by default all, or if it clears any, those that it names. Further
     keywords state what the certificate must be about, as for `check`.
     """
     file, head = opened(certificate, source)
@@ -107,17 +112,28 @@ def compare(
     )
     scan = read_scan(claims, witnesses, head, file.statement)
     require(not file.statement.of_rules, "a scan is compared with verdicts on classes, not rules")
-    findings = verified(file, head, progress=progress, **expected)
-    result, flagged = findings.result, scan.flagged
+    findings = verified(file, head, classes=classes, progress=progress, **expected)
+    result, verdicts = findings.result, findings.verdicts
+    graded = scan.looked_at if classes is None else set(verdicts)
+    flagged, unscanned = scan.flagged & graded, sorted(verdicts.keys() - graded)
+    points = [witness for k, witness in sorted(scan.witnesses.items()) if k in graded]
+    if unscanned:
+        dead = sum(verdicts[k] == "unargmaxable" for k in unscanned)
+        scan.warnings.append(
+            f"the scanner gives no verdict on {counted(len(unscanned), findings.inquiry.noun)} "
+            f"({dead:,} unargmaxable), which the grade leaves out; if it did look, say so with "
+            f"--classes 0-{findings.question.count - 1}"
+        )
     return Comparison(
         result=result,
         found=tuple(sorted(flagged.intersection(result.unargmaxable))),
-        misses=tuple(sorted(set(result.unargmaxable) - flagged)),
+        misses=tuple(sorted(graded.intersection(result.unargmaxable) - flagged)),
         false_alarms=tuple(sorted(flagged.intersection(result.argmaxable))),
-        witnesses=len(scan.witnesses),
-        invalid_witnesses=tuple(_invalid(findings, [w for _, w in sorted(scan.witnesses.items())])),
-        undecided=result.undecided,
-        uncovered=tuple(k for k in range(findings.question.count) if k not in findings.verdicts),
+        witnesses=len(points),
+        invalid_witnesses=tuple(_invalid(findings, points)),
+        undecided=tuple(k for k in result.undecided if k in graded),
+        uncovered=tuple(sorted(graded - verdicts.keys())),
+        unscanned=tuple(unscanned),
         warnings=(*result.warnings, *scan.warnings, *unstated(findings, expected)),
     )
 

@@ -4,14 +4,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from certify.audit.findings import Findings, unstated, verified
 from certify.kernel.errors import Rejected, require
+from certify.kernel.floats import Floats
 from certify.model.duplicates import duplicate_groups
 from certify.pipeline.asking import SomeClasses
 from certify.pipeline.checking import CertificateLike, opened
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import Tabular
+
+# Fine-tuning and quantising turn a row by less than this allows.
+LEAST_COSINE = 0.9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -148,6 +154,29 @@ def _groups(findings: Findings, died: set[int]) -> tuple[tuple[int, ...], ...]:
     groups = duplicate_groups(findings.head) if died and findings.question.about_classes else []
     with_deaths = [tuple(group) for group in groups if died.intersection(group)]
     return tuple(sorted(with_deaths, key=len, reverse=True))
+
+
+def classes_correspond(before: Findings, after: Findings) -> bool:
+    """Whether a model that changed size only gained or lost classes at its end.
+
+    Most of the others must keep their labels or, without labels, the directions of their rows.
+    """
+    old, new = before.head, after.head
+    if before.statement.point_size != after.statement.point_size:
+        return False
+    if old.shape[0] == new.shape[0]:
+        return True
+    if old.labels and new.labels:
+        kept = [a == b for a, b in zip(old.labels, new.labels, strict=False)]
+    else:
+        kept = list(map(_nearly_parallel, old.weights, new.weights))
+    return 2 * sum(kept) > len(kept)
+
+
+def _nearly_parallel(old: Floats, new: Floats) -> bool:
+    old, new = old.astype(float), new.astype(float)
+    lengths = np.linalg.norm(old) * np.linalg.norm(new)
+    return old.shape == new.shape and bool(old @ new >= LEAST_COSINE * lengths)
 
 
 def ask_the_same(before: Result, after: Result) -> bool:

@@ -28,6 +28,8 @@ class Scan:
     def __init__(self, head: Head, statement: Statement) -> None:
         self.names, self.point_size = ClassNames(head, statement.question), statement.point_size
         self.flagged: set[int] = set()
+        # Those with a verdict that does not flag them.
+        self.cleared: set[int] = set()
         self.witnesses: dict[int, Witness] = {}
         # How anything that could have had another meaning was read.
         self.warnings: list[str] = []
@@ -71,8 +73,14 @@ class Scan:
     def add_verdict(self, k: int, value: object, meanings: Mapping[str, bool]) -> None:
         if (text := word(value)) not in meanings:
             raise InputError(f"the verdict {shown_label(text)} is not one of {', '.join(meanings)}")
-        if meanings[text]:
-            self.flagged.add(k)
+        (self.flagged if meanings[text] else self.cleared).add(k)
+
+    @property
+    def looked_at(self) -> set[int]:
+        """A scanner that says what it cleared has named all that it looked at."""
+        if self.cleared:
+            return self.flagged | self.cleared | self.witnesses.keys()
+        return set(range(self.names.count))
 
     def add_witness(self, k: int, point: Any) -> None:
         if hasattr(point, "tolist"):

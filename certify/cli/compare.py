@@ -5,13 +5,21 @@ from typing import Annotated, Any
 
 from certify.audit import comparison
 from certify.audit.findings import Findings, exact_text
-from certify.cli.command import AsJson, CertificatePath, Exit, SourceName, argument, command
+from certify.cli.command import (
+    AsJson,
+    CertificatePath,
+    Classes,
+    Exit,
+    SourceName,
+    argument,
+    command,
+)
 from certify.cli.flags import SourceOptions, StatementOptions
 from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, warn
 from certify.cli.summary import say_classes
 from certify.text import counted
 
-_LISTS = ("found", "misses", "false_alarms", "undecided", "uncovered", "warnings")
+_LISTS = ("found", "misses", "false_alarms", "undecided", "uncovered", "unscanned", "warnings")
 
 
 @command
@@ -21,12 +29,13 @@ def compare(
     claims_path: Annotated[Path, argument("CLAIMS", "Flagged indices: lines, CSV or JSON.")],
     statement: StatementOptions,
     reading: SourceOptions,
+    classes: Classes = None,
     as_json: AsJson = False,
 ) -> Exit:
     """Grade an approximate scanner's output against a certificate."""
     source = reading.source(name)
     graded = comparison.compare(
-        path, source, claims_path, progress=progress_bar(), **statement.keywords()
+        path, source, claims_path, classes=classes, progress=progress_bar(), **statement.keywords()
     )
     findings = Findings(source.head, graded.result)
     if as_json:
@@ -76,7 +85,8 @@ def _say(findings: Findings, graded: comparison.Comparison) -> None:
             "Precision": share(graded.precision),
             "Recall": share(graded.recall),
             "Witnesses": f"{len(faults):,} invalid of {points:,}" if points else "none given",
-            "Not graded": f"{len(graded.undecided)} undecided, {len(graded.uncovered)} uncovered",
+            "Not graded": f"{len(graded.undecided)} undecided, {len(graded.uncovered)} uncovered"
+            + f", {len(graded.unscanned):,} not scanned" * bool(graded.unscanned),
         }
     )
     say_classes("Misses", findings, graded.misses, findings.reason)

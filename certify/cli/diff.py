@@ -43,7 +43,7 @@ def diff(
         **statement.keywords(),
     )
     before, after = Findings(old.head, changes.before), Findings(new.head, changes.after)
-    failures = _failures(changes, after) if gated else []
+    failures = _failures(changes, before, after) if gated else []
     unknown = bool(changes.undecided or changes.uncovered)
     if as_json:
         say_json(
@@ -65,7 +65,7 @@ def diff(
     return Exit.REJECTED if failures else Exit.UNDECIDED if unknown else Exit.DONE
 
 
-def _failures(changes: Difference, after: Findings) -> list[str]:
+def _failures(changes: Difference, before: Findings, after: Findings) -> list[str]:
     require_unclipped(after.head, after.statement)
     failures = []
     if died := list(changes.died):
@@ -74,6 +74,8 @@ def _failures(changes: Difference, after: Findings) -> list[str]:
         failures.append(f"{len(close):,} fell to within rounding ({shown_ranges(close)})")
     if not difference.ask_the_same(changes.before, changes.after):
         failures.append("the statements differ, which could hide a death")
+    if not difference.classes_correspond(before, after):
+        failures.append("the models differ in size, and nothing shows that their classes match")
     return failures
 
 
