@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from certify.kernel.errors import CertifyError, require
+from certify.kernel.errors import CertifyError, InputError, require
 from certify.kernel.statement import Statement
 from certify.machine.files import (
     atomic_write,
@@ -101,6 +101,12 @@ class Survey(Tabular):
     def _notable_rows(self) -> list[dict[str, Any]]:
         shown = ("source", "domain", "argmaxable", "unargmaxable", "undecided", "error")
         return [{name: row[name] for name in shown} for row in self.rows()]
+
+
+class UnwrittenTable(InputError):
+    """The heads were surveyed, but their CSV file could not be written."""
+
+    survey: Survey
 
 
 def row_of(
@@ -211,7 +217,12 @@ def survey(
             tell("survey", len(rows), len(heads))
     found = Survey(tuple(rows))
     if csv is not None:
-        write_csv(found, csv)
+        try:
+            write_csv(found, csv)
+        except InputError as error:
+            unwritten = UnwrittenTable(str(error))
+            unwritten.survey = found
+            raise unwritten from error
     return found
 
 

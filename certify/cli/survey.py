@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 from certify.audit import surveying
-from certify.audit.surveying import Survey, SurveyRow
+from certify.audit.surveying import Survey, SurveyRow, UnwrittenTable
 from certify.cli.command import (
     OUTPUT,
     AsJson,
@@ -45,25 +45,31 @@ def survey(
     as_json: AsJson = False,
 ) -> Exit:
     """Ask one question of many heads, and write a row for each."""
-    found = surveying.survey(
-        sources,
-        classes=classes,
-        data=data,
-        text=text,
-        csv=table,
-        certificates=folder,
-        load=reading.given(),
-        **statement.keywords(),
-        **vars(gating),
-        **running.keywords(),
-    )
+    unwritten = None
+    try:
+        found = surveying.survey(
+            sources,
+            classes=classes,
+            data=data,
+            text=text,
+            csv=table,
+            certificates=folder,
+            load=reading.given(),
+            **statement.keywords(),
+            **vars(gating),
+            **running.keywords(),
+        )
+    except UnwrittenTable as error:
+        found, table, unwritten = error.survey, None, str(error)
     rows = found._rows
     if as_json:
         say_json({"rows": found.rows()})
     else:
         _say_rows(found, table, folder)
     _say_trouble(rows)
-    if any(row.error is not None for row in rows):
+    if unwritten:
+        say(("error: ", "bold red"), unwritten, stderr=True)
+    if unwritten or any(row.error is not None for row in rows):
         return Exit.BAD_INPUT
     if any(row.passed is False for row in rows):
         return Exit.REJECTED

@@ -1,12 +1,15 @@
 """Proves many heads: small ones side by side, and any other on all cores at once."""
 
+import multiprocessing
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from certify.kernel.statement import Statement
@@ -71,10 +74,24 @@ class Spreader:
             # Unlike the standard library's processes, these do not run the user's script again.
             import loky
 
-            pool = loky.ProcessPoolExecutor(processes)
+            # Nothing is written to this pipe. It closes when this process ends, however that is.
+            lifeline, _ = map(self.cleanup.enter_context, multiprocessing.Pipe(duplex=False))
+            pool = loky.ProcessPoolExecutor(
+                processes, initializer=_end_with_parent, initargs=(lifeline,)
+            )
             self.cleanup.callback(pool.shutdown, kill_workers=True)
             self.pool, self.width = pool, processes
         return self.pool
+
+
+def _end_with_parent(lifeline: Connection) -> None:
+    def watch() -> None:
+        try:
+            lifeline.poll(None)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _collect(future: Future[tuple[Result, float]], output: Path | None) -> tuple[Result, float]:
