@@ -1,6 +1,7 @@
 """Chooses a torch device, and gives a GPU one thread. torch is imported only when it is needed."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Threads that drive one GPU at once gain nothing, and on MPS they can abort the process.
-DEVICE_THREADS = {kind: ThreadPoolExecutor(1, f"certify-{kind}") for kind in ("cuda", "mps")}
+DEVICE_THREADS: dict[str, ThreadPoolExecutor] = {}
+
+
+def _new_device_threads() -> None:
+    for kind in {"cuda", "mps", *DEVICE_THREADS}:
+        DEVICE_THREADS[kind] = ThreadPoolExecutor(1, f"certify-{kind}")
+
+
+_new_device_threads()
+if sys.platform != "win32":
+    # A fork has none of the threads, and would wait for them for ever.
+    os.register_at_fork(after_in_child=_new_device_threads)
 
 
 def choose_device(name: str) -> "torch.device":

@@ -21,17 +21,26 @@ class TorchSweep:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._resident: tuple[Floats, Tensor] | None = None
+        # After any error but a lack of memory, nothing that the device says is trusted.
+        self.failure: str | None = None
 
     def __call__(self, y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
-        try:
-            return on_device_thread(self.device, self._best_rivals, y, classes, rows, contenders)
-        except torch.OutOfMemoryError:
-            return filters.best_rivals(y, classes, rows, contenders)
+        best = on_device_thread(self.device, self._attempt, y, classes, rows, contenders)
+        return filters.best_rivals(y, classes, rows, contenders) if best is None else best
 
-    def _best_rivals(self, y: Floats, classes: Indices, rows: Floats, contenders: Mask) -> Floats:
+    def _attempt(
+        self, y: Floats, classes: Indices, rows: Floats, contenders: Mask
+    ) -> Floats | None:
+        if self.failure:
+            return None
         on_device = (torch.tensor(x, device=self.device) for x in (y, classes.copy(), ~contenders))
-        points, owners, left_out = on_device
-        return _best_rivals(points.double(), owners, self._upload(rows), left_out).cpu().numpy()
+        try:
+            points, owners, left_out = on_device
+            return _best_rivals(points.double(), owners, self._upload(rows), left_out).cpu().numpy()
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError):
+                self.failure = f"the GPU failed, so the sweep went on on the CPU: {error}"
+            return None
 
     def _upload(self, rows: Floats) -> Tensor:
         resident = self._resident

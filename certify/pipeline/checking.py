@@ -177,6 +177,8 @@ def check(
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     warnings = cautions(head, statement) + request.cautions
+    if failure := getattr(sweep, "failure", None):
+        warnings.append(failure)
     if wanted and request.domain is None and _predates_own_range(file, head):
         warnings.append(
             f"the certificate's domain ({found.domain}) is wider than the model's own range "

@@ -68,6 +68,16 @@ class SoftmaxSearch:
             if not grown and (step.floor > -NOISE or step.excess >= -NOISE or excess < 0):
                 return
 
+    def propose_from(self, rows: Indices, alpha: Floats) -> Iterator[Entropy]:
+        """A screen's weights on atoms of length 1 refute most classes, with no Newton step."""
+        weights = np.bincount(np.searchsorted(self.rows, rows), alpha, len(self.rows))
+        weights = weights / self.geometry.atoms(self.claim, self.rows)[1]
+        for bits in WEIGHT_BITS:
+            short = np.round(weights / weights.max() * (2**bits - 1))
+            if self._floor(short / short.sum()) > -NOISE:
+                yield self._refutation(np.flatnonzero(short), short)
+                return
+
     def least_excess(self, width: float, enough: float) -> float:
         """An estimate to within `width`, or any that is below `enough`."""
         while True:
@@ -156,6 +166,13 @@ class SoftmaxSearch:
             guess = balanced_weights(self.geometry, self.claim, rows, guess, zero, self.budget)
         tidy = refutation(self.claim, rows.tolist(), guess)
         return Entropy(self.claim, tidy.rows, tidy.weights)
+
+
+def propose_entropy(
+    geometry: Geometry, claim: int, rows: Indices, alpha: Floats, budget: Budget
+) -> Iterator[Entropy]:
+    if len(rows):
+        yield from SoftmaxSearch(geometry, claim, rows, budget).propose_from(rows, alpha)
 
 
 def _excess(

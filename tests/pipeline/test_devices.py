@@ -1,5 +1,6 @@
 """The code for GPUs, on torch's CPU device and on CUDA where there is one."""
 
+import multiprocessing
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from certify import Ball, Box, Head, InputError, Rejected, check, prove
+from certify import Ball, Box, Head, InputBox, InputError, Rejected, check, prove
 from certify.kernel import filters
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
@@ -16,9 +17,12 @@ from certify.machine import devices, torch_sweep
 from certify.machine.torch_sweep import TorchSweep
 from certify.pipeline import worker
 from certify.pipeline.asking import state
-from certify.pipeline.strategies import screens
+from certify.pipeline.strategies import network, screens
+from certify.search import device as device_geometry
 from certify.search import frank_wolfe as screen
+from certify.search.network import passes
 from tests.cases import FIVE, gaussian_head
+from tests.network.networks import best_margins, dense_model, random_matrices
 
 CPU = torch.device("cpu")
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
@@ -133,6 +137,74 @@ def test_later_runs_call_torch_from_the_same_thread(monkeypatch):
     for _ in range(3):
         prove(FIVE, jobs=1)
     assert len(seen) == 1
+
+
+def broken(*_, **__):
+    raise RuntimeError("CUDA error: CUBLAS_STATUS_EXECUTION_FAILED")
+
+
+def test_check_goes_on_after_a_gpu_error_and_says_so(sweeps, monkeypatch):
+    head = gaussian_head(300, 40)
+    proved = prove(head)
+    monkeypatch.setattr(torch_sweep, "_best_rivals", broken)
+    checked = check(proved, head, device="cuda")
+    assert checked.argmaxable == proved.argmaxable and "CUBLAS" in checked.warnings[0]
+    block = WitnessBlock(np.array([4]), np.ones((1, 2)), np.eye(2))
+    forged = Certificate(state(Head(FIVE), Box(), classes=[4]), Evidence.of([block]))
+    with pytest.raises(Rejected, match="does not beat"):
+        check(forged, FIVE, device="cuda")
+
+
+def test_a_failed_upload_sends_the_screen_to_the_cpu(sweeps, monkeypatch):
+    head, uploads, upload = gaussian_head(1500, 3), [], device_geometry.DeviceGeometry
+
+    def full(geometry, device):
+        uploads.append(device.type)
+        return upload(geometry, device) if device == CPU else broken()
+
+    monkeypatch.setattr(device_geometry, "DeviceGeometry", full)
+    monkeypatch.setattr(screens, "choose_device", torch.device)
+    result = prove(head, Ball(3), device="cuda", jobs=1)
+    assert uploads == ["cuda", "cpu"] and not result.undecided
+    assert result.decided_by["frank_wolfe"] > 1000
+    assert len(result.warnings) == 1 and "screen went on on the CPU" in result.warnings[0]
+
+
+@pytest.mark.parametrize("failing", [None, "put", "get"])
+@pytest.mark.parametrize("widths", [(2, 4, 3, 4), (14, 3, 2, 3)])
+def test_a_network_gets_the_same_verdicts_in_torch_and_after_it_fails(
+    sweeps, monkeypatch, widths, failing
+):
+    backends = []
+
+    def on_the_cpu(name):
+        backends.append(backend := passes.torch_backend("cpu"))
+        if failing:
+            setattr(backend, failing, broken)
+        return backend
+
+    monkeypatch.setattr(network, "choose_device", torch.device)
+    monkeypatch.setattr(network, "torch_backend", on_the_cpu)
+    matrices = random_matrices(widths, seed=1)
+    dead = np.flatnonzero(best_margins(matrices, 0.0, (-1, 1)) <= 0)
+    # Without the ascent, branching has to find the witnesses too.
+    for screened in (True, False):
+        result = prove(dense_model(matrices), InputBox(-1, 1), device="cuda", screen=screened)
+        assert (result.unargmaxable, result.undecided) == (tuple(dead), ())
+        assert ["went on on the CPU" in x for x in result.warnings] == [True] * bool(failing)
+    assert backends and len(dead)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork")
+def test_a_fork_gets_a_device_thread_of_its_own():
+    call = torch.device("cuda"), int
+    devices.on_device_thread(*call)
+    child = multiprocessing.get_context("fork").Process(target=devices.on_device_thread, args=call)
+    child.start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
 
 
 @NEEDS_CUDA

@@ -26,6 +26,7 @@ from certify.search.host_screen import screen_on_host
 from certify.search.narrow_screen import Rivals, screen_narrow
 from certify.search.refutations import propose_refutations, rounded_refutations
 from certify.search.screened import NO_ROW, Screened
+from certify.search.softmax import propose_entropy
 
 if TYPE_CHECKING:
     import torch
@@ -105,7 +106,24 @@ def _run(campaign: Campaign, plan: Plan, chosen: Mask) -> None:
 
 
 def frank_wolfe_screen(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
-    return _judged(worker, on_device_thread(worker.shared(_device), _screen, worker, claims, plan))
+    """On the chosen device. Once a GPU has failed, the rest of the run uses the CPU."""
+    device, failures = worker.shared(_device), worker.shared(_gpu_failures)
+    if not failures:
+        try:
+            screened = on_device_thread(device, _screen, worker, _on_the_device, claims, plan)
+        except RuntimeError as error:
+            if device.type == "cpu":
+                raise
+            failures.append(f"the GPU failed, so the screen went on on the CPU: {error}")
+        else:
+            return _judged(worker, screened)
+    outcome = _judged(worker, _screen(worker, _on_the_cpu, claims, plan))
+    outcome.warnings.append(failures[0])
+    return outcome
+
+
+def _gpu_failures(worker: Worker) -> list[str]:
+    return []
 
 
 def host_screen(worker: Worker, claims: Indices, plan: Plan) -> Outcome:
@@ -130,12 +148,14 @@ def _rivals(worker: Worker) -> Rivals:
     return Rivals(geometry_of(worker))
 
 
-def _screen(worker: Worker, claims: Indices, plan: Plan) -> list[Screened]:
+def _screen(
+    worker: Worker, upload: Callable[[Worker], "Pricing"], claims: Indices, plan: Plan
+) -> list[Screened]:
     """All that touches the device."""
     from certify.search.frank_wolfe import screen
     from certify.search.pricing import TieredPricing
 
-    pricing = worker.shared(_pricing)
+    pricing = worker.shared(upload)
     crowded = pricing.space.on_host and not plan.precise and is_crowded(worker.problem)
     if crowded and (tiers := rival_tiers(geometry_of(worker), plan.losers)):
         pricing = TieredPricing(pricing.space, worker.problem, tiers)
@@ -153,7 +173,7 @@ def _while_time_lasts(parts: Iterable[Screened]) -> list[Screened]:
 
 def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
     """The checker gets the points and rounded weights at once, then what needs more care."""
-    outcome, geometry = Outcome(), geometry_of(worker)
+    outcome, geometry, question = Outcome(), geometry_of(worker), worker.problem.question
     if not screened:
         return outcome
     winners = np.concatenate([part.claims[part.won] for part in screened])
@@ -163,16 +183,16 @@ def _judged(worker: Worker, screened: list[Screened]) -> Outcome:
         for i in np.flatnonzero(~part.won):
             claim, used = int(part.claims[i]), part.rows[i] != NO_ROW
             outcome.leads[claim] = part.rows[i][used]
-            if part.refuted[i] and worker.problem.question.every_row:
+            if part.refuted[i] and not question.spare:
                 duals[claim] = part.rows[i][used], part.alpha[i][used]
-    rounded = rounded_refutations(geometry, duals)
+    rounded = rounded_refutations(geometry, duals) if question.every_row else ()
     evidence = Evidence.of([WitnessBlock(winners, geometry.points(x)), *rounded])
     outcome.judgements.append((STAGE, judgement := worker.checker.judge(evidence)))
-    if not worker.problem.question.every_row:
-        _try_last_points(worker, screened, outcome)
     for claim in judgement.accepted.showing(holds=False).claims.tolist():
         del duals[claim], outcome.leads[claim]
     _refute_with_care(worker, duals, outcome)
+    if not question.every_row:
+        _try_last_points(worker, screened, outcome)
     return outcome
 
 
@@ -181,7 +201,8 @@ def _refute_with_care(
 ) -> None:
     """The first candidate nearly always does, and the checker is quicker with many at once."""
     geometry, firsts = geometry_of(worker), []
-    proposals = {k: propose_refutations(geometry, k, *duals[k], worker.budget) for k in duals}
+    propose = propose_refutations if worker.problem.question.every_row else propose_entropy
+    proposals = {k: propose(geometry, k, *duals[k], worker.budget) for k in duals}
     for claim, candidates in proposals.items():
         with attempt(STAGE, claim, outcome):
             firsts.append(next(candidates, None))
@@ -196,17 +217,27 @@ def _try_last_points(worker: Worker, screened: list[Screened], outcome: Outcome)
     """The screen aims at more than such a claim needs, so a point that fell short may do."""
     claims = np.concatenate([part.claims[~part.won] for part in screened])
     x = np.concatenate([part.x[~part.won] for part in screened])
+    is_open = np.isin(claims, list(outcome.leads))
+    claims, x = claims[is_open], x[is_open]
     block = WitnessBlock(claims, geometry_of(worker).points(x))
     # Blocks this small skip the float32 sweep, which would ask for the same again.
     for part in row_slices(len(claims), 1, cells=x.shape[1]):
         outcome.judgements.append((STAGE, worker.checker.glance(block.select(part))))
 
 
-def _pricing(worker: Worker) -> "Pricing":
+def _on_the_device(worker: Worker) -> "Pricing":
+    return _pricing(worker, worker.shared(_device))
+
+
+def _on_the_cpu(worker: Worker) -> "Pricing":
+    return _pricing(worker, choose_device("cpu"))
+
+
+def _pricing(worker: Worker, device: "torch.device") -> "Pricing":
     from certify.search import pricing
     from certify.search.device import DeviceGeometry
 
-    space = DeviceGeometry(geometry_of(worker), worker.shared(_device))
+    space = DeviceGeometry(geometry_of(worker), device)
     return getattr(pricing, inquiry_of(worker.problem.statement).pricing)(space, worker.problem)
 
 
