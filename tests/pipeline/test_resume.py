@@ -18,6 +18,7 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.pipeline import proving, worker
 from certify.pipeline.saved_work import open_saved_work
 from certify.pipeline.storing import read_certificate, write_certificate
+from certify.pipeline.strategies import decoders
 from tests.cases import gaussian_head
 
 HEAD = gaussian_head(400, 4)
@@ -171,6 +172,22 @@ def test_every_kind_of_evidence_in_an_output_is_reused(tmp_path, question):
     again = prove(head, Ball(2), output=output, **question)
     assert again.decided_by["resumed"] == 10
     assert check(output, head).unargmaxable == first.unargmaxable != ()
+
+
+def test_each_short_run_of_a_top_k_gets_further(tmp_path, monkeypatch):
+    """Time runs out at the third class that the screen leaves, however fast the machine is."""
+    head, counting, visits = gaussian_head(30, 2), decoders.propose_by_counting, []
+
+    def slow(geometry, claim, budget):
+        visits.append(claim)
+        if len(visits) % 3 == 0:
+            budget.cancel()
+        return counting(geometry, claim, budget)
+
+    monkeypatch.setattr(decoders, "propose_by_counting", slow)
+    asked = {"top_k": 2, "output": tmp_path / "c", "time_limit": 600, "jobs": 1}
+    left = [len(prove(head, Ball(3), **asked).undecided) for _ in range(3)]
+    assert left[0] > left[1] > left[2] > 0
 
 
 def test_an_output_for_some_classes_is_reused_for_more(tmp_path, plain):

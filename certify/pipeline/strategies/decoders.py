@@ -63,16 +63,21 @@ def _by_margins(worker: Worker, claim: int, rows: Indices) -> Iterator[Item]:
 
 
 class Counting(OneAtATime):
-    """Finds most witnesses that the screen missed, at a small part of the cost of branching."""
+    """Finds most witnesses that the screen missed, at a small part of the cost of branching.
 
-    title, stages = "newton", ("newton",)
+    A failure leaves nothing to save, so the claim goes on to branching at once. Otherwise every
+    run under a time limit would spend it on the same failures.
+    """
+
+    title, stages = "branching", ("newton",)
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.spare > 0
 
     def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
         candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
-        settle(worker, "newton", claim, candidates, outcome)
+        if not settle(worker, "newton", claim, candidates, outcome):
+            BranchAndCut().take(worker, claim, rows, outcome)
 
 
 class BranchAndCut(OneAtATime):

@@ -1,5 +1,6 @@
 """Takes claims one at a time: a float solver, then SCS if it gave no answer, then rationals."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -42,6 +43,9 @@ class OneAtATime(Strategy):
     def run(self, campaign: Campaign) -> None:
         ledger, d = campaign.ledger, campaign.problem.statement.shape[1]
         pending, nothing = ledger.pending.tolist(), np.zeros(0, np.int64)
+        if math.isfinite(campaign.budget.deadline):
+            # A claim that outlasts the time limit must not stand first in every run that resumes.
+            np.random.default_rng().shuffle(pending)
         size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
         blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
         leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
