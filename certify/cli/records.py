@@ -11,7 +11,8 @@ from certify.cli.command import OUTPUT, Panel, option
 from certify.cli.rule_lines import details
 from certify.cli.summary import LISTED
 from certify.kernel.errors import CertifyError, require
-from certify.machine.files import atomic_write
+from certify.machine.files import atomic_write, require_writable
+from certify.machine.outputs import JUNIT, REPORT_TABLE
 from certify.model.head import Head
 from certify.pipeline.gate import failure_text
 from certify.pipeline.result import Result
@@ -47,10 +48,9 @@ class RecordOptions:
     def watching(self, source: str, *, has_rules: bool) -> Iterator[None]:
         """A run that fails must not leave an earlier pass on the dashboard."""
         require(has_rules or not self.counterexamples, "--counterexamples needs --rules")
-        if self.junit and self.junit.exists():
-            with self.junit.open("rb") as file:
-                is_xml = file.read(64).lstrip(b"\xef\xbb\xbf \r\n")[:1] in (b"<", b"")
-            require(is_xml, f"--junit: {self.junit} is not XML, and would be lost")
+        for path, kind in ((self.junit, JUNIT), (self.counterexamples, REPORT_TABLE)):
+            if path:
+                require_writable(path, kind)
         try:
             yield
         except CertifyError as error:
@@ -103,5 +103,5 @@ def _write_junit(path: Path, source: str, outcomes: Sequence[JunitCase]) -> None
                 lines
             )
     ElementTree.indent(root)
-    with atomic_write(path) as file:
+    with atomic_write(path, JUNIT) as file:
         ElementTree.ElementTree(root).write(file, "utf-8", xml_declaration=True)

@@ -33,5 +33,8 @@ REPORT = OutputKind(
     rb"\s*(## Audit of `|<!doctype html>.*?(<title>Argmax audit|written by certify))",
 )
 REPORT_LIST = OutputKind("a report's list", rb"\[")
-REPORT_TABLE = OutputKind("a report's table", _BOM + rb"class,label,verdict,")
+REPORT_TABLE = OutputKind(
+    "a table of verdicts or counterexamples", _BOM + rb"(class,label,verdict|broken rule,near row),"
+)
+JUNIT = OutputKind("JUnit XML", _BOM + rb"\s*(<\?xml.*?\?>\s*)?<testsuite")
 SURVEY_TABLE = OutputKind("a survey's table", _BOM + rb"source,classes,")

@@ -15,6 +15,7 @@ import numpy as np
 from certify.kernel.certificate import Verdicts
 from certify.kernel.rules.point import Witness
 from certify.machine.files import atomic_write, require_distinct
+from certify.machine.outputs import REPORT_TABLE
 from certify.model.head import Head
 from certify.model.operators import Column
 from certify.pipeline.rule_replay import Replay, replayed
@@ -161,7 +162,7 @@ def save_counterexamples(
         [rule.name, x.row, *x.inputs.values()] for rule in rules for x in rule.counterexamples
     ]
     csv.writer(text).writerows(map(_inert, row) for row in table)
-    with atomic_write(path) as file:
+    with atomic_write(path, REPORT_TABLE) as file:
         # The byte order mark tells Excel that this is UTF-8.
         file.write(text.getvalue().encode("utf-8-sig"))
 

@@ -134,10 +134,10 @@ def write_page(figures: Figures, path: Path, certificate: str | None, data: list
 def _write_rule_page(
     findings: Findings, book: RuleBook, path: Path, certificate: str | None
 ) -> None:
-    content = rule_content(findings, book, commands_for(findings, certificate, None, path))
+    content = rule_content(findings, book, commands_for(findings, certificate, [], path))
     template = "rules.md.jinja" if path.suffix.lower() in MARKDOWN else "rules.html.jinja"
     text = _render(template, content | {"version": _version()})
-    with atomic_write(path) as file:
+    with atomic_write(path, REPORT) as file:
         file.write(text.encode())
 
 

@@ -70,8 +70,8 @@ class SoftmaxSearch:
 
     def propose_from(self, rows: Indices, alpha: Floats) -> Iterator[Entropy]:
         """A screen's weights on atoms of length 1 refute most classes, with no Newton step."""
-        weights = np.bincount(np.searchsorted(self.rows, rows), alpha, len(self.rows))
-        weights = weights / self.geometry.atoms(self.claim, self.rows)[1]
+        summed = np.bincount(np.searchsorted(self.rows, rows), alpha, len(self.rows))
+        weights = summed / self.geometry.atoms(self.claim, self.rows)[1]
         for bits in WEIGHT_BITS:
             short = np.round(weights / weights.max() * (2**bits - 1))
             if self._floor(short / short.sum()) > -NOISE:

@@ -17,6 +17,7 @@ OTHER_FILES = {
     "zip": b"PK\x03\x04" + bytes(22) + b"\x0b\x00\x00\x00config.json",
     "model card": b"## My model\n\nRun `certify check c five.npz`.\n",
     "home page": b"<!doctype html><title>Home</title>",
+    "settings": b'<?xml version="1.0"?>\n<project/>',
     "data": b"class,label,age\n1,cat,3\n",
 }
 
@@ -31,6 +32,7 @@ OTHER_FILES = {
         "report c five.npz --weakest 0 -o out.md",
         "report c five.npz --weakest 0 --csv out",
         "survey five.npz --csv out",
+        "check c five.npz --junit out",
         "explain net.cert net.npz --classes 0-1 --save-input out",
     ],
 )
