@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Callable
@@ -20,6 +21,8 @@ _DELIMITERS = "\t;|,"
 # Excel's way to name the delimiter.
 _DECLARED = re.compile(r'\A"?sep=(.)"?(?=\n)')
 _SAMPLE_CHARACTERS = 2**20
+# The decoder complains of empty text.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 
 @dataclass(frozen=True)

@@ -309,3 +309,9 @@ def test_inspect_shows_the_chain(write, certify):
     assert (chain["input_shape"], chain["head"], chain["self_test"]["ran"]) == ([3], 1, True)
     roles = ["before the head", "the head", "folded into the head", "after the head"]
     assert [layer["role"] for layer in chain["layers"]] == roles
+
+
+def test_a_nan_before_the_head_is_not_called_a_misreading(write):
+    hidden = nn.Linear(3, 3)
+    nn.init.constant_(hidden.bias, math.nan)
+    assert "holds a NaN" in refusal(write(before=hidden, out=lambda y, b: y))

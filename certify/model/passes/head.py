@@ -1,5 +1,6 @@
 """Finds the head behind an output."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -27,10 +28,18 @@ def find_head(output: Node, source: str) -> FoundHead:
             f"{source} has no head: its output comes from {last}, not a linear layer"
             + (_JOINED if joins else "")
         )
-    found = FoundHead(nodes, _rows(nodes, source), source)
-    if not (np.isfinite(found.weights).all() and np.isfinite(found.bias).all()):
-        raise InputError(f"{source}: {found.layer} holds a NaN or an infinite number")
-    return found
+    rows = _rows(nodes, source)
+    require_finite(nodes, source)
+    return FoundHead(nodes, rows, source)
+
+
+def require_finite(nodes: Iterable[Node], source: str) -> None:
+    """A run of training that diverged leaves such weights."""
+    for layer in operators_of(nodes):
+        if not isinstance(layer, Dense | Convolution):
+            continue
+        if not (np.isfinite(layer.weights).all() and np.isfinite(layer.bias).all()):
+            raise InputError(f"{source}: {layer} holds a NaN or an infinite number")
 
 
 def _rows(nodes: list[Node], source: str) -> Floats:

@@ -17,6 +17,7 @@ from certify.kernel.floats import Floats, Mask
 from certify.model import operators as ops
 from certify.model.graph import Node, SelfTest, ancestors, evaluate
 from certify.model.operators import Operator, Shape
+from certify.model.passes.head import require_finite
 from certify.model.runtime import Runtime
 
 # The mean and deviation of each sample. Small inputs show the biases and leave a softmax
@@ -172,6 +173,7 @@ def _compare(
     found = {node: shown[node] for node in compared}
     for part in [{node: x} for node, x in found.items()] if _rounds(nodes) else [found]:
         if mismatch := disagreement(given, part, runtime.precision):
+            require_finite(nodes, source)
             raise InputError(
                 f"{source} was misread: its layers as read and {runtime.name} disagree ({mismatch})"
             )
