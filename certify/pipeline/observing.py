@@ -30,6 +30,8 @@ from certify.text import counted, plural
 
 # A norm layer's real outputs are rounded, and leave its range by up to 0.2% in bfloat16.
 NORM_TOLERANCE = 0.01
+# A float32 differs by up to this share from the decimal that it is printed as.
+BOX_TOLERANCE = 2.0**-23
 # A lead of this share of the logits survives inference in float32.
 ROOM = 1e-4
 # How many logits are held at once, but for at least so many rows.
@@ -192,7 +194,9 @@ def _as_points(problem: Problem, rows: Floats) -> tuple[Floats, Mask]:
     """The domain's points for these inputs or features, and which of them lie in it."""
     domain, width = problem.domain, rows.shape[1]
     lower, upper = point_ends(domain, width)
-    inside: Mask = np.all((lower <= rows) & (rows <= upper), axis=1)
+    nearest = np.clip(rows, lower, upper)
+    inside: Mask = np.all(np.abs(rows - nearest) <= BOX_TOLERANCE * np.abs(nearest), axis=1)
+    rows = nearest
     if domain.radius_squared is None:
         return rows, inside
     radius = float(domain.radius_squared) ** 0.5

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,21 +19,28 @@ from certify.sources.files import TABLE, format_of, open_tensors
 from certify.sources.formats.table_layout import INDEX_NAME, Layout, lay_out
 from certify.sources.guards import listed
 from certify.sources.numerals import counts_up, is_word, parse_numbers
-from certify.sources.text import Warn, delimiter_of, read_text, split_rows
+from certify.sources.text import Row, Warn, delimiter_of, read_text, split_rows
 
 # How many lines of a long table show its layout.
 _SAMPLE_LINES = 1000
 TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)?")
+# How pandas, R, spreadsheets and databases write a missing value, in lower case.
+_MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Data:
-    # Flattened samples.
+    # Flattened samples. A missing value is NaN.
     rows: Floats
     # Those of a table's columns, or that of an array.
     names: Sequence[str] | None = None
     # The true class of each row, as it is written.
     labels: Sequence[Any] | None = None
+
+    def __post_init__(self) -> None:
+        # One label for a whole sequence says nothing of each of its positions.
+        if self.labels is not None and len(self.labels) != len(self.rows):
+            self.labels = None
 
 
 def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Data:
@@ -45,7 +53,7 @@ def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Data:
     tensors = stored = list(open_tensors(path).values())
     targets = [x for x in stored if TARGET_NAME.fullmatch(x.name)] if len(stored) > 1 else []
     if len(stored) > 1:
-        fitting = [x for x in stored if math.prod(x.shape[1:]) == math.prod(shape)]
+        fitting = [x for x in stored if _fits(x.shape, math.prod(shape), noun)]
         tensors = [x for x in fitting if x not in targets]
         if not tensors:
             raise InputError(
@@ -100,11 +108,16 @@ def _ending(name: str) -> str:
     return "".join(re.split("[ _-]", name)[1:]).casefold()
 
 
+def _fits(shape: Shape, width: int, noun: str) -> bool:
+    """Features may also be hidden states, of shape (batch, sequence, width)."""
+    return math.prod(shape[1:]) == width or (noun == "features" and shape[2:] == (width,))
+
+
 def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
     width = math.prod(shape)
     if array.ndim < 2 and width in (1, array.size):
         array = array.reshape(-1, width)
-    if array.ndim < 2 or math.prod(array.shape[1:]) != width:
+    if array.ndim < 2 or not _fits(array.shape, width, noun):
         raise InputError(
             f"{name} has shape {array.shape}, where rows of {width:,} {noun} are needed"
         )
@@ -115,21 +128,43 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
             "put their axes in the model's order"
         )
     require(len(array), f"{name} has no rows")
-    return array.reshape(len(array), width)
+    return array.reshape(-1, width)
 
 
 def read_table(path: Path, width: int, noun: str, warn: Warn) -> Data:
     """The `width` columns that hold inputs, and any that holds labels."""
-    name, text = str(path), read_text(path, warn)
+    data = _read_cells(read_text(path, warn), str(path), width, noun, warn)
+    gaps = np.isnan(data.rows)
+    if (incomplete := np.flatnonzero(gaps.any(axis=1))).size:
+        j = int(gaps.sum(axis=0).argmax())
+        column = data.names[j] if data.names else f"number {j + 1} of the {noun}"
+        require(len(incomplete) < len(gaps), f"{path}: every row lacks a value, such as {column}")
+        rows = listed([str(k + 1) for k in incomplete.tolist()])
+        warn(f"{path}, row {rows}: left out, as a value such as {column} is missing")
+    return data
+
+
+def _read_cells(text: str, name: str, width: int, noun: str, warn: Warn) -> Data:
     if text.count("\n") > _SAMPLE_LINES:
         # Whatever is not plain is read cell by cell, which can say where a fault is.
         with suppress(ValueError):
             return _read_plain(text.split("\n"), name, width, noun, warn)
     layout, columns = _find_inputs(text, name, width, noun, warn)
     inputs, j = layout.only(columns), _label_column(layout, columns)
-    return Data(
-        parse_numbers(inputs.body, name), inputs.names, None if j is None else layout.column(j)
-    )
+    gaps = np.array([list(map(_is_missing, row.cells)) for row in inputs.body])
+    filled = [Row(x.line, ["0" if _is_missing(c) else c for c in x.cells]) for x in inputs.body]
+    values = np.where(gaps, np.nan, parse_numbers(filled, name))
+    return Data(values, inputs.names, None if j is None else layout.column(j))
+
+
+def _is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _MISSING
+
+
+def _number_or_gap(cell: str) -> float:
+    if "_" in cell or not cell.isascii():
+        raise ValueError("Python takes more for a number than a table may")
+    return math.nan if _is_missing(cell) else float(cell)
 
 
 def _read_plain(lines: list[str], name: str, width: int, noun: str, warn: Warn) -> Data:
@@ -138,10 +173,15 @@ def _read_plain(lines: list[str], name: str, width: int, noun: str, warn: Warn) 
     layout, columns = _find_inputs(sample, name, width, noun, remarks.append)
     record = [(str(j), float if j in columns else object) for j in range(layout.width)]
     body = lines[layout.body[0].line - 1 :]
-    table = np.loadtxt(body, record, comments=None, delimiter=delimiter_of(sample), quotechar='"')
+    read = partial(np.loadtxt, body, record, None, delimiter_of(sample), quotechar='"')
+    try:
+        table = read()
+    except ValueError:
+        # This is several times slower.
+        table = read(converters=dict.fromkeys(columns, _number_or_gap))
     values = np.column_stack([table[str(j)] for j in columns])
-    if not (np.abs(values) < 2**53).all():
-        raise ValueError("a number is not finite, or may have been rounded")
+    if (np.abs(values) >= 2**53).any():
+        raise ValueError("a number is infinite, or may have been rounded")
     for remark in remarks:
         warn(remark)
     j = _label_column(layout, columns)
@@ -151,7 +191,7 @@ def _read_plain(lines: list[str], name: str, width: int, noun: str, warn: Warn) 
 def _find_inputs(
     text: str, name: str, width: int, noun: str, warn: Warn
 ) -> tuple[Layout, list[int]]:
-    layout = lay_out(split_rows(text, name), name, None, warn)
+    layout = lay_out(split_rows(text, name), name, None, warn, gaps=True)
     # Even at the right width: a label in place of a missing column must not pass for an input.
     spare = [j for j in range(layout.width) if _is_no_input(layout, j, layout.width > width)]
     columns = [j for j in range(layout.width) if j not in spare]
@@ -180,9 +220,11 @@ def _label_column(layout: Layout, inputs: list[int]) -> int | None:
 
 
 def _is_no_input(layout: Layout, j: int, has_spare: bool) -> bool:
-    """A column of labels or row numbers."""
+    """A column of text, of labels or of row numbers."""
     cells, title = layout.column(j), layout.names and layout.names[j]
-    if all(map(is_word, cells)) or (title and re.fullmatch("(?i)label|target", title)):
+    present = [cell for cell in cells if not _is_missing(cell)]
+    is_text = all(map(is_word, present)) and (present or has_spare)
+    if is_text or (title and re.fullmatch("(?i)label|target", title)):
         return True
     if isinstance(title, str):
         return has_spare and bool(TARGET_NAME.fullmatch(title) or INDEX_NAME.fullmatch(title))

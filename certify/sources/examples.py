@@ -94,7 +94,12 @@ class Rows(Examples):
         for part in row_slices(self.count, max(widths), BATCH_CELLS):
             values = rows[part]
             if graph and self.from_the_model:
+                # A runtime may make a number of a missing value, or refuse the whole batch.
+                complete = ~np.isnan(values).any(axis=1)
+                if complete.any():
+                    values = np.where(complete[:, None], values, values[complete.argmax()])
                 values = _features(graph, values, self.head.origin.name)
+                values = np.where(complete[:, None], values.reshape(len(complete), -1), np.nan)
             yield self._batch(part, values, self.head)
 
 

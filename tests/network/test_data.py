@@ -108,3 +108,38 @@ def test_features_in_round_domains():
     data = prove(head, data=np.vstack([rounded, 2 * gain * normed[0] + shift, gain + shift])).data
     assert data.outside == 2
     assert data.seen == tuple(np.unique((rounded @ HEAD.weights.T + HEAD.bias).argmax(axis=1)))
+
+
+def test_float32_rows_saved_as_text_stay_within_their_own_bounds(tmp_path):
+    rows = np.float32([[4.3, 0.1], [0.2, 7.9]])
+    (tmp_path / "rows.csv").write_text("4.3,0.1\n0.2,7.9\n4.30001,0.1\n")
+    box = rows.min(axis=0), rows.max(axis=0)
+    for source, domain in (NET, InputBox(*box)), (Head(np.eye(2)), Box(*box)):
+        result = prove(source, domain, data=tmp_path / "rows.csv")
+        assert (result.data.seen, result.data.outside, result.decided_by["data"]) == ((0, 1), 1, 2)
+
+
+def test_hidden_states_give_a_row_for_each_position(tmp_path):
+    states = FEATURES[:6].reshape(2, 3, -1)
+    np.savez(tmp_path / "states.npz", hidden=states, labels=[0, 1])
+    wanted = sightings(prove(HEAD, data=FEATURES[:6]))
+    for data in states, tmp_path / "states.npz":
+        assert sightings(prove(HEAD, data=data)) == wanted
+
+
+@pytest.mark.parametrize("domain", [BOX, None])
+@pytest.mark.parametrize("repeats", [1, 400])
+@pytest.mark.parametrize("gap", ["", "NA", "nan", "?"])
+def test_a_row_with_a_missing_value_is_left_out(gap, repeats, domain, tmp_path):
+    rows = f"0.9,0.1,\n{gap},0.9,\n0.1,0.2,checked\n" * repeats
+    (tmp_path / "rows.csv").write_text(f"a,b,note\n{rows}")
+    result = prove(NET, domain, data=tmp_path / "rows.csv")
+    assert (result.data.rows, result.data.outside) == (3 * repeats, repeats)
+    assert result.data.seen == (0, 2)
+    assert any("row 2" in x and "such as a is missing" in x for x in result.warnings)
+
+
+def test_a_column_without_values_is_named(tmp_path):
+    (tmp_path / "rows.csv").write_text("a,b\nNA,1\nNA,2\n")
+    with pytest.raises(InputError, match="every row lacks a value, such as a"):
+        prove(NET, BOX, data=tmp_path / "rows.csv")

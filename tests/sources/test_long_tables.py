@@ -15,7 +15,8 @@ def read(tmp_path):
     def call(lines):
         (tmp_path / "data.csv").write_text("\n".join(lines) + "\n")
         warnings = []
-        return *data.read_table(tmp_path / "data.csv", 3, "inputs", warnings.append), warnings
+        found = data.read_table(tmp_path / "data.csv", 3, "inputs", warnings.append)
+        return found.names, found.rows, warnings
 
     return call
 
@@ -39,8 +40,7 @@ def test_decimal_commas(read):
     [
         ("1,2", "2 cells"),
         ("1,2,3,4", "4 cells"),
-        ("1,,3", "a cell is empty"),
-        ("1,nan,3", "'nan' is not a finite"),
+        ("1,inf,3", "'inf' is not a finite"),
         ("1,1_0,3", "'1_0' is not a plain"),
         ("1,9007199254740993,3", "'9007199254740993' is an integer"),
     ],

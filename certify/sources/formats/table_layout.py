@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from statistics import mode
 
 from certify.kernel.errors import InputError, require
 from certify.sources.guards import listed, quoted
@@ -39,10 +40,18 @@ class Layout:
         return Layout(self.names and [self.names[j] for j in columns], body)
 
 
-def lay_out(rows: list[Row], name: str, header: bool | None, warn: Warn) -> Layout:
-    """`header` is the user's word on whether the first full row names the columns."""
+def lay_out(
+    rows: list[Row], name: str, header: bool | None, warn: Warn, *, gaps: bool = False
+) -> Layout:
+    """`header` is the user's word on whether the first full row names the columns.
+
+    With `gaps`, most cells of the last column may be empty.
+    """
     rows = _without_gaps(rows, name, warn)
     width = _usual_width(rows)
+    if gaps:
+        length = mode(len(row.cells) for row in rows)
+        width = max(width, *(_used_width(row) for row in rows if len(row.cells) == length))
     start = _count_titles(rows, width)
     for title in rows[:start]:
         names_a_bias = any(BIAS_NAME.fullmatch(cell.strip()) for cell in title.cells[1:])
