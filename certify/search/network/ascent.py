@@ -39,14 +39,18 @@ class Climber:
         ranks, places = np.divmod(np.arange(self.starts), len(likeliest))
         cases = likeliest[places]
         chosen = np.argsort(-leads[:, cases], axis=0)[ranks % count, np.arange(self.starts)]
-        return self.climb(points[chosen], FIRST_STEP / (1, 4, 16)[seed % 3], cases)
+        # A large network gets few ascents, so each tries all lengths, the shortest on its best.
+        turns = seed + np.where(self.starts < STARTS, 2 + ranks, 0)
+        return self.climb(points[chosen], FIRST_STEP / 4.0 ** (turns[:, None] % 3), cases)
 
-    def climb(self, x: Floats, first_step: float, cases: Indices | None = None) -> Ratios | None:
+    def climb(
+        self, x: Floats, first_step: float | Floats, cases: Indices | None = None
+    ) -> Ratios | None:
         """Climbs from each point, and returns the highest point met if it wins."""
         lower, upper, momentum = self.candidates.lower, self.candidates.upper, np.zeros_like(x)
         highest, best = x.copy(), np.full(len(x), -np.inf)
         steps_left = STEPS if self.starts == STARTS else STEPS_FOR_ROOM
-        for step in np.geomspace(first_step, first_step * LAST_STEP / FIRST_STEP, STEPS):
+        for shrinking in np.geomspace(1, LAST_STEP / FIRST_STEP, STEPS):
             self.budget.check()
             point = self.candidates.whole_where_needed(x)
             lead, gradients = self._lead_and_gradients(point, cases)
@@ -55,7 +59,7 @@ class Climber:
             if not (steps_left := steps_left - (best.max() > 0)):
                 break
             momentum = (gradients[0] + momentum) / 2
-            x = (x + np.sign(momentum) * step * (upper - lower)).clip(lower, upper)
+            x = (x + np.sign(momentum) * first_step * shrinking * (upper - lower)).clip(lower, upper)
         return self.try_points(highest)[0]
 
     def try_points(self, points: Floats) -> tuple[Ratios | None, Floats]:

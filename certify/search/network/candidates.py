@@ -12,6 +12,8 @@ from certify.kernel.network.graph import INPUT, Network
 from certify.kernel.network.numbers import fractions
 from certify.search.network.goal import Goal
 
+FEW_INPUTS, FLAT_EVERY = 16, 4
+
 
 class Candidates:
     def __init__(self, goal: Goal) -> None:
@@ -83,5 +85,8 @@ class Candidates:
         """The same on every run. They are drawn ever more often on the box's faces."""
         uniform = np.random.default_rng(seed).uniform(-0.5, 0.5, (count, len(self.lower)))
         shares = np.clip(0.5 + uniform * np.geomspace(0.5, 8, count)[:, None], 0, 1)
+        # Noise is far from a blank picture or from silence, so a few have all entries alike.
+        if len(self.lower) > FEW_INPUTS:
+            shares[::FLAT_EVERY] = 0.5 + uniform[::FLAT_EVERY, :1]
         shares[:, self.whole] = 0.5 + uniform[:, self.whole]
         return self.whole_where_needed(self.lower * (1 - shares) + self.upper * shares)
