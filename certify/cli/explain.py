@@ -11,6 +11,7 @@ from certify.audit.explanation import Explanation, refinement_json, refinement_l
 from certify.audit.findings import Findings, leaves, shares
 from certify.audit.network_causes import CAUSES, ConstantFeatures
 from certify.audit.observed import Observed, observed
+from certify.audit.pictures import winning_picture
 from certify.audit.refinement import Refinement
 from certify.cli.command import (
     OUTPUT,
@@ -29,11 +30,14 @@ from certify.cli.flags import SourceOptions, StatementOptions
 from certify.cli.output import progress_bar, say, say_apart, say_fields, say_json, say_table, warn
 from certify.cli.rule_lines import rules_json, say_rules
 from certify.cli.summary import exit_code
+from certify.kernel.errors import require
 from certify.kernel.filters import rounded
 from certify.kernel.rules.spanning import Spanning
 from certify.machine.files import atomic_write
-from certify.machine.outputs import INPUTS
+from certify.machine.outputs import INPUTS, PICTURE
 from certify.pipeline.asking import Written
+from certify.pipeline.replay import replayed
+from certify.sources.guards import extra
 from certify.text import counted, shown_ranges
 
 SHOWN = 8
@@ -61,7 +65,7 @@ def explain(
     text: TextFile = None,
     save_input: Annotated[
         Path | None,
-        option("--save-input", "Write their winning inputs, as a batch.", "NPY"),
+        option("--save-input", "Write their winning inputs as .npy, or one as .png.", "FILE"),
         OUTPUT,
     ] = None,
     as_json: AsJson = False,
@@ -84,7 +88,7 @@ def explain(
     findings = Findings(source.head, explained.result)
     chosen, refined = explained.classes, explained._refinements
     causes = {row["class"]: row["buried_by"] for row in explained.rows() if row.get("buried_by")}
-    written = save_input and save_inputs(explained, save_input)
+    written = save_input and save_inputs(findings, explained, save_input)
     if (rules := findings.result.rules) and as_json:
         say_json({"statement": findings.statement_json(), "rules": rules_json(rules)})
     elif rules:
@@ -197,11 +201,33 @@ def say_constants(constants: ConstantFeatures) -> None:
     say_fields({"Constant": "; ".join(parts) or "no feature is constant over the box"})
 
 
-def save_inputs(explained: Explanation, path: Path) -> str:
+def save_inputs(findings: Findings, explained: Explanation, path: Path) -> str:
     """Returns what was written, in words."""
-    inputs = explained.inputs()
+    inputs, suffix = explained.inputs(), path.suffix.lower()
+    require(suffix not in (".jpg", ".jpeg"), "JPEG would change the pixels: save it as .png")
+    if suffix == ".png":
+        require(not findings.result.rules, "a rule's counterexamples are saved as .npy")
+        require(len(inputs) == 1, "a picture holds one input: name one class with --classes")
+        (claim,) = set(explained.classes).intersection(findings.result.argmaxable)
+        return _save_picture(findings, claim, path)
     with atomic_write(path, INPUTS) as file:
         np.save(file, inputs)
     if inputs.dtype != np.float32:
         warn([f"{path} is in float64, as no winning input was found that float32 holds"])
     return f"{path} holds {counted(len(inputs), 'winning input')}: {inputs.dtype}, {inputs.shape}"
+
+
+def _save_picture(findings: Findings, claim: int, path: Path) -> str:
+    image, notes = extra("png", "PIL.Image"), extra("png", "PIL.PngImagePlugin").PngInfo()
+    notes.add_text("Software", "certify")
+    pixels, witness = winning_picture(findings, claim)
+    with atomic_write(path, PICTURE) as file:
+        image.fromarray(pixels).save(file, "PNG", pnginfo=notes)
+    replay = replayed(findings.head, findings.statement, [witness])[claim]
+    if replay.confirmed is False:
+        warn([f"{path}: {replay.note}"])
+    height, width = pixels.shape[:2]
+    return (
+        f"{path} is a picture of {width} by {height} pixels, at which {findings.inquiry.noun} "
+        f"{claim} was checked to win; {replay.note}"
+    )

@@ -1,8 +1,9 @@
 """`certify prove`."""
 
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from certify.audit.findings import Findings
 from certify.audit.rounding_notice import rounding_notice
@@ -21,7 +22,9 @@ from certify.cli.flags import GateOptions, RunOptions, SourceOptions, StatementO
 from certify.cli.output import STAGE_NAMES, file_size, warn
 from certify.cli.records import RecordOptions
 from certify.cli.summary import exit_code, summarise
+from certify.model.head import Head
 from certify.pipeline import proving
+from certify.pipeline.replay import Replay, summary
 
 Output = Annotated[
     Path | None, option("-o --output", "Write the certificate here.", "CERT"), OUTPUT
@@ -65,10 +68,12 @@ def prove(
         saved = f"{output} ({file_size(output.stat().st_size)})"
         unfinished = exit_code(result, gating=False) == Exit.UNDECIDED
         saved += "; the same command goes on from here" if unfinished else ""
+    replay = None if result.rules else _replay_json(source.head, result.replays)
     return summarise(
         findings,
         as_json=as_json,
         fields={
+            **({"Replay": replay["note"]} if replay else {}),
             "Decided by": f"{', '.join(stages) or 'nothing'} in {seconds:.1f} s",
             "Certificate": saved,
         },
@@ -76,5 +81,16 @@ def prove(
             "decided_by": dict(result.decided_by),
             "certificate": str(output) if output else None,
             "seconds": round(seconds, 3),
+            "replay": replay,
         },
     )
+
+
+def _replay_json(head: Head, replays: Mapping[int, Replay]) -> dict[str, Any] | None:
+    if not replays:
+        return None
+    return {
+        "confirmed": sorted(k for k, replay in replays.items() if replay.confirmed),
+        "failed": sorted(k for k, replay in replays.items() if replay.confirmed is False),
+        "note": summary(head, replays),
+    }

@@ -28,6 +28,7 @@ CERTIFICATE = OutputKind("a certificate", rb'.{8}\{(?=.*?"manifest":)(?=.*?"unde
 EXPORT = OutputKind("an exported head", rb"PK\x03\x04.{22}\x05\x00..W\.npy")
 ANSWERS = OutputKind("a generated head's answers", rb'\{"unargmaxable": \[[\d, ]*\], "radius":')
 INPUTS = OutputKind("a NumPy array", rb"\x93NUMPY")
+PICTURE = OutputKind("a picture of an input", rb"\x89PNG.{33}tEXtSoftware\x00certify")
 REPORT = OutputKind(
     "a report",
     rb"\s*(## Audit of `|<!doctype html>.*?(<title>Argmax audit|written by certify))",

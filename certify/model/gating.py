@@ -25,7 +25,9 @@ def as_curve(left: Node, right: Node, name: str) -> Node | None:
             inner = _polynomial(gate.inputs[0], x, DEPTH) if gate.inputs else None
             if inner is None or multiple.coef[0]:
                 continue
-            if found := _curve(gate.operator, inner.coef.tolist(), outer.coef[0] / outer.coef[1]):
+            if found := _curve(
+                gate.operator, inner.coef.real.tolist(), outer.coef[0] / outer.coef[1]
+            ):
                 function, stretch, height = found
                 size = multiple.coef[1] * outer.coef[1] * height / stretch
                 return x.then(*_times(stretch), ops.Activation(function, name=name), *_times(size))

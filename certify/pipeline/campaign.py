@@ -14,6 +14,7 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
+from certify.kernel.rules.point import Witness
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.pipeline.runners import Progress, Runner, block_size, portions
@@ -58,6 +59,13 @@ class Ledger:
         self.warnings += outcome.warnings
         if self.saved and fresh:
             self.saved.save(Evidence.join(fresh), second=self.statement.lenient)
+
+    def exchange(self, witness: Witness) -> None:
+        """Holds a checked witness in place of the one that its claim has."""
+        for i, judgement in enumerate(self.judgements):
+            if witness.claim in (claims := judgement.accepted.claims):
+                others = judgement.accepted.about(claims[claims != witness.claim])
+                self.judgements[i] = replace(judgement, accepted=Evidence((*others.items, witness)))
 
     def _close_all(self, evidence: Evidence) -> Evidence:
         """As `_close` for each item, but at once in the usual case that nothing is left out."""

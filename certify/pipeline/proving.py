@@ -24,10 +24,12 @@ from certify.pipeline.checking import PASSED_OVER, load_for
 from certify.pipeline.gate import Gate, Watch
 from certify.pipeline.observing import Observation
 from certify.pipeline.premises import require_premises
+from certify.pipeline.replay import Replay, failures_in_words
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, open_runner
 from certify.pipeline.saved_work import SavedWork, open_saved_work
 from certify.pipeline.strategies import STRATEGIES
+from certify.pipeline.strategies.replaying import replay_and_replace
 from certify.pipeline.strategies.screens import require_device
 from certify.pipeline.worker import RESUME_GRACE_SECONDS, RESUMED, Settings, Task
 from certify.search.cvxpy_problem import margin_problem
@@ -131,7 +133,7 @@ def decide(
     if output is not None:
         require_distinct(output, head.origin.source, path_of(data))
     model = model_for(head, statement.domain)
-    observation, warnings = None, cautions(head, statement)
+    observation, warnings, replays = None, cautions(head, statement), dict[int, Replay]()
     if data is not None:
         observation = Observation(head, statement, data, run.settings(), run.progress)
     if isinstance(book := statement.question, RuleBook):
@@ -158,6 +160,8 @@ def decide(
                 if wanted and ledger.open.any() and not budget.spent:
                     strategy.run(campaign)
             reason = "the time limit was reached" if budget.spent else "the search failed"
+            if model.network:
+                replays.update(replay_and_replace(head, campaign))
         warnings.extend(ledger.warnings)
         return ledger, ledger.verdicts(_hints(head, statement), reason)
 
@@ -169,7 +173,9 @@ def decide(
         if saved:
             saved.finish(verdicts.certificate)
             warnings += saved.warnings
-    result = result_of(head, verdicts, ledger.decided_by, warnings)
+    if not statement.of_rules:
+        warnings += failures_in_words(statement, replays)
+    result = result_of(head, verdicts, ledger.decided_by, warnings, replays)
     return observation.added_to(result) if observation else result
 
 

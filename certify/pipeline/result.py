@@ -16,21 +16,30 @@ from certify.kernel.certificate import Certificate, Verdicts
 from certify.kernel.domains import Domain
 from certify.kernel.errors import InputError
 from certify.kernel.evidence import Evidence
+from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.tree import Tree
 from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.rules.split import TreeRefutation
 from certify.model.head import Head
+from certify.model.operators import Quantise
+from certify.model.whole import whole_model
 from certify.pipeline.replacing import replace_certificate
+from certify.pipeline.replay import Replay
 from certify.pipeline.rule_verdicts import HOLDS, RuleVerdict, rule_verdicts, tally
 from certify.pipeline.tabular import FrozenMapping, Tabular
 from certify.pipeline.tally import Details
 from certify.pipeline.ties import replayed_ties
 from certify.questions import Inquiry, inquiry_of
 from certify.sources.class_lists import ClassNames, Labelled
+from certify.sources.tensors import QUANTISED
 
 VERDICTS = ("argmaxable", "unargmaxable", "within_rounding", "undecided")
+ROUNDS_UNSEEN = (
+    "the model's weights are quantised, and its runtime may round activations to steps that it "
+    "picks as it runs: what is refuted is about the dequantised weights, without that rounding"
+)
 _SHARE_BITS = 32
 
 # Rows, and their weights.
@@ -145,6 +154,8 @@ class Result(Tabular):
     data: Sightings | None = None
     # With rules: their verdicts, in order. The other lists then number their claims.
     rules: tuple[RuleVerdict, ...] = ()
+    # From `prove` with a box of inputs: how each witness did in the model's own runtime.
+    replays: Mapping[int, Replay] = field(default_factory=dict)
     # With a gate: the claims that fail it, by cause.
     failures: Mapping[str, list[int]] | None = None
 
@@ -237,13 +248,26 @@ class Result(Tabular):
         return [row for row in self.rows() if row["verdict"] != "argmaxable"]
 
 
+def _rounds_unseen(head: Head) -> bool:
+    """Whether a quantised model may round its activations to steps that its file does not give."""
+    if not head.graph or QUANTISED not in head.origin.warnings:
+        return False
+    network = whole_model(head).network
+    assert network
+    is_dynamic = any(isinstance(x, Quantise) and not x.step for x in head.graph.layers)
+    return is_dynamic or not network.values_of(Round)
+
+
 def result_of(
     head: Head,
     verdicts: Verdicts,
     decided_by: Mapping[str, int] | None = None,
     warnings: Iterable[str] = (),
+    replays: Mapping[int, Replay] | None = None,
 ) -> Result:
     domain = verdicts.certificate.statement.domain
+    if domain.inputs and len(verdicts.refuted) and _rounds_unseen(head):
+        warnings = [*warnings, ROUNDS_UNSEEN]
     return Result(
         argmaxable=tuple(verdicts.witnessed.tolist()),
         unargmaxable=tuple(verdicts.refuted.tolist()),
@@ -256,6 +280,7 @@ def result_of(
         certificate=verdicts.certificate,
         decided_by=FrozenMapping(decided_by or {}),
         labels=head.labels,
-        rules=rule_verdicts(head, verdicts),
+        rules=rule_verdicts(head, verdicts, replays),
+        replays=FrozenMapping(replays or {}),
         warnings=tuple(dict.fromkeys(warnings)),
     )

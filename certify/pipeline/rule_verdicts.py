@@ -18,7 +18,7 @@ from certify.machine.files import atomic_write, require_distinct
 from certify.machine.outputs import REPORT_TABLE
 from certify.model.head import Head
 from certify.model.operators import Column
-from certify.pipeline.rule_replay import Replay, replayed
+from certify.pipeline.replay import Replay, replayed
 from certify.pipeline.tabular import FrozenMapping
 from certify.sources.numerals import is_number
 from certify.sources.rules.book import Rule, RuleBook
@@ -84,18 +84,18 @@ class RuleVerdict:
         return {"rule": self.name, "verdict": self.verdict, "counterexample": self.inputs}
 
 
-def rule_verdicts(head: Head, verdicts: Verdicts) -> tuple[RuleVerdict, ...]:
+def rule_verdicts(
+    head: Head, verdicts: Verdicts, replays: Mapping[int, Replay] | None = None
+) -> tuple[RuleVerdict, ...]:
     """Empty unless the question is a rule file's."""
     book = verdicts.certificate.statement.question
     if not isinstance(book, RuleBook):
         return ()
     witnessed, refuted = set(verdicts.witnessed.tolist()), set(verdicts.refuted.tolist())
-    points = {
-        x.claim: tuple(Fraction(p, x.denominator) for p in x.numerators)
-        for x in verdicts.certificate.evidence.of_kind(Witness)
-        if x.claim in witnessed
-    }
-    replays = replayed(head, book, points)
+    witnesses = verdicts.certificate.evidence.about(verdicts.witnessed).of_kind(Witness)
+    points = {x.claim: tuple(Fraction(p, x.denominator) for p in x.numerators) for x in witnesses}
+    if replays is None:
+        replays = replayed(head, verdicts.certificate.statement, witnesses)
 
     def verdict(claims: Sequence[int]) -> str:
         return (

@@ -68,7 +68,7 @@ def extra(name: str, module: str | None = None) -> Any:
         return importlib.import_module(module or name)
     except ImportError as error:
         raise InputError(
-            f"reading {name.upper()} needs an extra: pip install 'argmax-certify[{name}]'"
+            f"{name.upper()} needs an extra: pip install 'argmax-certify[{name}]'"
         ) from error
 
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats, as_floats, row_slices, widen
 from certify.model.head import require_within_limits
+from certify.model.origin import HeadOnly
 from certify.sources.guards import listed
 
-QUANTISED = (
+QUANTISED = HeadOnly(
     "the model is quantised: the claim is about its dequantised weights, and the rounding of "
     "activations and outputs is not covered"
 )

@@ -5,9 +5,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar, cast
 
+import numpy as np
+
 from certify.kernel.evidence import Evidence
 from certify.kernel.floats import Indices, row_slices
 from certify.kernel.integers import Ratios
+from certify.kernel.network.numbers import nearest_floats
 from certify.kernel.network.tree import Tree
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
@@ -19,6 +22,7 @@ from certify.pipeline.runners import Threads
 from certify.pipeline.strategies.growing import GrowingTrees
 from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
+from certify.search.network.ascent import Climber
 from certify.search.network.branching import Growth
 from certify.search.network.deciding import by_ascent, by_branching, input_or_tree
 from certify.search.network.goal import Goal
@@ -48,7 +52,7 @@ class Ascent(_ThroughLayers):
         pending = campaign.ledger.pending
         size = max(1, min(CLAIMS_A_TASK, len(pending) // (4 * campaign.runner.jobs)))
         blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
-        campaign.run("ascent", [Task(ascend, (x,), len(x), _uses_torch(campaign)) for x in blocks])
+        campaign.run("ascent", [Task(ascend, (x,), len(x), uses_torch(campaign)) for x in blocks])
 
 
 class Splitting(_ThroughLayers):
@@ -57,10 +61,10 @@ class Splitting(_ThroughLayers):
     stages, screens = ("splitting",), False
 
     def run(self, campaign: Campaign) -> None:
-        ledger, uses_torch = campaign.ledger, _uses_torch(campaign)
+        ledger, in_torch = campaign.ledger, uses_torch(campaign)
         trees = GrowingTrees(ledger, campaign.progress)
         trees.give_up(_needless(campaign), ALREADY_BROKEN)
-        tasks = [Task(begin, (k, trees.saved(k)), 1, uses_torch) for k in trees.claims]
+        tasks = [Task(begin, (k, trees.saved(k)), 1, in_torch) for k in trees.claims]
         # Threads would wait for each other's Python, and a GPU is one process's.
         apart = isinstance(campaign.runner, Threads) and not campaign.runner.may_use_a_gpu
         while tasks:
@@ -70,11 +74,11 @@ class Splitting(_ThroughLayers):
             trees.end_round(last=(last := campaign.budget.spent))
             if last:
                 break
-            tasks = [Task(begin, (k, None), 1, uses_torch) for k in trees.to_begin_again()]
+            tasks = [Task(begin, (k, None), 1, in_torch) for k in trees.to_begin_again()]
             whole, shares = trees.whole(), trees.handed_out(campaign.runner.jobs)
             several = apart and min(len(shares), campaign.runner.jobs) > 1
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
-            tasks += [Task(extend, (k, share, several), 1, uses_torch) for k, share in shares]
+            tasks += [Task(extend, (k, share, several), 1, in_torch) for k, share in shares]
 
 
 def _needless(campaign: Campaign) -> set[int]:
@@ -87,7 +91,7 @@ def _needless(campaign: Campaign) -> set[int]:
     return {k for part in parts if not witnessed.isdisjoint(part) for k in part} - witnessed
 
 
-def _uses_torch(campaign: Campaign) -> bool:
+def uses_torch(campaign: Campaign) -> bool:
     network = campaign.problem.deployed.network
     return bool(network and is_faster_in_torch(network)) or campaign.runner.may_use_a_gpu
 
@@ -101,6 +105,19 @@ def ascend(worker: Worker, claims: Indices) -> Outcome:
     outcome = Outcome()
     for claim in claims.tolist():
         settle(worker, "ascent", claim, candidates(claim), outcome)
+    return outcome
+
+
+def ascend_again(worker: Worker, failed: Witness, attempt_number: int) -> Outcome:
+    """Another witness for the same claim."""
+    claim, outcome = failed.claim, Outcome()
+
+    @np.errstate(all="ignore")
+    def search(goal: Goal) -> Ratios | None:
+        return Climber(goal, worker.budget).again(nearest_floats(*failed.point), attempt_number)
+
+    if point := _search(worker, claim, outcome, search):
+        settle(worker, "ascent", claim, [_evidence(claim, point)], outcome)
     return outcome
 
 

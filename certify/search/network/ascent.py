@@ -43,6 +43,10 @@ class Climber:
         turns = seed + np.where(self.starts < STARTS, 2 + ranks, 0)
         return self.climb(points[chosen], FIRST_STEP / 4.0 ** (turns[:, None] % 3), cases)
 
+    def again(self, point: Floats, attempt: int) -> Ratios | None:
+        """For a winning input that will not do: first on from there, and then afresh."""
+        return self.from_samples(attempt) if attempt else self.climb(point[None], FIRST_STEP / 16)
+
     def climb(
         self, x: Floats, first_step: float | Floats, cases: Indices | None = None
     ) -> Ratios | None:
@@ -59,7 +63,9 @@ class Climber:
             if not (steps_left := steps_left - (best.max() > 0)):
                 break
             momentum = (gradients[0] + momentum) / 2
-            x = (x + np.sign(momentum) * first_step * shrinking * (upper - lower)).clip(lower, upper)
+            x = (x + np.sign(momentum) * first_step * shrinking * (upper - lower)).clip(
+                lower, upper
+            )
         return self.try_points(highest)[0]
 
     def try_points(self, points: Floats) -> tuple[Ratios | None, Floats]:
