@@ -1,8 +1,8 @@
 """What graphs add to the split rule, by hand: each part at its very edge, and corrupted."""
 
+from decimal import Context
 from fractions import Fraction
 
-import mpmath
 import numpy as np
 import pytest
 
@@ -10,6 +10,7 @@ from certify import InputBox, InputError, prove
 from certify.kernel.network.tree import INTERIOR
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness
+from certify.kernel.rules.spanning import Spanning
 from certify.model.graph import Node
 from certify.model.operators import (
     Activation,
@@ -204,8 +205,7 @@ def test_a_witness_is_rounded_to_the_nearest_step_and_in_a_tie_to_the_even(eight
 
 def test_a_witness_that_the_last_digits_of_a_curve_decide():
     """The sigmoid of ln 3 is 3/4, and its slope there is 3/16."""
-    with mpmath.workprec(500):
-        below = int(mpmath.log(3) * 2**400)
+    below = int(Fraction(Context(prec=150).ln(3)) * 2**400)
     head, box = scoring(Activation("sigmoid")), InputBox(0, 2)
     assert judged_on(head, Witness(0, (below + 2**339,), 2**400), box, margin=0.75).code == VALID
     assert judged_on(head, Witness(0, (below,), 2**400), box, margin=0.75).code == REJECTED
@@ -262,6 +262,12 @@ def test_equal_rows_need_not_tie_in_float32():
     assert judged_on(model((1,), twins), cancelling, precision="fp32").code == REJECTED
     with pytest.raises(InputError, match="may round differently"):
         prove(model((1,), twins, Relu()), BOX, precision="fp32")
+
+
+def test_a_span_is_of_the_head_that_float32_leaves():
+    head, span = model((1,), Dense([[0.0], [1], [-1]], [-9, 0, 0])), (0, (1, 2), (5, 5), 1)
+    assert judged_on(head, Spanning(*span, 0.5, 1.0)).code == VALID
+    assert judged_on(head, Spanning(*span, 1e6, 1.0), precision="fp32").code == REJECTED
 
 
 def hollow(low=-0.5, high=0.5, **lists):

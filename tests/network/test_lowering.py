@@ -15,6 +15,7 @@ from certify.model.operators import (
     Dense,
     LeakyRelu,
     Opaque,
+    Quantise,
     Relu,
     Reshape,
     Scale,
@@ -65,6 +66,7 @@ CHAINS = {
     "dense at each position": ((2, 3), [dense(2, 3), Relu(), FLAT, dense(3, 4)]),
     "ReLU on the logits": ((4,), [dense(4, 4), Relu(), dense(3, 4), Scale(2.5), Relu()]),
     "clip on the logits": ((4,), [dense(3, 4), Clip(-1, 0.5)]),
+    "channels last, clipped": ((2, 3), [Relu(), Transpose((1, 0)), FLAT, dense(3, 6), Relu()]),
 }
 
 
@@ -82,6 +84,33 @@ def test_the_layers_compute_the_model(name, tmp_path):
     again = load(tmp_path / "net.npz")
     assert (again.sha256, whole_model(again).sha256) == (head.sha256, whole.sha256)
     assert whole.sha256 != head.sha256
+
+
+@pytest.mark.parametrize("last", [Relu(), Quantise(-4, 4, 0.125)])
+def test_reordered_features_keep_a_layer_of_their_own(last, tmp_path):
+    """Format 2's hash has it, and an export's features are the value of one of its steps."""
+    head, x = model((2, 3), Transpose((1, 0)), FLAT, dense(3, 6), last), np.arange(6.0)[None]
+    export(head, tmp_path / "net.npz")
+    graph = load(tmp_path / "net.npz").graph
+    assert graph.forward(x, stop=graph.features).tolist() == [[0, 3, 1, 4, 2, 5]]
+    assert whole_model(head).network.layers == (None if isinstance(last, Quantise) else (1, 2))
+
+
+def test_rounding_after_a_leaky_relu_on_the_logits_makes_ties():
+    grid = Quantise(-8, 8, 1 / 16)
+    layers = Dense([[1.0], [0]], [-3, -3]), grid, LeakyRelu(2**-10)
+    rules = {"inputs": {"x": {"min": 0.5, "max": 1}}, "rule": [{"never": 1}]}
+    assert prove(model((1,), *layers), rules=rules, jobs=1).rules[0].verdict == "holds"
+    assert prove(model((1,), *layers, grid), rules=rules, jobs=1).rules[0].verdict == "broken"
+
+
+def test_a_batch_norm_that_changes_nothing_still_rounds():
+    x, mean = np.float32(2**-13), np.float32(4096)
+    assert x - mean + mean == 0
+    norm = Scale.batch_norm([mean], [1.0], 0, shift=[mean])
+    head = model((1,), norm, Dense([[1.0], [0]], [0, x / 2]))
+    assert prove(head, InputBox(x, x), jobs=1).unargmaxable == (1,)
+    assert prove(head, InputBox(x, x), precision="fp32", jobs=1).undecided == (1,)
 
 
 def test_a_mean_of_ten_is_exact():

@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 
 import certify
+from certify.model.operators import Dense
+from tests.network.networks import model
 from tests.rules.models import INPUTS, TOML, risk
 
 
@@ -117,6 +119,15 @@ def test_documents(document, cause):
 def test_a_row_must_meet_the_assumptions():
     rule = {"around": pd.DataFrame(ROW), "within": 5}
     assert "does not meet the assumption 'age > 31'" in refusal(rule, assume="age > 31")
+
+
+def test_an_input_that_is_named_like_the_labels():
+    head = model((2,), Dense([[0.0, 1], [0, 0]], [0, 5]))
+    data = pd.DataFrame({"x": [0, 5], "y": [0, 9], "cluster": [0, 1]})
+    assert "'y' between two inputs" in refusal({"never": 0}, head, inputs={}, data=data)
+    data = data.rename(columns={"cluster": "label"})
+    rules = {"data": data, "inputs": {"y": {}}, "rule": [{"never": 0}]}
+    assert certify.prove(head, rules=rules, jobs=1).rules[0].verdict == "broken"
 
 
 def test_an_index_that_could_be_a_label():

@@ -74,7 +74,7 @@ class Spanning(Refutation):
         return bool(sum(mean[0, :-1] ** 2) <= (q * limit) ** 2)
 
     def _spans(self, problem: Problem, *, exact: bool) -> bool:
-        (n, d), m = problem.statement.shape, len(self.rows)
+        (n, d), m = problem.head.shape, len(self.rows)
         sides = np.array(problem.question.sides(self.claim, np.array(self.rows)))
         if (sides[0] == sides[0, 0]).all():
             # A correction sums to zero, so it does not see this class. Score n has no weights.

@@ -65,16 +65,17 @@ def before_head(graph: HeadedGraph) -> Network:
     return network_to(graph, graph.features)
 
 
-def network_to(graph: Graph, end: Node) -> Network:
-    """From the graph's input to the flattened values of a node."""
-    nodes = ancestors([end])
+def network_to(graph: HeadedGraph, end: Node) -> Network:
+    """From the input to the flattened values of a node. The steps to the features come first."""
+    nodes = ancestors([graph.features, end])
     _require_lowerable(operators_of(nodes))
     _require_within_limits(nodes)
     builder = StepBuilder(_input_shape(graph), exact_quotients=graph.exact_quotients)
     views = {nodes[0]: builder.input}
     for node in nodes[1:]:
         lower = LOWERINGS[type(node.operator)]
-        views[node] = lower(builder, node.operator, *(views[x] for x in node.inputs))
+        view = lower(builder, node.operator, *(views[x] for x in node.inputs))
+        views[node] = builder.ordered(view) if node is graph.features else view
     builder.ordered(View(views[end].value, views[end].places.ravel()))
     return builder.network()
 
@@ -83,7 +84,7 @@ def _rounded_scores(graph: HeadedGraph) -> Node | None:
     """The last scores before a softmax or a decision, if they are rounded after the head."""
     scores = graph.logits
     for node in graph.tail:
-        if isinstance(node.operator, ops.Activation | ops.Pick | ops.Threshold | ops.LeakyRelu):
+        if isinstance(node.operator, ops.Activation | ops.Pick | ops.Threshold):
             break
         if isinstance(node.operator, ops.Clip | ops.Relu):
             scores = node

@@ -107,7 +107,8 @@ class StepBuilder:
             return vector
 
         weights, bias = in_its_order(factor), in_its_order(shift)
-        if (weights == 1).all() and not bias.any():
+        # A shift of 0 still rounds if it is the difference of two that are not.
+        if (weights == 1).all() and not bias.any() and not np.any(shift_terms):
             return view
         result = self.add(Diagonal(weights, bias), [view], view, rounds=rounds)
         if shift_terms is not None:

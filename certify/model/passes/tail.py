@@ -153,7 +153,10 @@ class FoundHead:
             case ops.Relu() | ops.Clip():
                 return self._clip(layer)
             case ops.LeakyRelu() if layer.slope > 0 and self._stage == "logits":
-                self.warnings.append(f"{layer} follows the logits; margins are those before it")
+                self.warnings.append(
+                    f"{layer} follows the logits; margins are those before it, unless the model "
+                    "rounds after it and is proved from its inputs"
+                )
                 self._stage = "ranks"
                 return True
             case ops.Activation() if classes_last or layer.function == "sigmoid":

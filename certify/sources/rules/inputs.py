@@ -221,7 +221,17 @@ def _input_names(table: Table, entries: Entries, own: int) -> list[str]:
     """The header without the columns of labels and row numbers."""
     header = dict(enumerate(table.layout.names or ()))
     kept = {j: x for j, x in header.items() if x in entries or not _NO_INPUT.fullmatch(x)}
-    return [x for j, x in kept.items() if len(kept) == own or x in entries or table.has_numbers(j)]
+    inputs = [
+        j for j, x in kept.items() if len(kept) == own or x in entries or table.has_numbers(j)
+    ]
+    # In `x, y, cluster`, the count would be right with the labels in the place of an input.
+    for j in range(min(inputs, default=0), max(inputs, default=0)):
+        require(
+            j in kept or not table.has_numbers(j),
+            f"{table.name} has {quoted(header[j])} between two inputs: list it under [inputs] if "
+            "it is one, and head the labels `label` as the first or last column",
+        )
+    return [header[j] for j in inputs]
 
 
 def _named(
