@@ -85,7 +85,7 @@ class Comparison(Tabular):
             counted(len(self.invalid_witnesses), "invalid witness"),
             f"{len(self.undecided + self.uncovered + self.unscanned):,} not graded",
         ]
-        return f"{', '.join(counts)}; {self.result._setting()}"
+        return f"{', '.join(counts)}, {self.result._scope}; {self.result._setting()}"
 
 
 def compare(

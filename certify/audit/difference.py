@@ -62,6 +62,7 @@ class Difference(Tabular):
         counts += f", {len(self.endangered):,} now within rounding" * bool(self.endangered)
         if unknown := len(self.undecided) + len(self.uncovered):
             counts += f", {unknown:,} not known"
+        counts += f", {self.after._scope}"
         return counts + "; the statements differ" * bool(self.notes)
 
 

@@ -56,7 +56,7 @@ class Explanation(Tabular):
         if self.result.rules:
             return self.result._headline()
         noun = self.result.certificate.statement.question.noun
-        return f"{counted(len(self.classes), noun)}; {self.result.domain}"
+        return f"{counted(len(self.classes), noun)}, {self.result._scope}; {self.result.domain}"
 
 
 def explain(

@@ -10,6 +10,7 @@ import numpy as np
 from certify.audit.rounding_lines import CAN_TIE, precision_lines, row_errors
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
+from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.tree import Tree
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.combination import Refutation
@@ -19,6 +20,7 @@ from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 from certify.model.head import Head
+from certify.model.lowering import can_lower
 from certify.model.whole import model_for
 from certify.pipeline.asking import Request
 from certify.pipeline.checking import CertificateLike, check, opened
@@ -58,6 +60,22 @@ class Findings:
     def unit(self) -> str:
         """That of margins."""
         return "logits" if self.model.soft_cap is None else "logits, before the soft cap"
+
+    @property
+    def head_scope(self) -> str:
+        """What a proof about the head covers, and how to examine the layers that it leaves out."""
+        bounds, graph, origin = "--input-lower and --input-upper", self.head.graph, self.head.origin
+        if origin.pretrained:
+            further = "--text FILE tests the whole model on real text"
+        elif graph is None:
+            further = f"given a model with its other layers, {bounds} examine all of it"
+        elif not graph.before_head and not graph.clipping:
+            further = "the model has no other"
+        elif all(map(can_lower, graph.before_head)):
+            further = f"{bounds} examine the whole model"
+        else:
+            further = f"{bounds} cannot prove through the others, but --data FILE tests them"
+        return f"the last layer alone; {further}"
 
     def evidence(self, claim: int) -> Witness | Refutation:
         return self.refutations.get(claim) or self.witness(claim)
@@ -117,11 +135,15 @@ class Findings:
             "Domain": domain,
         }
         if network := self.model.network:
+            only_relus = network.values_of(Rectifier) == list(network.units)
+            unit = "ReLU unit" if only_relus else "nonlinear unit"
             sizes = (
                 counted(network.inputs, "input"),
-                counted(network.variables - network.inputs, "ReLU unit"),
+                counted(network.variables - network.inputs, unit),
             )
             lines["Network"] = "{} and {}; the hash covers every layer".format(*sizes)
+        else:
+            lines["Scope"] = self.head_scope
         plain = self.inquiry.plain and not statement.first_duplicate_wins
         if statement.argmin or not plain:
             lines["Question"] = self.inquiry.asks()

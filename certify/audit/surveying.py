@@ -30,7 +30,7 @@ from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.pipeline.asking import Request, SomeClasses, SomeDomain
 from certify.pipeline.checking import check, open_certificate
-from certify.pipeline.gate import Gate, Watch, failure_text
+from certify.pipeline.gate import Gate, Watch, gate_line
 from certify.pipeline.proving import Run
 from certify.pipeline.result import Result
 from certify.pipeline.runners import Progress
@@ -76,6 +76,8 @@ class SurveyRow:
     # With a gate: whether it was passed, and its outcome in words.
     passed: bool | None = None
     gate: str | None = None
+    # Whether the verdicts are about the last layer or the whole model, in words.
+    scope: str | None = None
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +98,8 @@ class Survey(Tabular):
         if any(row.gate for row in rows):
             counts["stopped by the gate"] = sum(row.passed is False for row in rows)
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
-        return f"{counted(len(rows), 'head')}: {kinds}"
+        scopes = sorted({row.scope for row in rows if row.scope})
+        return ", ".join([f"{counted(len(rows), 'head')}: {kinds}", *scopes])
 
     def _notable_rows(self) -> list[dict[str, Any]]:
         shown = ("source", "domain", "argmaxable", "unargmaxable", "undecided", "error")
@@ -122,7 +125,7 @@ def row_of(
     statement, gate = result.certificate.statement, None
     if watch:
         result = watch.judged(result)
-        gate = failure_text(result.failures or {}, statement.question.noun, origin)
+        gate = gate_line(result, origin)
     return SurveyRow(
         name,
         *statement.shape,
@@ -140,6 +143,7 @@ def row_of(
         sha256=statement.sha256,
         passed=result.passed,
         gate=gate,
+        scope=result._scope,
     )
 
 

@@ -59,8 +59,9 @@ def diff(
         _say_changes(changes, before, after)
         if gated:
             outcome = "not passed, as some may have died unseen" if unknown else "passed"
+            outcome = f"FAILED: {'; '.join(failures)}" if failures else outcome
             say()
-            say_fields({"Gate": f"FAILED: {'; '.join(failures)}" if failures else outcome})
+            say_fields({"Gate": f"{outcome}, {changes.after._scope}"})
     warn(changes.warnings)
     return Exit.REJECTED if failures else Exit.UNDECIDED if unknown else Exit.DONE
 
@@ -93,9 +94,10 @@ def _say_changes(changes: Difference, before: Findings, after: Findings) -> None
         )
     say(
         (f"{len(changes.died):,} died, {len(changes.revived):,} came back", "bold"),
-        f", {len(changes.still_unargmaxable):,} stayed unargmaxable",
+        f", {len(changes.still_unargmaxable):,} stayed {after.result._in_words('unargmaxable')}",
         f", {len(changes.within_rounding):,} within rounding" * bool(after.statement.precision),
         f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
+        f", {changes.after._scope}",
     )
     if changes.groups:
         _say_groups(changes, after)

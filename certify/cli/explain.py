@@ -126,9 +126,10 @@ def explain(
 
 
 def _say_class(findings: Findings, k: int, refinement: Refinement | None) -> None:
-    words, verdict = findings.inquiry, findings.verdicts[k].replace("_", " ")
+    words, verdict = findings.inquiry, findings.verdicts[k]
     claim = f"{words.noun.capitalize()} {k} {words.shown_label(k)}".rstrip()
-    say_apart((f"{claim} is {verdict}", "bold"), _why(findings, k))
+    stated = f"{claim} is {findings.result._in_words(verdict)}"
+    say_apart((stated, "bold"), _why(findings, k))
     if verdict == "unargmaxable":
         rows = shares(findings.refutations[k])
         if tree := findings.trees.get(k):
@@ -165,8 +166,9 @@ def _say_observed(row: Observed) -> None:
 
 
 def _why(findings: Findings, k: int) -> str:
+    scope = findings.result._scope
     if findings.verdicts[k] != "argmaxable":
-        return f" ({findings.reason(k)})"
+        return f" ({findings.reason(k)}), {scope}"
     witness = findings.witness(k)
     values = [
         f"{rounded(Fraction(p, witness.denominator)):.4g}" for p in witness.numerators[:SHOWN]
@@ -175,7 +177,7 @@ def _why(findings: Findings, k: int) -> str:
     point = f"{findings.statement.domain.point_name} ≈ ({', '.join(values)}{more})"
     never_seen = findings.result.data and k in findings.result.data.never_seen
     start = ", but never seen in the data: it" if never_seen else ": it"
-    return f"{start} {findings.inquiry.verb} at {point}; --json has the exact point"
+    return f"{start} {findings.inquiry.verb} at {point}, {scope}; --json has the exact point"
 
 
 def _percent(share: float) -> str:

@@ -14,7 +14,7 @@ from certify.kernel.errors import CertifyError, require
 from certify.machine.files import atomic_write, require_writable
 from certify.machine.outputs import JUNIT, REPORT_TABLE
 from certify.model.head import Head
-from certify.pipeline.gate import failure_text
+from certify.pipeline.gate import gate_line
 from certify.pipeline.result import Result
 from certify.pipeline.rule_verdicts import BROKEN, UNDECIDED, save_counterexamples
 from certify.sources.rules import RuleBook
@@ -74,9 +74,9 @@ def _cases(head: Head, result: Result) -> Iterator[JunitCase]:
     if result.rules:
         return
     noun, undecided = result.certificate.statement.question.noun, list(result.undecided)
-    if (failures := result.failures) is not None:
-        failed = (FAILURE, [failure_text(failures, noun, head.origin)]) if failures else ()
-        yield JunitCase("the gate", *failed)
+    if result.failures is not None:
+        fault = FAILURE if result.failures else None
+        yield JunitCase("the gate", fault, [gate_line(result, head.origin)])
     lines = [f"{counted(len(undecided), noun)} undecided ({shown_ranges(undecided)})"]
     yield JunitCase(f"every {noun} is decided", *((ERROR, lines) if undecided else ()))
 

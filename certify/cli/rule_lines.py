@@ -12,7 +12,6 @@ from certify.pipeline.rule_verdicts import (
     UNDECIDED,
     Counterexample,
     RuleVerdict,
-    tally,
 )
 
 MOST_INPUTS = 64
@@ -29,7 +28,7 @@ def say_rules(findings: Findings, examples: int = 1) -> None:
         say(_INDENT, rule.words)
         for line in details(rule, examples):
             say(_INDENT, line)
-    say_apart((tally(rules), "bold"))
+    say_apart((findings.result._headline(), "bold"))
     say()
 
 

@@ -10,7 +10,7 @@ from certify.audit.observed import observed_table
 from certify.cli.command import Exit
 from certify.cli.output import say, say_apart, say_fields, say_json, say_table
 from certify.cli.rule_lines import rules_json, say_rules
-from certify.pipeline.gate import failure_text
+from certify.pipeline.gate import gate_line
 from certify.pipeline.result import Result
 from certify.pipeline.rule_verdicts import BROKEN, UNDECIDED
 from certify.text import counted
@@ -18,6 +18,12 @@ from certify.text import counted
 LISTED = 10
 # How often JSON repeats one reason for being undecided.
 MOST_REPEATS = 10_000
+_STYLES = {
+    "argmaxable": "bold green",
+    "unargmaxable": "bold red",
+    "within_rounding": "bold red",
+    "undecided": "bold yellow",
+}
 
 
 def summarise(
@@ -54,7 +60,7 @@ def summarise(
         (say_rules if result.rules else _say_verdicts)(findings)
         say_fields(fields)
         if failures is not None:
-            _say_gate(findings, failures)
+            say_fields({"Gate": gate_line(result, findings.head.origin)})
     return exit_code(result, gating=gating)
 
 
@@ -95,17 +101,13 @@ def say_classes(
 def _say_verdicts(findings: Findings) -> None:
     result = findings.result
     say_fields(findings.statement_lines())
-    close = f"{len(result.within_rounding):,} within rounding, " * bool(
-        findings.statement.precision
-    )
-    say_apart(
-        (f"{len(result.argmaxable):,} argmaxable", "bold green"),
-        ", ",
-        (f"{len(result.unargmaxable):,} unargmaxable", "bold red" if result.unargmaxable else ""),
-        ", ",
-        (close, "bold red" if result.within_rounding else ""),
-        (f"{len(result.undecided):,} undecided", "bold yellow" if result.undecided else ""),
-    )
+    counts = []
+    for verdict, style in _STYLES.items():
+        if verdict != "within_rounding" or findings.statement.precision:
+            number = len(getattr(result, verdict))
+            text = f"{number:,} {result._in_words(verdict)}"
+            counts += [(text, style if number else ""), (", ", "")]
+    say_apart(*counts, result._scope)
     if result.can_tie:
         say(f"{len(result.can_tie):,} of those within rounding can tie on top, or win, in a replay")
     if data := result.data:
@@ -119,9 +121,9 @@ def _say_verdicts(findings: Findings) -> None:
             _say_observed(findings)
         else:
             say_classes("Possible but never seen", findings, data.never_seen, lambda _: "")
-    say_classes("Unargmaxable", findings, result.unargmaxable, findings.reason)
-    say_classes("Within rounding", findings, result.within_rounding, findings.reason)
-    say_classes("Undecided", findings, result.undecided, findings.reason)
+    for verdict in "unargmaxable", "within_rounding", "undecided":
+        title = result._in_words(verdict).capitalize()
+        say_classes(title, findings, getattr(result, verdict), findings.reason)
     say()
 
 
@@ -140,7 +142,3 @@ def _say_observed(findings: Findings) -> None:
     say_table(lines)
     if (more := len(findings.verdicts) - len(table)) > 0:
         say(f"  … and {more:,} more; --json lists them all")
-
-
-def _say_gate(findings: Findings, failures: Mapping[str, list[int]]) -> None:
-    say_fields({"Gate": failure_text(failures, findings.inquiry.noun, findings.head.origin)})

@@ -171,12 +171,16 @@ def require_unclipped(head: Head, statement: Statement) -> None:
         )
 
 
-def failure_text(failures: Mapping[str, list[int]], noun: str, origin: Origin) -> str:
-    """The outcome of the gates, in one line."""
-    causes = []
-    for cause, classes in failures.items():
+def gate_line(result: Result, origin: Origin) -> str:
+    """The outcome of the gates, and what it is about."""
+    causes, noun = [], result.certificate.statement.question.noun
+    for cause, classes in (result.failures or {}).items():
         which = shown_ranges(classes)
         if cause == "without_a_row":
             which += ": " + listed([shown_label(origin.tokens.rowless[k]) for k in classes])
-        causes.append(f"{counted(len(classes), noun)} {cause.replace('_', ' ')} ({which})")
-    return f"FAILED: {'; '.join(causes)}" if causes else "passed"
+        causes.append(f"{counted(len(classes), noun)} {result._in_words(cause)} ({which})")
+    line = f"FAILED: {'; '.join(causes)}" if causes else "passed"
+    line += f", {result._scope}"
+    if data := result.data:
+        line += f", and on {counted(data.rows - data.outside, data._details.noun)}"
+    return line

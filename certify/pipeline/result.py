@@ -158,6 +158,8 @@ class Result(Tabular):
     replays: Mapping[int, Replay] = field(default_factory=dict)
     # With a gate: the claims that fail it, by cause.
     failures: Mapping[str, list[int]] | None = None
+    # What a claim can or cannot do, where "argmaxable" would mislead: "exceed 90%".
+    _verb: str | None = None
 
     @property
     def passed(self) -> bool | None:
@@ -229,6 +231,19 @@ class Result(Tabular):
         names = (labels[k] if labels else str(k) for k in inquiry.members(claim))
         return ", ".join(names) + inquiry.state(claim)
 
+    @property
+    def _scope(self) -> str:
+        """Every line that sums up verdicts ends with this."""
+        if self.domain.inputs:
+            return "for the whole model within the input bounds"
+        return "for the last layer alone"
+
+    def _in_words(self, verdict: str) -> str:
+        """A verdict, or a cause for failing a gate, as it follows "class 4 is"."""
+        if self._verb and verdict in ("argmaxable", "unargmaxable"):
+            return f"{verdict.removesuffix('argmaxable')}able to {self._verb}"
+        return verdict.replace("_", " ")
+
     def _setting(self) -> str:
         asked = self.certificate.statement
         parts = [str(self.domain)] + [f"margin {asked.margin:g}"] * bool(asked.margin)
@@ -239,10 +254,10 @@ class Result(Tabular):
 
     def _headline(self) -> str:
         if self.rules:
-            return tally(self.rules)
+            return f"{tally(self.rules)}, {self._scope}"
         shown = [x for x in VERDICTS if x != "within_rounding" or self.within_rounding]
-        counts = ", ".join(f"{len(getattr(self, x))} {x.replace('_', ' ')}" for x in shown)
-        return f"{counts}; {self._setting()}"
+        counts = ", ".join(f"{len(getattr(self, x))} {self._in_words(x)}" for x in shown)
+        return f"{counts}, {self._scope}; {self._setting()}"
 
     def _notable_rows(self) -> list[dict[str, Any]]:
         return [row for row in self.rows() if row["verdict"] != "argmaxable"]
@@ -265,7 +280,8 @@ def result_of(
     warnings: Iterable[str] = (),
     replays: Mapping[int, Replay] | None = None,
 ) -> Result:
-    domain = verdicts.certificate.statement.domain
+    statement = verdicts.certificate.statement
+    domain, goal = statement.domain, inquiry_of(statement).goal(head).at_margin(statement.margin)
     if domain.inputs and len(verdicts.refuted) and _rounds_unseen(head):
         warnings = [*warnings, ROUNDS_UNSEEN]
     return Result(
@@ -283,4 +299,5 @@ def result_of(
         rules=rule_verdicts(head, verdicts, replays),
         replays=FrozenMapping(replays or {}),
         warnings=tuple(dict.fromkeys(warnings)),
+        _verb=goal.verb if statement.margin or not statement.question.every_row else None,
     )

@@ -6,6 +6,7 @@ from typing import Any
 from certify.audit.findings import Findings
 from certify.pipeline.rule_verdicts import BROKEN, HOLDS, UNDECIDED
 from certify.reporting.commands import Commands
+from certify.reporting.verdict import EVERY_LAYER
 from certify.sources.rules import RuleBook
 from certify.text import counted
 
@@ -42,14 +43,11 @@ def rule_content(findings: Findings, book: RuleBook, commands: Commands) -> dict
 def _headline(counts: Counter[str]) -> str:
     total, broken, undecided = counts.total(), counts[BROKEN], counts[UNDECIDED]
     rules = "the rule" if total == 1 else f"the {counted(total, 'rule')}"
+    some = "" if total == 1 else f"{broken or undecided:,} of "
     if broken:
-        some = "" if total == 1 else f"{broken:,} of "
-        return (
-            f"This model breaks {some}{rules}"
-            + f"; {undecided:,} undecided" * bool(undecided)
-            + "."
-        )
-    if undecided:
-        some = "" if total == 1 else f"{undecided:,} of "
-        return f"It is not known whether this model keeps {some}{rules}."
-    return f"This model keeps {rules}, for every input that was examined."
+        found = f"this model breaks {some}{rules}" + f"; {undecided:,} undecided" * bool(undecided)
+    elif undecided:
+        found = f"it is not known whether this model keeps {some}{rules}"
+    else:
+        found = f"this model keeps {rules}, for every input within the limits that were set"
+    return f"{EVERY_LAYER}, {found}."

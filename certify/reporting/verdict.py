@@ -10,6 +10,9 @@ from certify.kernel.floats import Mask
 from certify.rounding import shown_above
 from certify.text import counted
 
+# A headline is quoted without the rest of its page, so it begins with its scope.
+LAST_LAYER, EVERY_LAYER = "Looking at the last layer alone", "Looking at every layer"
+
 
 @dataclass(frozen=True)
 class Count:
@@ -31,16 +34,17 @@ def headline(findings: Findings) -> str:
     in_full = goal.in_full.replace("its ", "this model's ") if examined < total else goal.in_full
     dead, live = len(result.unargmaxable), len(result.argmaxable)
     if examined == 1 and (dead or live):
-        first = f"{whole[0].upper()}{whole[1:]} can {'never ' * dead}{in_full}"
+        first = f"{whole} can {'never ' * dead}{in_full}"
     elif dead:
         first = f"{dead:,} of {whole} can never {in_full}"
     elif live:
-        first = f"{'Each' if live == examined else f'{live:,}'} of {whole} can {in_full}"
+        first = f"{'each' if live == examined else f'{live:,}'} of {whole} can {in_full}"
     else:
-        first = f"None of {whole} was shown to be able to {in_full}"
+        first = f"none of {whole} was shown to be able to {in_full}"
     if statement.precision:
         name = statement.precision.name
-        first = f"Run with {name[2:]}-bit numbers ({name}), {first[0].lower()}{first[1:]}"
+        first = f"run with {name[2:]}-bit numbers ({name}), {first}"
+    first = f"{EVERY_LAYER if findings.model.network else LAST_LAYER}, {first}"
     if findings.model.network:
         first += f" for {'any' if dead else 'some'} input within the limits that were set"
     elif has_set_limits(findings):

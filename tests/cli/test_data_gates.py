@@ -64,7 +64,9 @@ def test_a_survey_has_the_same_gates(certify, rows):
     assert "forbidden but possible (1)" in certify("survey", *heads, "--forbid", "middle", code=1)
     certify("survey", "dead.npz", "--forbid", "middle")
     found = api.survey([line(0.01), line(0.3)], data=(POINTS, TRUTH), require_seen=["middle"])
-    assert [row["gate"] for row in found.rows()] == ["FAILED: 1 class never seen (1)", "passed"]
+    scope = "for the last layer alone, and on 6 rows"
+    gates = [f"FAILED: 1 class never seen (1), {scope}", f"passed, {scope}"]
+    assert [row["gate"] for row in found.rows()] == gates
 
 
 @pytest.mark.parametrize(

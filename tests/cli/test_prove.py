@@ -66,7 +66,8 @@ def test_classes_margin_and_exclusions(certify, here):
     assert "cannot win by 9" in certify("prove", "five.npz", "--radius", 1, "--margin", 9)
     np.savez("h.npz", W=FIVE, suppressed=[0, 1], soft_cap=30.0)
     text = certify("prove", "h.npz", "--exclude", "suppressed", "--margin", 1)
-    assert "2 rivals: 0-1" in text and "before the soft cap" in text and "5 argmaxable" in text
+    assert "2 rivals: 0-1" in text and "before the soft cap" in text
+    assert "5 able to win by more than 1" in text
 
 
 @pytest.mark.parametrize(

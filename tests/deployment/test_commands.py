@@ -101,7 +101,8 @@ def test_each_is_part_of_the_statement(certify, here, flags, other, words):
     for wrong in other.split(), ["--fail-on-unargmaxable"]:
         assert "another statement" in certify("check", "c", "h.npz", *asked[:2], *wrong, code=1)
     assert "FAILED" in certify("check", "c", "h.npz", *asked, "--fail-on-unargmaxable", code=1)
-    assert f"Class {dead[0]} is unargmaxable" in certify("explain", "c", "h.npz", "--refine")
+    verdict = "unargmaxable" if "precision" in flags else "unable to"
+    assert f"Class {dead[0]} is {verdict}" in certify("explain", "c", "h.npz", "--refine")
     assert [x["class"] for x in certify("explain", "c", "h.npz", "--json")["classes"]] == dead
     certify("report", "c", "h.npz", "-o", "r.html", "--weakest", 1)
     assert words in Path("r.html").read_text()

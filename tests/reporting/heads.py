@@ -33,7 +33,7 @@ HOSTILE = [
     "1/2\n# h",
 ]
 
-# A head, a domain and a question, with the verdict and a piece of the caveat that matters.
+# A head, a domain and a question, with the verdict after its scope and some of the chief caveat.
 STATEMENTS = {
     "argmax": (
         (BURIED, None, {}),
@@ -42,7 +42,7 @@ STATEMENTS = {
     ),
     "healthy": (
         (HEALTHY, None, {}),
-        "Each of this model's 4 classes can be its top prediction.",
+        "each of this model's 4 classes can be its top prediction.",
         "not that any real input",
     ),
     "tie": (
@@ -58,7 +58,7 @@ STATEMENTS = {
     ),
     "other-range": (
         (HEALTHY, Box(), {}),
-        "Each of this model's 4 classes can be its top prediction.",
+        "each of this model's 4 classes can be its top prediction.",
         "not the model's own",
     ),
     "some": (
@@ -69,7 +69,7 @@ STATEMENTS = {
     ),
     "excluded": (
         (BURIED, None, {"exclude": [0, 2]}),
-        "Each of this model's 5 classes can be its top prediction with 2 outputs left out of the "
+        "each of this model's 5 classes can be its top prediction with 2 outputs left out of the "
         "comparison.",
         "No comparison was made with 2 outputs",
     ),
@@ -86,7 +86,7 @@ STATEMENTS = {
     ),
     "slack": (
         (BURIED, None, {"margin": -0.75}),
-        "Each of this model's 5 classes can be its top prediction, given 0.75 of slack in the "
+        "each of this model's 5 classes can be its top prediction, given 0.75 of slack in the "
         "scores.",
         "may only come close",
     ),
@@ -127,13 +127,13 @@ STATEMENTS = {
     ),
     "precision": (
         (Head(COMPASS[[0, 0, 1, 4]], [0, 0, 0, -5]), Ball(2), {"precision": "bf16"}),
-        "Run with 16-bit numbers (bf16), 1 of this model's 4 classes can never be its top "
+        "run with 16-bit numbers (bf16), 1 of this model's 4 classes can never be its top "
         "prediction within the limits that were set, and rounding could tip 2 either way.",
         "do not rely on it to win, or to fail",
     ),
     "clipped": (
         (_network(torch.nn.ReLU()), None, {}),
-        "Each of this model's 3 classes can be its top prediction.",
+        "each of this model's 3 classes can be its top prediction.",
         "clips its scores afterwards",
     ),
     "network": (

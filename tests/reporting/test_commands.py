@@ -51,7 +51,7 @@ def test_the_command_passes_and_holds_the_certificate_to_the_statement(certify, 
     command = words(printed("command"))
     assert certify(*command, "--json")["unargmaxable"] == list(result.unargmaxable)
     if result.unargmaxable:
-        assert "is unargmaxable" in certify(*words(printed("lookup")))
+        assert re.search("is un(argmaxable|able to)", certify(*words(printed("lookup"))))
     other = asked | ({"temperature": 3} if "temperature" in asked else {"margin": 0.125})
     api.prove(head, domain, **other).save("model.cert")
     assert "another statement" in certify(*command, code=1)

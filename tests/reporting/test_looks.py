@@ -138,7 +138,9 @@ def test_the_short_form_is_markdown_in_which_labels_are_text(tab, here):
     text = Path("card.md").read_text()
     tab.set_content(MarkdownIt("commonmark").enable("table").render(text))
     assert (
-        tab.inner_text("strong") == "4 of this model's 6 classes can never be its top prediction."
+        tab.inner_text("strong")
+        == "Looking at the last layer alone, 4 of this model's 6 classes can never be its top "
+        "prediction."
     )
     assert tab.locator("script, img, a, b, em, table, h1").count() == 0
     shown = tab.locator("code").all_inner_texts()

@@ -18,7 +18,9 @@ from tests.reporting.heads import BURIED, COMPASS, INPUTS, LABELS, NETWORK, STAT
 def test_every_question_has_its_verdict_caveat_and_terms_and_fits_a_phone(show, name):
     (head, domain, asked), verdict, caveat = STATEMENTS[name]
     page = show(head, domain, **asked)
-    assert page.inner_text("h1") == verdict and caveat in page.inner_text("#caveat")
+    scope = "every layer" if domain is INPUTS else "the last layer alone"
+    assert page.inner_text("h1") == f"Looking at {scope}, {verdict}"
+    assert caveat in page.inner_text("#caveat")
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     text = page.inner_text("body")
     if "never" in verdict:
@@ -36,7 +38,7 @@ def test_every_question_has_its_verdict_caveat_and_terms_and_fits_a_phone(show, 
 def test_undecided_classes_are_in_the_verdict_and_never_pass(show):
     page = show(gaussian_head(40, 3), time_limit=1e-9)
     assert page.inner_text("h1").endswith("and 40 are undecided.")
-    assert page.inner_text("h1").startswith("None of this model's 40 classes was shown")
+    assert ", none of this model's 40 classes was shown" in page.inner_text("h1")
     assert page.locator("#undecided tbody tr").count() == 40
     assert "can win" not in page.inner_text("#others")
 
@@ -44,7 +46,7 @@ def test_undecided_classes_are_in_the_verdict_and_never_pass(show):
 def test_it_says_what_findings_have_in_common_and_gives_a_key_to_the_marks(show):
     weights = np.vstack([COMPASS[:4], [[0.999, 0], [0.998, 0]]])
     page = show(vocabulary(["a", "b", "c", "d", "\n" + " " * 9, " \t"], weights))
-    assert page.inner_text("h1").startswith("2 of this model's 6 tokens")
+    assert ", 2 of this model's 6 tokens" in page.inner_text("h1")
     assert "All 2 affected tokens have nearly the same weights" in page.inner_text("#common")
     assert "All of them stand for nothing but spaces" in page.inner_text("#common")
     key = page.inner_text("#key")

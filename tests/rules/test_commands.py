@@ -101,7 +101,8 @@ def test_junit(certify, proved):
 @pytest.mark.parametrize(("allowed", "code"), [("4", 0), ("3", 1)])
 def test_junit_of_a_gate(certify, here, allowed, code):
     certify("prove", "five.npz", "--allow", allowed, "--junit", "j.xml", code=code)
-    assert cases("j.xml") == {"the gate": ["failure"] * code, "every class is decided": []}
+    outcome = "failure" if code else "system-out"
+    assert cases("j.xml") == {"the gate": [outcome], "every class is decided": []}
 
 
 @pytest.mark.parametrize("page", ["page.html", "card.md"])
