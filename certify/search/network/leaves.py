@@ -24,6 +24,8 @@ LOOSE_SHARE = 0.25
 FIRST_NODES = 8
 # It gets no node with more open units than this, nor a large one that can still be split.
 MOST_UNDECIDED, MOST_FREE = 256, 1024
+# With more open units than this, halving an input costs less than HiGHS.
+CHEAPER_TO_HALVE = 8
 # A value within this many paddings of zero may be a tie.
 TIE = 16
 # How far from a whole number an input must be to call for a split.
@@ -58,6 +60,8 @@ class Closing:
         leads = np.full(len(self.open), -np.inf)
         leads[self.open] = self._try_points(batch.trial.corner[self.open])
         loose = batch.losses().sum(axis=1) > LOOSE_SHARE * batch.trial.ceiling
+        if space.by_inputs and not self.goal.constraints.any():
+            loose |= self.undecided > CHEAPER_TO_HALVE
         self.tied = self.open & (np.minimum(np.abs(leads), batch.trial.ceiling) <= TIE * padding)
         self.search.tied |= bool((leads == 0).any())
         near_root = self.builder.nodes < FIRST_NODES and (

@@ -9,6 +9,8 @@ from certify.search.network.fitting import CLEARANCE, rounded
 
 # What halving an input is worth, as a share of the looseness that it is to blame for.
 INPUT_WORTH = 0.9
+# Where rows cancel, a ceiling shows no looseness. That of the choices around it counts this much.
+PLATEAU_WORTH = 3
 # Ranks the units whose upper line is not in use.
 FAINT = 1e-9
 # Lines that are this close to a curve cannot be bettered.
@@ -34,7 +36,8 @@ def choose_splits(batch: Batch, stalled: Mask) -> tuple[Indices, Floats]:
     # On a plateau the best choice uses no such line, and those around it show which ones matter.
     of_units = np.where(space.curved, sizes / 2, batch.rising + FAINT * sizes) * gaps
     useful = inside[:, inputs:] & (~space.curved | (gaps > CLOSEST))
-    blame = _blame(batch, (batch.losses() + sizes * gaps) / 2)
+    around = PLATEAU_WORTH * np.maximum(batch.rising - sizes, 0)
+    blame = _blame(batch, batch.losses() / 2 + (sizes / 2 + around) * gaps)
     of_inputs = np.where(
         inside[:, :inputs] & ~stalled[:, None] & (blame > 0), INPUT_WORTH * blame, -1
     )
