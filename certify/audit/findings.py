@@ -20,7 +20,7 @@ from certify.kernel.rules.spanning import Spanning
 from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 from certify.model.head import Head
-from certify.model.lowering import can_lower
+from certify.model.lowering import can_prove_through
 from certify.model.whole import model_for
 from certify.pipeline.asking import Request
 from certify.pipeline.checking import CertificateLike, check, opened
@@ -71,7 +71,7 @@ class Findings:
             further = f"given a model with its other layers, {bounds} examine all of it"
         elif not graph.before_head and not graph.clipping:
             further = "the model has no other"
-        elif all(map(can_lower, graph.before_head)):
+        elif can_prove_through(graph):
             further = f"{bounds} examine the whole model"
         else:
             further = f"{bounds} cannot prove through the others, but --data FILE tests them"

@@ -12,7 +12,7 @@ from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Indices, finite_number
 from certify.kernel.statement import Statement
 from certify.model.head import Head
-from certify.model.lowering import can_lower
+from certify.model.lowering import can_prove_through
 from certify.model.origin import Origin
 from certify.pipeline.result import Result
 from certify.questions import inquiry_of
@@ -163,7 +163,7 @@ def _with_rowless_tokens(head: Head) -> Labelled:
 def require_unclipped(head: Head, statement: Statement) -> None:
     """A class that wins at the head may only tie once the logits are clipped."""
     if head.graph and head.graph.clipping and not statement.domain.inputs:
-        provable = all(map(can_lower, (*head.graph.before_head, head.graph.clipping)))
+        provable = can_prove_through(head.graph)
         advice = "pass --input-lower and --input-upper" if provable else "export it without that"
         raise InputError(
             f"{head.graph.clipping} follows the logits, so a gate on the head alone could pass a "

@@ -58,6 +58,19 @@ def lowered(head: Model, graph: HeadedGraph | None) -> Model:
     )
 
 
+def can_prove_through(graph: HeadedGraph) -> bool:
+    """As far as its operators and shapes tell, without reading a weight."""
+    if isinstance(graph.features.operator, Exported):
+        return True
+    try:
+        _require_one_position(graph)
+        _require_within_limits(ancestors([graph.features]))
+        _input_shape(graph)
+    except NotANetwork:
+        return False
+    return graph.clipping is None or can_lower(graph.clipping)
+
+
 def before_head(graph: HeadedGraph) -> Network:
     if isinstance(graph.features.operator, Exported):
         return graph.features.operator.before_head
