@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from certify.pipeline.checking import check
     from certify.pipeline.proving import as_cvxpy, prove
     from certify.pipeline.result import Result
+    from certify.reporting.bundling import bundle
     from certify.reporting.publishing import report
     from certify.sources import export, load
 
@@ -30,6 +31,7 @@ __all__ = [
     "Rejected",
     "Result",
     "as_cvxpy",
+    "bundle",
     "check",
     "compare",
     "diff",
@@ -48,6 +50,7 @@ _MODULES = {
     "audit.difference": ("diff",),
     "audit.explanation": ("explain",),
     "audit.generation": ("generate",),
+    "reporting.bundling": ("bundle",),
     "reporting.publishing": ("report",),
     "audit.surveying": ("survey",),
     "model.head": ("Head",),

@@ -85,6 +85,11 @@ def test_the_rules_page(shell, here):
     assert "breaks 2 of the 3 rules" in (here / "rules.html").read_text()
 
 
+def test_the_bundle_page(shell):
+    page = (ROOT / "docs" / "bundle.md").read_text()
+    replay(shell, re.search(r"(?s)```console\n(.*?)```", page)[1], [0, 0, 0, 0])
+
+
 def test_the_readmes_scanner(shell):
     replay(shell, re.search(r"(?s)## Grade a.*?```console\n(.*?)```", README)[1], [0, 0, 0, 1])
 

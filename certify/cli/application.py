@@ -21,6 +21,7 @@ COMMANDS = (
     "explain",
     "inspect",
     "report",
+    "bundle",
     "survey",
     "diff",
     "compare",

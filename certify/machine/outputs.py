@@ -26,6 +26,7 @@ class OutputKind:
 CERTIFICATE = OutputKind("a certificate", rb'.{8}\{(?=.*?"manifest":)(?=.*?"undecided\.classes":)')
 # A zip file whose first entry is W.
 EXPORT = OutputKind("an exported head", rb"PK\x03\x04.{22}\x05\x00..W\.npy")
+BUNDLE = OutputKind("a bundle", rb"PK\x03\x04.{26}README\.txtAn audit bundle")
 ANSWERS = OutputKind("a generated head's answers", rb'\{"unargmaxable": \[[\d, ]*\], "radius":')
 INPUTS = OutputKind("a NumPy array", rb"\x93NUMPY")
 PICTURE = OutputKind("a picture of an input", rb"\x89PNG.{33}tEXtSoftware\x00certify")

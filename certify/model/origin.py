@@ -5,11 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from certify.kernel.domains import Domain
-from certify.model.language import NO_TOKENS, Pretrained, Tokens
+from certify.model.language import NO_TOKENS, Place, Pretrained, Tokens
 
 
 class HeadOnly(str):
     """A warning about proofs of the head alone. It does not concern a proof from the inputs."""
+
+
+@dataclass(frozen=True)
+class FilesRead:
+    """Those of one folder, on this machine or on the Hub."""
+
+    place: Place
+    names: frozenset[str]
+    # The one that was named as the source, unless that was the folder.
+    main: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +31,8 @@ class Origin:
     # The command-line flags that described the source, as one would type them.
     flags: str = ""
     revision: str | None = None
+    # The source's own, and then those of an adapter's base model.
+    files: tuple[FilesRead, ...] = field(default=(), compare=False, repr=False)
     # Tensor names as stored.
     weight: str | None = None
     bias: str | None = None

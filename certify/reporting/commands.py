@@ -34,11 +34,15 @@ class Commands:
 
 
 def commands_for(
-    findings: Findings, certificate: str | None, data: list[str], page: Path
+    findings: Findings,
+    certificate: str | None,
+    data: list[str],
+    page: Path,
+    rules: str | None = None,
 ) -> Commands:
     """`certificate` is a path, or None, and `data` the flag for any examples.
 
-    The files are to lie beside `page`.
+    The files are to lie beside `page`. `rules` is the path of a copy of the rule file.
     """
     writer, saving = _Flags(findings, page), []
     source = _source(findings)
@@ -49,7 +53,7 @@ def commands_for(
     pair = [_as_argument(certificate or SAVED_CERTIFICATE), *(source or [SAVED_HEAD])]
     if isinstance(book := findings.question, RuleBook):
         saving += [] if book.notes.path else [f"# and write the rules as TOML, in {SAVED_RULES}"]
-        pair += ["--rules", _as_argument(book.notes.path or SAVED_RULES)]
+        pair += ["--rules", _as_argument(rules or book.notes.path or SAVED_RULES)]
         pair += ["--precision", "fp32"] if findings.statement.precision else []
         check, explain = (_typed(["certify", name, *pair]) for name in ("check", "explain"))
         return Commands(check, explain, True, saving, {})

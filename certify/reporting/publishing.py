@@ -1,5 +1,6 @@
 """Verifies a certificate, and writes its report: as a web page, or in short as Markdown."""
 
+import html
 import os
 import re
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from certify.pipeline.result import Result
 from certify.pipeline.rule_verdicts import save_counterexamples
 from certify.pipeline.runners import Progress
 from certify.pipeline.tabular import FrozenMapping
+from certify.reporting.bundled_rules import BundledRules
 from certify.reporting.causes import in_common, traits_of, usual_causes
 from certify.reporting.commands import Commands, commands_for
 from certify.reporting.figures import Figures, figures_csv, gather_figures
@@ -136,9 +138,24 @@ def _write_rule_page(
 ) -> None:
     content = rule_content(findings, book, commands_for(findings, certificate, [], path))
     template = "rules.md.jinja" if path.suffix.lower() in MARKDOWN else "rules.html.jinja"
-    text = _render(template, content | {"version": _version()})
+    text = _render(template, content | {"version": own_version()})
     with atomic_write(path, REPORT) as file:
         file.write(text.encode())
+
+
+def bundled_report(
+    findings: Findings, certificate: str, rules: BundledRules | None
+) -> dict[str, bytes]:
+    """The page and its lists by name. Nothing is refined, since that depends on the clock."""
+    page = Path("report.html")
+    commands = commands_for(findings, certificate, [], page, rules.member if rules else None)
+    if rules and isinstance(book := findings.question, RuleBook):
+        content = rule_content(findings, book, commands) | {"version": own_version()}
+        text = rules.with_own_paths(_render("rules.html.jinja", content), html.escape)
+    else:
+        figures = gather_figures(findings, 0, None)
+        text = _render("page.html.jinja", _page_content(figures, commands))
+    return {str(path): x.encode() for path, x in (commands.files | {page: text}).items()}
 
 
 def _render(template: str, content: dict[str, Any]) -> str:
@@ -249,7 +266,7 @@ def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
         "causes": usual_causes(findings, traits),
         "hashed": hashed(findings),
         "commands": commands,
-        "version": _version(),
+        "version": own_version(),
     }
 
 
@@ -259,7 +276,7 @@ def _is_flat(findings: Findings) -> bool:
     return model.shape[1] == 2 and not (findings.statement.domain.centred or model.network)
 
 
-def _version() -> str:
+def own_version() -> str:
     try:
         return version("argmax-certify")
     except PackageNotFoundError:

@@ -4,14 +4,26 @@ import io
 import zipfile
 from importlib import resources
 
-LAUNCHER = b"import sys\n\nfrom second_checker import main\n\nsys.exit(main())\n"
+# An older Python would stop at the first part with exit 1, which means "rejected".
+LAUNCHER = """import sys
+
+if sys.version_info < (3, 11):
+    sys.stderr.write("This needs Python 3.11 or later.\\n")
+    sys.exit(2)
+
+from second_checker import main
+
+sys.exit(main({arguments}))
+"""
 UNIX, READABLE_FILE = 3, 0o100644 << 16
 
 
-def checker_files() -> dict[str, bytes]:
-    """This checker's source, by its names in an archive."""
+def checker_files(arguments: str) -> dict[str, bytes]:
+    """This checker's source by its names in an archive, which calls it with these arguments."""
     parts = (part for part in resources.files(__package__).iterdir() if part.name.endswith(".py"))
-    return {f"second_checker/{part.name}": part.read_text("utf-8").encode() for part in parts}
+    sources = {f"second_checker/{part.name}": part.read_text("utf-8") for part in parts}
+    sources["__main__.py"] = LAUNCHER.format(arguments=arguments)
+    return {name: text.encode() for name, text in sources.items()}
 
 
 def zipped(files: dict[str, bytes]) -> bytes:
@@ -26,4 +38,4 @@ def zipped(files: dict[str, bytes]) -> bytes:
 
 
 def single_file() -> bytes:
-    return zipped(checker_files() | {"__main__.py": LAUNCHER})
+    return zipped(checker_files("sys.argv[1:]"))

@@ -7,6 +7,7 @@ EVIDENCE lists them.
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -36,7 +37,7 @@ from .verdicts import (
     rule,
 )
 from .vnnlib import VNNLIB_ENDINGS, read_vnnlib
-from .wording import describe
+from .wording import describe, printable
 
 
 def read_undecided(arrays: Arrays, statement: Statement) -> list[tuple[int, int]]:
@@ -180,52 +181,80 @@ def judge(
     return verdicts
 
 
+class Inspection:
+    """A certificate that is about this model and these rules. Its evidence is not judged yet.
+
+    Raises Rejected if a rule is broken. Any other exception means that a file cannot be read.
+    """
+
+    def __init__(
+        self,
+        certificate: Source,
+        model: Source,
+        choices: Choices | None = None,
+        classes: Iterable[int] | None = None,
+        progress_to: TextIO | None = None,
+        rules: RuleFile | None = None,
+    ) -> None:
+        self.cert = cert = Certificate(certificate)
+        self.statement = statement = cert.statement
+        about_rules = statement.question.kind == "rules"
+        form(rules or not about_rules, "it is about rules: give them with --rules")
+        whole_network = statement.domain.kind == "inputs"
+        self.head = head = Head(model, choices or Choices(), whole_network)
+        self.chosen = chosen = set(statement.covered if classes is None else classes)
+        self.progress = Progress(progress_to)
+        self.progress.plan(work_for(cert, head, chosen))
+        head_rule(statement, head, self.progress)
+        norm_rule(statement.domain, head)
+        coverage_rule(cert, chosen)
+        if rules:
+            statement.question.rulebook = rulebook_rule(statement, head, model, rules)
+            only_trees_rule(cert.first, chosen)
+
+    def verdicts(self) -> tuple[dict[int, str], Fraction | None]:
+        """By claim; and with a precision for a head, the largest E."""
+        cert, head, chosen, progress = self.cert, self.head, self.chosen, self.progress
+        lowered = raised = statement = self.statement
+        largest_error = None
+        if statement.precision and head.network:
+            head, lowered = head.left_by_float32(), statement.without_scale()
+        if statement.has_second_part:
+            head, error, largest_error = rounding_of(statement, head, progress)
+            lowered, raised = (statement.with_rows_moved(sign, error) for sign in (-1, 1))
+        verdicts = judge(cert.first, lowered, head, chosen, progress)
+        for k, verdict in judge(cert.second, raised, head, chosen, progress).items():
+            verdicts[k] = WITHIN_ROUNDING if verdict == HOLDS else verdict
+        return verdicts, largest_error
+
+    def report(self, verdicts: dict[int, str], largest_error: Fraction | None) -> dict[str, Any]:
+        def having(*wanted: str) -> list[int]:
+            return [k for k in sorted(verdicts) if verdicts[k] in wanted]
+
+        statement, book = self.statement, self.statement.question.rulebook
+        words = describe(statement, self.head, self.chosen, largest_error)
+        if book and book.assumed:
+            words["assumed"] = printable("; ".join(book.assumed))
+        return {
+            "statement": words,
+            "argmaxable": len(having(HOLDS)),
+            "unargmaxable": having(ALWAYS_LOSES, MAY_TIE),
+            "always_loses": having(ALWAYS_LOSES),
+            "undecided": having(UNDECIDED),
+            **({"within_rounding": having(WITHIN_ROUNDING)} if statement.precision else {}),
+            **({"rules": book.judged(verdicts)} if book else {}),
+        }
+
+
 def check(
     certificate: Source,
     model: Source,
     choices: Choices | None = None,
     classes: Iterable[int] | None = None,
     progress_to: TextIO | None = None,
-    rules: RuleFile | Path | None = None,
+    rules: Path | None = None,
 ) -> dict[str, Any]:
-    """The document that --json prints for a valid certificate.
-
-    Raises Rejected if a rule is broken. Any other exception means that a file cannot be read.
-    """
-    cert = Certificate(certificate)
-    lowered = raised = statement = cert.statement
-    form(rules or statement.question.kind != "rules", "it is about rules: give them with --rules")
-    head = Head(model, choices or Choices(), whole_network=statement.domain.kind == "inputs")
-    chosen = set(statement.covered if classes is None else classes)
-    progress = Progress(progress_to)
-    progress.plan(work_for(cert, head, chosen))
-    head_rule(statement, head, progress)
-    norm_rule(statement.domain, head)
-    coverage_rule(cert, chosen)
-    if rules:
-        file = rules if isinstance(rules, RuleFile) else RuleFile.at(rules)
-        statement.question.rulebook = rulebook_rule(statement, head, model, file)
-        only_trees_rule(cert.first, chosen)
-    largest_error = None
-    if statement.precision and head.network:
-        head, lowered = head.left_by_float32(), statement.without_scale()
-    if statement.has_second_part:
-        head, error, largest_error = rounding_of(statement, head, progress)
-        lowered, raised = statement.with_rows_moved(-1, error), statement.with_rows_moved(1, error)
-    verdicts = judge(cert.first, lowered, head, chosen, progress)
-    for k, verdict in judge(cert.second, raised, head, chosen, progress).items():
-        verdicts[k] = WITHIN_ROUNDING if verdict == HOLDS else verdict
-
-    def having(*wanted: str) -> list[int]:
-        return [k for k in sorted(chosen) if verdicts[k] in wanted]
-
-    book = statement.question.rulebook
-    return {
-        "statement": describe(statement, head, chosen, largest_error),
-        "argmaxable": len(having(HOLDS)),
-        "unargmaxable": having(ALWAYS_LOSES, MAY_TIE),
-        "always_loses": having(ALWAYS_LOSES),
-        "undecided": having(UNDECIDED),
-        **({"within_rounding": having(WITHIN_ROUNDING)} if statement.precision else {}),
-        **({"rules": book.judged(verdicts)} if book else {}),
-    }
+    """The document that --json prints for a valid certificate. It raises as an Inspection does."""
+    file = RuleFile.at(rules) if rules else None
+    inspection = Inspection(certificate, model, choices, classes, progress_to, file)
+    return inspection.report(*inspection.verdicts())

@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -8,21 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from .archive import single_file
+from .assessment import audit, audit_lines
+from .bundle import Bundle, is_zip
 from .certificate import check
 from .domains import NORMS
+from .gates import exit_code
 from .head import Choices
-from .rulebook import BROKEN, RULE_HOLDS, worst
-from .verdicts import Rejected, form
-from .wording import rule_lines
-
-
-def class_list(text: str) -> set[int]:
-    chosen: set[int] = set()
-    for part in text.split(","):
-        ends = [int(end) for end in part.split("-", 1)]
-        form(0 <= ends[0] <= ends[-1] < 2**25, "bad range")
-        chosen.update(range(ends[0], ends[-1] + 1))
-    return chosen
+from .verdicts import Rejected
+from .wording import class_list, printable, rule_lines
 
 
 class SaveChecker(argparse.Action):
@@ -41,7 +35,7 @@ def command_line() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "second_checker", description="Check a certificate in exact arithmetic."
     )
-    parser.add_argument("certificate", type=Path)
+    parser.add_argument("certificate", type=Path, help="or a bundle, and then the model itself")
     parser.add_argument("head", type=Path, help="an npz or safetensors file")
     parser.add_argument("--classes", type=class_list, help="check only these, as in 4,7-9")
     parser.add_argument("--rules", type=Path, help="the TOML or VNN-LIB file that it is about")
@@ -59,6 +53,21 @@ def command_line() -> argparse.ArgumentParser:
     return parser
 
 
+def bundle_command_line(bundle: Path) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"python3 -I -S {bundle}",
+        description="Verify this bundle offline, and that it is about your model.",
+        epilog="Exit codes: 0 passed, 1 rejected or failed, 2 unreadable, 3 not all decided.",
+    )
+    parser.add_argument(
+        "model", type=Path, nargs="+", help="its file or folder; after an adapter, its base model"
+    )
+    parser.add_argument("--rules", type=Path, help="your own rule file, in place of the bundle's")
+    parser.add_argument("--classes", type=class_list, help="check only these, as in 4,7-9")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    return parser
+
+
 def guarded(work: Callable[[], int], as_json: bool) -> int:
     """The exit code, also of a failure. Python's own for a crash would read as "rejected"."""
     try:
@@ -72,12 +81,6 @@ def guarded(work: Callable[[], int], as_json: bool) -> int:
         if as_json:
             print(json.dumps({outcome: message}))
         return code
-
-
-def exit_code(report: dict[str, Any]) -> int:
-    if "rules" in report:
-        return {RULE_HOLDS: 0, BROKEN: 1}.get(worst(x["verdict"] for x in report["rules"]), 3)
-    return 3 if report["undecided"] else 0
 
 
 def text_of(report: dict[str, Any]) -> Iterator[str]:
@@ -99,9 +102,23 @@ def run(flags: argparse.Namespace) -> int:
     return exit_code(report)
 
 
+def run_bundle(path: Path, flags: argparse.Namespace) -> int:
+    report = audit(Bundle(path), flags.model, flags.classes, flags.rules, sys.stderr)
+    print(json.dumps(report) if flags.json else "\n".join(map(printable, audit_lines(report))))
+    return int(report["exit"])
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """The first argument is a certificate or a bundle."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    # A label must not stop the check in a terminal that cannot show it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        flags = command_line().parse_args(argv)
+        if arguments and is_zip(bundle := Path(arguments[0])):
+            flags = bundle_command_line(bundle).parse_args(arguments[1:])
+            return guarded(lambda: run_bundle(bundle, flags), flags.json)
+        flags = command_line().parse_args(arguments)
     except SystemExit as stop:
         return int(stop.code or 0)
     return guarded(lambda: run(flags), flags.json)

@@ -4,6 +4,7 @@ A value is a centre and a radius: no true entry is further than that from the ce
 """
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 
 from .curves import STEEPEST, curve_at
@@ -73,13 +74,15 @@ def enclose(network: Network, point: Scaled, places: int | None, progress: Progr
     return centres[-1], radii[-1]
 
 
-def scores_at(head: Head, x: Vector) -> Vector:
+def scores_from(head: Head, features: Scaled, classes: Iterable[int]) -> Vector:
+    scale = head.scale[0]
+    return [scale * (Scaled(head.row(k), head.unit).dot(features) + head.b[k]) for k in classes]
+
+
+def features_at(network: Network, x: Vector) -> Scaled:
     """Exactly, or with a curve to many more than 64 places."""
-    assert head.network
-    places = PASSES[1] if head.network.has(CURVE) else None
-    features, _ = enclose(head.network, Scaled.of(x), places, Progress())
-    products = (Scaled(head.row(k), head.unit).dot(features) for k in range(head.n))
-    return [head.scale[0] * (product + b) for product, b in zip(products, head.b, strict=True)]
+    places = PASSES[1] if network.has(CURVE) else None
+    return enclose(network, Scaled.of(x), places, Progress())[0]
 
 
 def witness_fault(network: Network, target: Target, x: Vector, progress: Progress) -> str | None:

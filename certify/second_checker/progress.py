@@ -29,8 +29,13 @@ class Progress:
 
     def plan(self, work: int) -> None:
         self.planned, self.started = work, time.monotonic()
-        if (seconds := work / PRODUCTS_PER_SECOND) >= WORTH_A_FORECAST:
-            self.say(f"This may take about {in_words(seconds)}. --classes checks fewer claims.")
+        if self.forecast:
+            self.say(f"This may take about {self.forecast}. --classes checks fewer claims.")
+
+    @property
+    def forecast(self) -> str | None:
+        seconds = self.planned / PRODUCTS_PER_SECOND
+        return in_words(seconds) if seconds >= WORTH_A_FORECAST else None
 
     def advance(self, work: int) -> None:
         self.done += work

@@ -24,7 +24,8 @@ class RuleFile(NamedTuple):
 class Rule(NamedTuple):
     name: str
     groups: list[range]  # The claims of each row of an `around`, or else all in one group.
-    around: bool = False
+    around: bool
+    words: str  # What the file demands, since a name may say anything.
 
 
 def worst(verdicts: Iterable[str]) -> str:
@@ -35,17 +36,19 @@ def worst(verdicts: Iterable[str]) -> str:
 class Rulebook:
     input_names: dict[int, str] = field(default_factory=dict)
     whole: frozenset[int] = frozenset()
+    one_hot: list[list[int]] = field(default_factory=list)
+    assumed: list[str] = field(default_factory=list)
     needs_float32: bool = False
     labels: dict[int, str] = field(default_factory=dict)  # Those that some rule names.
     rules: list[Rule] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
 
-    def add(self, name: str, groups: list[list[Claim]], around: bool = False) -> None:
+    def add(self, name: str, words: str, groups: list[list[Claim]], around: bool = False) -> None:
         numbers = []
         for claims in groups:
             numbers.append(range(len(self.claims), len(self.claims) + len(claims)))
             self.claims += claims
-        self.rules.append(Rule(name, numbers, around))
+        self.rules.append(Rule(name, numbers, around, words))
 
     def digest(self) -> bytes:
         return digest(self.input_names, self.labels, self.whole, self.claims)
@@ -55,8 +58,8 @@ class Rulebook:
         meaning = {HOLDS: BROKEN, ALWAYS_LOSES: RULE_HOLDS, MAY_TIE: RULE_HOLDS}
         found = {k: meaning.get(verdict, RULE_UNDECIDED) for k, verdict in verdicts.items()}
         judged = []
-        for name, groups, around in self.rules:
+        for name, groups, around, words in self.rules:
             rows = [worst(found.get(k, RULE_UNDECIDED) for k in group) for group in groups]
             by_row = {"rows": rows} if around else {}
-            judged.append({"name": name, "verdict": worst(rows), **by_row})
+            judged.append({"name": name, "words": words, "verdict": worst(rows), **by_row})
         return judged

@@ -11,7 +11,7 @@ from .columns import Columns, named_columns, only_keys, toml_number
 from .conditions import Condition
 from .formulas import INPUT, SCORE, AllOf, AnyOf, Claim, Formula, Sum, bound, claims_of, compared
 from .head import Head
-from .ideal import scores_at
+from .ideal import features_at, scores_from
 from .rulebook import Rulebook, RuleFile
 from .tables import Table, number, read_table
 from .tensors import Vector
@@ -23,6 +23,14 @@ KINDS = ("never", "always", "around")
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def written(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{key} = {x}' for key, x in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(written, value))}]"
+    return f'"{value}"' if isinstance(value, str) else str(value)
 
 
 def holds_at(formula: Formula, x: Vector) -> bool:
@@ -40,6 +48,7 @@ class TomlRules:
         document = tomllib.loads(file.data.decode("utf-8-sig"), parse_float=Decimal)
         only_keys(document, "data", "assume", "inputs", "rule")
         self.head, self.traits, self.inputs = head, traits, head.network.inputs
+        self.network = head.network
         self.table = cache(lambda path: read_table(file.beside(path)))
         self.rules, entries = as_list(document.get("rule", [])), document.get("inputs", {})
         form(self.rules, "the rule file has no rule")
@@ -47,19 +56,21 @@ class TomlRules:
         around = next((self.table(x["around"]) for x in self.rules if "around" in x), None)
         columns = named_columns(traits.table, self.inputs, entries, self.data, around)
         self.columns = Columns(columns, self.inputs, entries)
-        assumed = map(self.condition, as_list(document.get("assume", [])))
-        self.frame = AllOf([*self.columns.frame(), *assumed])
-        self.book = Rulebook(self.columns.input_names(), self.columns.whole)
+        assumed = as_list(document.get("assume", []))
+        self.frame = AllOf([*self.columns.frame(), *map(self.condition, assumed)])
+        one_hot = [column.inputs for column in self.columns.used if column.categories]
+        self.book = Rulebook(self.columns.input_names(), self.columns.whole, one_hot, assumed)
 
     def read(self) -> Rulebook:
         for count, rule in enumerate(self.rules, 1):
             name = rule.get("name", f"rule {count}")
+            words = ", ".join(f"{key} {written(x)}" for key, x in rule.items() if key != "name")
             try:
                 form(sum(kind in rule for kind in KINDS) == 1, f"it needs just one of {KINDS}")
                 if "around" in rule:
-                    self.book.add(name, list(self.claims_by_row(rule)), around=True)
+                    self.book.add(name, words, list(self.claims_by_row(rule)), around=True)
                 else:
-                    self.book.add(name, [self.claims_of_rule(rule)])
+                    self.book.add(name, words, [self.claims_of_rule(rule)])
             except (ValueError, SyntaxError) as error:
                 raise ValueError(f"{name}: {error}") from None
         return self.book
@@ -143,7 +154,7 @@ class TomlRules:
         return reach
 
     def prediction_changes(self, point: Vector) -> Formula:
-        scores = scores_at(self.head, point)
+        scores = scores_from(self.head, features_at(self.network, point), range(self.head.n))
         if self.traits.multi_label:
             pairs = enumerate(zip(scores, self.traits.thresholds, strict=True))
             return AnyOf([self.label_is(k, on=not score > t) for k, (score, t) in pairs])

@@ -120,5 +120,5 @@ def read_vnnlib(file: RuleFile, head: Head, traits: Traits) -> Rulebook:
     form(all(len(parts) == 1 for parts in assertions), "an assertion is not one condition")
     claims = claims_of(AllOf([query.condition(x) for [x] in assertions]), inputs, frozenset())
     book, origin = Rulebook(needs_float32=query.float32), [Fraction(0)] * inputs
-    book.add(file.name, [claims or [Claim(origin, origin, [[FALSE]])]])
+    book.add(file.name, "no input meets the query", [claims or [Claim(origin, origin, [[FALSE]])]])
     return book

@@ -14,6 +14,15 @@ from .network import ROUND
 from .questions import WITH_LISTS, WITH_THRESHOLDS, Question
 from .rulebook import RULE_HOLDS
 from .statement import Statement
+from .verdicts import form
+
+WHOLE_MODEL = "for the whole model within the input bounds"
+LAST_LAYER = "for the last layer alone"
+SCOPES = {
+    WHOLE_MODEL: "every layer, for the inputs that the domain names and no others",
+    LAST_LAYER: "the last layer alone. What can happen there needs features that the earlier layers "
+    "may never produce. What cannot happen there is ruled out for features in the domain",
+}
 
 
 def one_or_all(values: list[float]) -> float | list[float]:
@@ -27,6 +36,15 @@ def as_ranges(numbers: Iterable[int]) -> str:
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
+def class_list(text: str) -> set[int]:
+    chosen: set[int] = set()
+    for part in text.split(","):
+        ends = [int(end) for end in part.split("-", 1)]
+        form(0 <= ends[0] <= ends[-1] < 2**25, "bad range")
+        chosen.update(range(ends[0], ends[-1] + 1))
+    return chosen
+
+
 def printable(text: str) -> str:
     """Users' text, with nothing that a terminal would act on."""
     return "".join(x if x.isprintable() else x.encode("unicode_escape").decode() for x in text)
@@ -35,8 +53,13 @@ def printable(text: str) -> str:
 def rule_lines(rules: list[dict[str, Any]]) -> Iterator[str]:
     for rule in rules:
         counts = ", ".join(f"{n} {x}" for x, n in sorted(Counter(rule.get("rows", ())).items()))
-        rows = f" (rows: {counts.replace(RULE_HOLDS, 'stable')})" if counts else ""
-        yield f"{rule['verdict']:<10}  {printable(rule['name'])}{rows}"
+        rows = f"; rows: {counts.replace(RULE_HOLDS, 'stable')}" if counts else ""
+        yield printable(f"{rule['verdict']:<10}  {rule['name']}  ({WHOLE_MODEL})")
+        yield printable(f"{'':<10}  {rule['words']}{rows}")
+
+
+def scope_of(statement: Statement) -> str:
+    return WHOLE_MODEL if statement.domain.kind == "inputs" else LAST_LAYER
 
 
 def describe_domain(domain: Domain, exported: Exported | None, about_rules: bool) -> str:
@@ -81,11 +104,14 @@ def describe_question(question: Question) -> dict[str, str]:
 
 
 def describe_precision(statement: Statement, head: Head, error: Fraction | None) -> dict[str, str]:
+    if error is None and statement.has_second_part:
+        return {"precision": str(statement.precision)}
     if error is None:
         noisy = statement.precision or (head.network and head.network.has(ROUND))
         name, cause = ("precision", "fp32") if statement.precision else ("noise", "quantised")
         scope = "refutations allow for every step's noise, and witnesses are of the ideal function"
-        return {name: f"{cause}: {scope}"} if noisy else {}
+        exact = {"arithmetic": "exact, so a device's rounding may turn a near tie"}
+        return {name: f"{cause}: {scope}"} if noisy else exact
     words = {
         "precision": f"{statement.precision}, in which a row moves by less than {float(error)}"
     }
@@ -104,6 +130,7 @@ def describe(
     question, covered = statement.question, statement.covered
     return {
         "head": f"{statement.n} classes by {statement.d} features, sha256 {statement.sha256}",
+        "scope": SCOPES[scope_of(statement)],
         **describe_question(question),
         "domain": describe_domain(statement.domain, head.exported, question.kind == "rules"),
         "scale": str(float(statement.scale)),

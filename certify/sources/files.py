@@ -58,11 +58,11 @@ FORMATS = (
     TABLE,
 )
 BY_SUFFIX = {suffix: kind for kind in FORMATS for suffix in kind.suffixes.split()}
-_KERAS_PARTS = ("config.json", "metadata.json", "model.weights.h5")
+KERAS_PARTS = ("config.json", "metadata.json", "model.weights.h5")
 
 
 def is_keras_folder(path: Path) -> bool:
-    return all(os.path.isfile(path / name) for name in _KERAS_PARTS)  # noqa: PTH113  (never raises)
+    return all(os.path.isfile(path / name) for name in KERAS_PARTS)  # noqa: PTH113  (never raises)
 
 
 def format_of(path: Path) -> Format:

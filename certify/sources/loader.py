@@ -3,14 +3,16 @@
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol
 
 from certify.kernel.errors import InputError
 from certify.model.head import Head
-from certify.model.origin import Origin
+from certify.model.language import Place
+from certify.model.origin import FilesRead, Origin
 from certify.sources.choices import Choices
-from certify.sources.files import is_keras_folder, read_file
+from certify.sources.files import KERAS_PARTS, is_keras_folder, read_file
 from certify.sources.finishing import finish
 from certify.sources.foreign import FOREIGN_FOLDERS, refuse_by_suffix
 from certify.sources.models import adapters
@@ -75,7 +77,16 @@ def load(source: object, **options: Any) -> Head:
         revision=repository.commit,
         warnings=repository.warnings,
     )
-    return finish(_read_folder(repository.folder, choices, repository.file), choices, origin)
+    reading = _read_folder(repository.folder, choices, repository.file)
+    files = _files_read(repository.folder, repository.file, reading)
+    return finish(reading, choices, replace(origin, files=files))
+
+
+def _files_read(folder: Folder, main: str | None, reading: Reading) -> tuple[FilesRead, ...]:
+    own, base = FilesRead(folder.place, frozenset(folder.fetched), main), reading.base
+    if base is None or base is folder:
+        return (own,)
+    return own, FilesRead(base.place, frozenset(base.fetched))
 
 
 def _read_folder(folder: Folder, choices: Choices, file: str | None) -> Reading:
@@ -86,15 +97,23 @@ def _read_folder(folder: Folder, choices: Choices, file: str | None) -> Reading:
 
 def _load_path(path: Path, choices: Choices) -> Head:
     choices.forbid("revision", source=f"{path}, which is on this machine")
+    folder, main = None, None if path.is_dir() else path.name
     if path.is_dir() and not is_keras_folder(path):
         if path.suffix.lower() in FOREIGN_FOLDERS:
             refuse_by_suffix(path)
-        reading = _read_folder(local_folder(path), choices, None)
+        reading = _read_folder(folder := local_folder(path), choices, None)
     elif path.name in adapters.WEIGHTS and (path.parent / adapters.SETTINGS).exists():
-        reading = adapters.read_adapter(local_folder(path.parent), choices)
+        reading = adapters.read_adapter(folder := local_folder(path.parent), choices)
     elif is_main_weights(path.name, lambda: local_folder(path.parent)):
-        reading = read_folder(local_folder(path.parent, str(path)), choices, path.name)
+        reading = read_folder(folder := local_folder(path.parent, str(path)), choices, path.name)
     else:
         reading = read_file(path, choices)
     # Not resolved: a link in the Hugging Face cache leads away from the file's name and config.
-    return finish(reading, choices, Origin(name=str(path), source=str(path.absolute())))
+    source = path.absolute()
+    if folder:
+        files = _files_read(folder, main, reading)
+    elif main:
+        files = (FilesRead(Place(str(source.parent)), frozenset([main]), main),)
+    else:
+        files = (FilesRead(Place(str(source)), frozenset(KERAS_PARTS)),)
+    return finish(reading, choices, Origin(name=str(path), source=str(source), files=files))

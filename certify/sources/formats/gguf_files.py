@@ -53,6 +53,11 @@ def open_model(path: Path, fetch: Callable[[str], Path]) -> Contents:
     return Contents(readers[0], tensors)
 
 
+def parts_of(path: Path) -> list[str]:
+    count = _setting(_open(path), "split.count", 1)
+    return _part_names(path, count) if count > 1 else []
+
+
 def _part_names(path: Path, count: int) -> list[str]:
     part = _PART.fullmatch(path.name)
     if part is None or int(part[3]) != count:

@@ -1,7 +1,7 @@
 """A model's files, on this machine or not yet."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,14 @@ class Folder:
     name: str
     # Relative paths, with forward slashes.
     files: frozenset[str]
-    fetch: Callable[[str], Path]
+    locate: Callable[[str], Path]
     is_here: Callable[[str], bool]
     place: Place
+    fetched: set[str] = field(default_factory=set, compare=False)
+
+    def fetch(self, file: str) -> Path:
+        self.fetched.add(file)
+        return self.locate(file)
 
     def json(self, file: str) -> dict[str, Any]:
         """The object in a JSON file, which is empty if the folder has no such file."""

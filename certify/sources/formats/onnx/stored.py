@@ -65,6 +65,17 @@ class StoredModel:
                     copy.attribute[-1].name = attribute.name
             yield from self.written_out(copy)
 
+    def external_files(self) -> set[str]:
+        """Those that any tensor is kept in, whether or not it is needed for the head."""
+        found, pending = set(), [self.proto]
+        while pending:
+            for field, value in pending.pop().ListFields():
+                if field.name == "external_data":
+                    found |= {inside(x.value, str(self.path)) for x in value if x.key == "location"}
+                elif field.message_type:
+                    pending += [value] if hasattr(value, "ListFields") else value
+        return found
+
     def dtype(self, code: int) -> str:
         name = self.onnx.TensorProto.DataType.Name(code)
         return _DTYPES.get(name, name.lower())
