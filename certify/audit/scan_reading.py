@@ -47,7 +47,7 @@ def read_scan(
 
 def _content(path: Path) -> Any:
     if not starts_with(path, NPY_MAGIC, _ZIP_MAGIC):
-        text = read_text(path, warn=lambda _: None)
+        text = read_text(path)
         is_json = text.lstrip().startswith(("[", "{"))
         return read_json(path) if is_json else split_rows(text, str(path), ragged=True)
     arrays = open_tensors(path)

@@ -21,6 +21,8 @@ _DELIMITERS = "\t;|,"
 # Excel's way to name the delimiter.
 _DECLARED = re.compile(r'\A"?sep=(.)"?(?=\n)')
 _SAMPLE_CHARACTERS = 2**20
+# The line breaks in one row's quoted cells. More are taken for a quote that was never closed.
+MOST_BREAKS = 8
 # The decoder complains of empty text.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
@@ -37,24 +39,21 @@ class Row:
         return [cell.strip() for cell in self.cells if cell.strip()]
 
 
-def read_text(path: str | os.PathLike[str], warn: Warn | None = None) -> str:
-    """UTF-8, UTF-16 or UTF-32 text, with every line ending as a newline.
+def read_text(path: str | os.PathLike[str], warn: Warn = lambda _: None) -> str:
+    """Unicode or Windows-1252 text, with every line ending as a newline.
 
-    Windows-1252 cannot be told from other code pages, so it is read only if there is a `warn`.
+    Another code page looks like the latter, so `warn` where misread names would go unnoticed.
     """
     from bs4.dammit import UnicodeDammit
 
     with accessing(Path(path)):
         data = Path(path).read_bytes()
     # Detectors that go by statistics misread short files, or refuse those with control characters.
-    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
-    text = decoded.unicode_markup or ""
-    if decoded.original_encoding in ("cp1252", "latin-1"):
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "windows-1252"])
+    text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
+    if not encoding.startswith("utf"):
         require("\0" not in text, f"{path} is cut off, or is not a text file")
-        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-        if warn is None:
-            raise InputError(f"{path}, line {line}: the text is not UTF-8; save it so")
-        warn(f"{path}, line {line}: the text is not UTF-8, so it is read as Windows-1252")
+        warn(f"{path}: the text is not UTF-8, so it is read as {encoding}")
     # DOS tools may end a file with Ctrl-Z.
     return text.lstrip("\ufeff").removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -84,7 +83,7 @@ def split_rows(text: str, name: str, *, spaces: bool = True, ragged: bool = Fals
     rows, line = [], 1
     try:
         for cells in reader:
-            if reader.line_num > line and "".join(cells).count("\n") > 8:
+            if reader.line_num > line and "".join(cells).count("\n") > MOST_BREAKS:
                 raise InputError(f"{name}, line {line}: a quote is opened and not closed")
             if len(cells) > 1 or (cells and cells[0].strip()):
                 rows.append(Row(line, cells))

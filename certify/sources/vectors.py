@@ -43,8 +43,7 @@ def read_vector(path: Path, side: str | None = None) -> Vector:
         if tensors[0].shape and tensors[0].length is None:
             raise InputError(f"{path} holds an array of shape {tensors[0].shape}, not a vector")
         return Vector(widen(tensors[0].floats().reshape(-1)))
-    # Only names can be misread by a wrong code page, and then they match none.
-    text = read_text(path, warn=lambda _: None)
+    text = read_text(path)
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
         text = text.replace("[", " ", 1).rstrip()[:-1].replace(",", " ")
     rows = [x for x in split_rows(text, str(path)) if x.filled and not x.filled[0].startswith("# ")]
