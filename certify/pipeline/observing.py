@@ -110,7 +110,7 @@ class Observation:
     def _examples(self, data: object, device: str, budget: Budget) -> Examples:
         statement, warn = self.statement, self.warnings.append
         if not isinstance(data, Text):
-            return examples_of(self.head, data, statement.domain.inputs, warn)
+            return examples_of(self.head, data, statement.domain.inputs, warn, budget)
         require(not statement.domain.inputs, "--text does not go with a box of inputs")
         from certify.sources.live.language_runs import TextRun
 

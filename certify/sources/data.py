@@ -4,9 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +12,16 @@ import numpy as np
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, as_floats
+from certify.machine.budget import Budget
 from certify.model.operators import Shape
 from certify.sources.files import TABLE, format_of, open_tensors
+from certify.sources.formats.long_table import SAMPLE_LINES, LongTable
 from certify.sources.formats.table_layout import INDEX_NAME, Layout, lay_out
 from certify.sources.guards import listed
-from certify.sources.numerals import counts_up, is_word, parse_numbers
-from certify.sources.text import Row, Warn, delimiter_of, read_text, split_rows
+from certify.sources.numerals import counts_up, is_missing, is_word, parse_with_gaps
+from certify.sources.text import Warn, read_text, split_rows
 
-# How many lines of a long table show its layout.
-_SAMPLE_LINES = 1000
 TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)?")
-# How pandas, R, spreadsheets and databases write a missing value, in lower case.
-_MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 
 
 @dataclass
@@ -43,13 +39,13 @@ class Data:
             self.labels = None
 
 
-def read_data(data: object, shape: Shape, noun: str, warn: Warn) -> Data:
+def read_data(data: object, shape: Shape, noun: str, warn: Warn, budget: Budget) -> Data:
     """Samples of this shape, from a file or from memory. `noun` names their entries."""
     if not isinstance(data, str | os.PathLike):
         return _from_memory(data, shape, noun)
     path = Path(data)
     if format_of(path) is TABLE:
-        return read_table(path, math.prod(shape), noun, warn)
+        return read_table(path, math.prod(shape), noun, warn, budget)
     tensors = stored = list(open_tensors(path).values())
     targets = [x for x in stored if TARGET_NAME.fullmatch(x.name)] if len(stored) > 1 else []
     if len(stored) > 1:
@@ -131,61 +127,29 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
     return array.reshape(-1, width)
 
 
-def read_table(path: Path, width: int, noun: str, warn: Warn) -> Data:
-    """The `width` columns that hold inputs, and any that holds labels."""
-    data = _read_cells(read_text(path, warn), str(path), width, noun, warn)
-    gaps = np.isnan(data.rows)
+def read_table(path: Path, width: int, noun: str, warn: Warn, budget: Budget) -> Data:
+    """The `width` columns that hold inputs, and any that holds labels, while time lasts."""
+    name, lines = str(path), read_text(path, warn).rstrip("\n").split("\n")
+    layout, columns = _find_inputs("\n".join(lines[:SAMPLE_LINES]), name, width, noun, warn)
+    inputs, label = layout.only(columns), _label_column(layout, columns)
+    rows = parse_with_gaps(inputs.body, name)
+    labels = None if label is None else layout.column(label)
+    if len(lines) > SAMPLE_LINES:
+        table = LongTable(name, lines, layout, columns).read(budget)
+        rows = np.column_stack([table[j] for j in columns])
+        labels = None if label is None else table[label].tolist()
+    _name_gaps(rows, inputs.names, name, noun, warn)
+    return Data(rows, inputs.names, labels)
+
+
+def _name_gaps(rows: Floats, names: list[str] | None, name: str, noun: str, warn: Warn) -> None:
+    gaps = np.isnan(rows)
     if (incomplete := np.flatnonzero(gaps.any(axis=1))).size:
         j = int(gaps.sum(axis=0).argmax())
-        column = data.names[j] if data.names else f"number {j + 1} of the {noun}"
-        require(len(incomplete) < len(gaps), f"{path}: every row lacks a value, such as {column}")
-        rows = listed([str(k + 1) for k in incomplete.tolist()])
-        warn(f"{path}, row {rows}: left out, as a value such as {column} is missing")
-    return data
-
-
-def _read_cells(text: str, name: str, width: int, noun: str, warn: Warn) -> Data:
-    if text.count("\n") > _SAMPLE_LINES:
-        # Whatever is not plain is read cell by cell, which can say where a fault is.
-        with suppress(ValueError):
-            return _read_plain(text.split("\n"), name, width, noun, warn)
-    layout, columns = _find_inputs(text, name, width, noun, warn)
-    inputs, j = layout.only(columns), _label_column(layout, columns)
-    gaps = np.array([list(map(_is_missing, row.cells)) for row in inputs.body])
-    filled = [Row(x.line, ["0" if _is_missing(c) else c for c in x.cells]) for x in inputs.body]
-    values = np.where(gaps, np.nan, parse_numbers(filled, name))
-    return Data(values, inputs.names, None if j is None else layout.column(j))
-
-
-def _is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _MISSING
-
-
-def _number_or_gap(cell: str) -> float:
-    if "_" in cell or not cell.isascii():
-        raise ValueError("Python takes more for a number than a table may")
-    return math.nan if _is_missing(cell) else float(cell)
-
-
-def _read_plain(lines: list[str], name: str, width: int, noun: str, warn: Warn) -> Data:
-    """A long table that goes on as it begins, at NumPy's speed. Raises ValueError for any other."""
-    sample, remarks = "\n".join(lines[:_SAMPLE_LINES]), list[str]()
-    layout, columns = _find_inputs(sample, name, width, noun, remarks.append)
-    record = [(str(j), float if j in columns else object) for j in range(layout.width)]
-    body = lines[layout.body[0].line - 1 :]
-    read = partial(np.loadtxt, body, record, None, delimiter_of(sample), quotechar='"')
-    try:
-        table = read()
-    except ValueError:
-        # This is several times slower.
-        table = read(converters=dict.fromkeys(columns, _number_or_gap))
-    values = np.column_stack([table[str(j)] for j in columns])
-    if (np.abs(values) >= 2**53).any():
-        raise ValueError("a number is infinite, or may have been rounded")
-    for remark in remarks:
-        warn(remark)
-    j = _label_column(layout, columns)
-    return Data(values, layout.only(columns).names, None if j is None else table[str(j)].tolist())
+        column = names[j] if names else f"number {j + 1} of the {noun}"
+        require(len(incomplete) < len(gaps), f"{name}: every row lacks a value, such as {column}")
+        which = listed([str(k + 1) for k in incomplete.tolist()])
+        warn(f"{name}, row {which}: left out, as a value such as {column} is missing")
 
 
 def _find_inputs(
@@ -222,7 +186,7 @@ def _label_column(layout: Layout, inputs: list[int]) -> int | None:
 def _is_no_input(layout: Layout, j: int, has_spare: bool) -> bool:
     """A column of text, of labels or of row numbers."""
     cells, title = layout.column(j), layout.names and layout.names[j]
-    present = [cell for cell in cells if not _is_missing(cell)]
+    present = [cell for cell in cells if not is_missing(cell)]
     is_text = all(map(is_word, present)) and (present or has_spare)
     if is_text or (title and re.fullmatch("(?i)label|target", title)):
         return True

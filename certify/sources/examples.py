@@ -9,6 +9,7 @@ import numpy as np
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.floats import Floats, Indices, row_slices
+from certify.machine.budget import Budget
 from certify.model import operators as ops
 from certify.model.graph import HeadedGraph, Node, ancestors, evaluate
 from certify.model.head import Head
@@ -78,12 +79,14 @@ class Examples:
 
 
 class Rows(Examples):
-    def __init__(self, head: Head, data: object, inputs: int | None, warn: Warn) -> None:
+    def __init__(
+        self, head: Head, data: object, inputs: int | None, warn: Warn, budget: Budget
+    ) -> None:
         self.head, shape = head, head.graph and head.graph.input_shape
         if inputs:
-            self.data = read_data(data, shape or (inputs,), "inputs", warn)
+            self.data = read_data(data, shape or (inputs,), "inputs", warn, budget)
         else:
-            self.data, self.from_the_model = _inputs_or_features(head, data, warn)
+            self.data, self.from_the_model = _inputs_or_features(head, data, warn, budget)
         self.count = len(self.data.rows)
         if self.data.labels is not None and not head.multi_label:
             self.take_labels(self.data.labels, head, warn)
@@ -95,7 +98,7 @@ class Rows(Examples):
             values = rows[part]
             if graph and self.from_the_model:
                 # A runtime may make a number of a missing value, or refuse the whole batch.
-                complete = ~np.isnan(values).any(axis=1)
+                complete = np.asarray(~np.isnan(values).any(axis=1))
                 if complete.any():
                     values = np.where(complete[:, None], values, values[complete.argmax()])
                 values = _features(graph, values, self.head.origin.name)
@@ -124,7 +127,9 @@ class NamedInputs(Examples):
             yield self._batch(part, _features(self.graph, inputs, self.head.origin.name), self.head)
 
 
-def examples_of(head: Head, data: object, inputs: int | None, warn: Warn) -> Examples:
+def examples_of(
+    head: Head, data: object, inputs: int | None, warn: Warn, budget: Budget
+) -> Examples:
     """`inputs` is their number, if the statement is about a box of them."""
     graph = head.graph
     if (
@@ -136,7 +141,7 @@ def examples_of(head: Head, data: object, inputs: int | None, warn: Warn) -> Exa
         arrays = named_arrays(data)
         if arrays.keys() >= set(_input_names(graph)):
             return NamedInputs(head, arrays, warn)
-    return Rows(head, data, inputs, warn)
+    return Rows(head, data, inputs, warn, budget)
 
 
 def _input_names(graph: HeadedGraph) -> list[str]:
@@ -148,14 +153,14 @@ def _as_text(label: Any) -> str:
     return text.removesuffix(".0") if text.lstrip("-").replace(".", "", 1).isdecimal() else text
 
 
-def _inputs_or_features(head: Head, data: object, warn: Warn) -> tuple[Data, bool]:
+def _inputs_or_features(head: Head, data: object, warn: Warn, budget: Budget) -> tuple[Data, bool]:
     """The rows, and whether they are inputs. Their width tells which."""
     graph, d = head.graph, head.shape[1]
     if not (graph and graph.before_head):
-        return read_data(data, (d,), "features", warn), False
+        return read_data(data, (d,), "features", warn, budget), False
     shape, problems = graph.input_shape, []
     if shape and math.prod(shape) == d:
-        found = read_data(data, shape, "inputs", warn)
+        found = read_data(data, shape, "inputs", warn, budget)
         names = list(found.names or ())
         are_inputs = found.labels is not None or names in (
             ["inputs"],
@@ -171,7 +176,11 @@ def _inputs_or_features(head: Head, data: object, warn: Warn) -> tuple[Data, boo
     for wanted, noun in (shape, "inputs"), ((d,), "features"):
         remarks: list[str] = []
         try:
-            found = read_data(data, wanted, noun, remarks.append) if wanted else _no_shape(graph)
+            found = (
+                read_data(data, wanted, noun, remarks.append, budget)
+                if wanted
+                else _no_shape(graph)
+            )
         except InputError as error:
             problems.append(str(error))
             continue

@@ -19,11 +19,17 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _BROKEN = re.compile(
     r"(?i)\W*+\d[\W\d_]*+(e[+-]?\d*)?|[+-]?\d*+[.,]\d.*|n/?a|null|none|#[A-Z/0]+[!?]"
 )
+# How pandas, R, spreadsheets and databases write a missing value, in lower case.
+_MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{INFINITY}": "inf"})
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip().translate(_SIGNS)))
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _MISSING
 
 
 def plain(number: str) -> str:
@@ -64,6 +70,13 @@ def parse_numbers(rows: Sequence[Row], name: str, *, infinite: bool = False) -> 
                     "cannot hold exactly; write it with a decimal point to have it rounded"
                 )
     return values
+
+
+def parse_with_gaps(rows: Sequence[Row], name: str) -> Floats:
+    """A missing value is NaN."""
+    gaps = np.array([list(map(is_missing, row.cells)) for row in rows])
+    filled = [Row(row.line, ["0" if is_missing(x) else x for x in row.cells]) for row in rows]
+    return np.where(gaps, np.nan, parse_numbers(filled, name))
 
 
 def _check_cells(row: Row, values: Floats, name: str, infinite: bool) -> None:

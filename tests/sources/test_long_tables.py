@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from certify import InputError
+from certify.machine.budget import Budget
 from certify.sources import data
+from certify.sources.formats import long_table
 
 VALUES = np.random.default_rng(0).normal(size=(1200, 3))
 LINES = [",".join(map(repr, row)) for row in VALUES.tolist()]
@@ -12,10 +14,12 @@ LINES = [",".join(map(repr, row)) for row in VALUES.tolist()]
 
 @pytest.fixture
 def read(tmp_path):
-    def call(lines):
+    def call(lines, budget=None):
         (tmp_path / "data.csv").write_text("\n".join(lines) + "\n")
         warnings = []
-        found = data.read_table(tmp_path / "data.csv", 3, "inputs", warnings.append)
+        found = data.read_table(
+            tmp_path / "data.csv", 3, "inputs", warnings.append, budget or Budget()
+        )
         return found.names, found.rows, warnings
 
     return call
@@ -23,7 +27,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("delimiter", ",;\t ")
 def test_a_plain_table_is_not_parsed_cell_by_cell(delimiter, read, monkeypatch):
-    monkeypatch.delattr(data, "parse_numbers")
+    monkeypatch.delattr(long_table, "parse_numbers")
     lines = ["id,a,b,c,label", *(f'{k},{line},"sea lion"' for k, line in enumerate(LINES))]
     names, values, [warning] = read(line.replace(",", delimiter) for line in lines)
     assert names == ["a", "b", "c"] and np.array_equal(values, VALUES)
@@ -33,6 +37,30 @@ def test_a_plain_table_is_not_parsed_cell_by_cell(delimiter, read, monkeypatch):
 def test_decimal_commas(read):
     names, values, warnings = read(line.replace(",", ";").replace(".", ",") for line in LINES)
     assert (names, warnings) == (None, []) and np.array_equal(values, VALUES)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda line: f",{line},",
+        lambda line: f"{line}\n  ",
+        lambda line: ('"two\nlines",' if line == LINES[0] else "one,") + line,
+        lambda line: line.replace("-", "\N{MINUS SIGN}"),
+        lambda line: '"' + line.replace(",", '","').replace(".", ",") + '"',
+    ],
+)
+def test_a_long_table_may_take_the_forms_of_a_short_one(form, read):
+    assert np.array_equal(read(map(form, LINES))[1], VALUES)
+
+
+def test_a_point_among_decimal_commas_is_refused(read):
+    lines = [line.replace(",", ";").replace(".", ",") for line in LINES]
+    with pytest.raises(InputError, match=r"line 1201 has '1\.000'; use one decimal mark"):
+        read([*lines, "1;1.000;2"])
+
+
+def test_reading_stops_at_the_time_limit(read):
+    assert len(read(LINES * 5, Budget(0))[1]) < 2 * long_table.SAMPLE_LINES
 
 
 @pytest.mark.parametrize(
