@@ -34,12 +34,10 @@ def test_the_polyline_the_gain_and_the_crude_ends_hold_everywhere(formula):
 
 @pytest.mark.parametrize("use_floats", [True, False])
 def test_lines_pass_if_they_are_clear_and_fail_if_they_cross(formula, use_floats):
-    random = np.random.default_rng(formula)
-    for width in (0, 0.001, 1, 4, 9, 80):
-        ends = random.normal() + np.array([-width, width]) / 2
+    for ends in [(0.3, 0.3), (-1, -0.999), (-2.1, 1.7), (-9.3, -1.1), (1.6, 9.3), (-40, 41)]:
         z = np.append(np.linspace(*ends, 50_000), np.clip([-3, 3], *ends))
         values = IN_FLOATS[formula](z)
-        slope = (values[-3] - values[0]) / (width or 1)
+        slope = (values[-3] - values[0]) / (np.ptp(ends) or 1)
         below, above = min(values - slope * z), max(values - slope * z)
         clear, crossing = 2.0**-17, -(2.0**-30)
         rooms = (clear, clear), (crossing, clear), (clear, crossing)

@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
 
 from certify.kernel.integers import integers
+from certify.kernel.network.arithmetic import Multiplication, Round
 from certify.kernel.network.bends import Bend
 from certify.kernel.network.ceilings import Functions, Relaxation
+from certify.kernel.network.curves import Curve
 from certify.kernel.network.enclosures import Effort, Enclosure
 from certify.kernel.network.forward import enclosed_features
 from certify.kernel.network.linear import Matrix
@@ -73,14 +76,32 @@ def test_a_short_enclosure_holds_a_long_one(seed, others):
         assert distance + long.radius <= short.radius
 
 
-@pytest.mark.parametrize("spread", [0, 60, 1000])
+@pytest.mark.parametrize(
+    ("operator", "x"),
+    [
+        (Round(0.5, 1), [14]),
+        (Round(0.5, 1), [18]),
+        (Multiplication(), [640, -640]),
+        (Curve(2), [0]),
+    ],
+    ids=str,
+)
+def test_a_radius_covers_the_corners_of_the_last(operator, x):
+    """In 64ths, with a radius of three."""
+    x, effort = np.array(x, object), Effort(60)
+    found = operator.enclose(Enclosure(x, 64, Fraction(3, 64)), effort)
+    for corner in product((-3, 3), repeat=len(x)):
+        true = operator.enclose(Enclosure(x + corner, 64), effort)
+        assert abs(as_fractions(*found[:2]) - as_fractions(*true[:2])) + true.radius <= found.radius
+
+
+@pytest.mark.parametrize("spread", [None, 0, 60, 1000])
 def test_limbs_give_the_products_of_integers(spread):
-    random = np.random.default_rng(spread)
-    weights = numbers(random, spread, 17, 256)
-    # These rows and entries have the largest limbs, and so the longest carries.
-    weights[:2] = [[1 - 2.0**-53], [2.0**-53 - 1]]
+    """Without a spread, every limb is the largest, and so the carries are the longest."""
+    random, shape = np.random.default_rng(0), (17, 256)
+    weights = np.full(shape, 2.0**48 - 1) if spread is None else numbers(random, spread, *shape)
     matrix = Matrix(weights, np.zeros(17))
-    for entries in ([2**63 - 1], [-(2**63)], [0], [-1, 3**90, 0, -(7**40)]):
+    for entries in ([2**63 - 1], [1 - 2**63], [-(2**63)], [0], [-1, 3**90, 0, -(7**40)]):
         x = Enclosure(np.resize(np.array(entries, object), 256), 3)
         fast, plain = (matrix.enclose(x, Effort(None, use_floats)) for use_floats in (True, False))
         assert (as_fractions(*fast[:2]) == as_fractions(*plain[:2])).all()
@@ -115,6 +136,20 @@ def test_floats_stay_on_the_safe_side_of_fractions(spread, float32):
     (ceiling,), (truth,) = floats.ceilings(part, function), exact.ceilings(part, function.exactly())
     (slack,) = Slack(floats, 1).of(part, function.magnitudes())
     assert truth < Fraction(ceiling) + Fraction(slack) and ceiling == pytest.approx(float(truth))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_size_of_a_value_covers_its_ceilings(seed):
+    random = np.random.default_rng(seed)
+    network = whole_model(random_model(random, TANH, ops.Quantise(step=99))).network
+    ranges, lines, _ = random_node(random, network, 3)
+    node = Relaxation(network, ranges[:, :8], ranges, lines)
+    slack = Slack(node, 1)
+    for value, size in enumerate(network.sizes):
+        zeros = np.zeros(size, int)
+        for sign in (1, -1):
+            ceilings = node.ceilings(zeros, Functions({value: sign * np.eye(size)}, zeros))
+            assert (abs(ceilings) <= slack.sizes(value) * (1 + 1e-9)).all()
 
 
 @pytest.mark.parametrize("seed", range(8))
