@@ -104,6 +104,14 @@ def test_rounding_after_a_leaky_relu_on_the_logits_makes_ties():
     assert prove(model((1,), *layers, grid), rules=rules, jobs=1).rules[0].verdict == "broken"
 
 
+@pytest.mark.parametrize("function", ["sigmoid", "log_softmax"])
+def test_rounding_after_the_scores_is_warned_of(function):
+    layers = dense(3, 2), Activation(function)
+    for last, warned in (([], False), ([Quantise(-1, 1, 2**-8)], True)):
+        warnings = " ".join(model((2,), *layers, *last).origin.warnings)
+        assert (f"scores before the {function}" in warnings) == warned
+
+
 def test_a_batch_norm_that_changes_nothing_still_rounds():
     x, mean = np.float32(2**-13), np.float32(4096)
     assert x - mean + mean == 0

@@ -211,6 +211,12 @@ class FoundHead:
         """Warns if probabilities are rounded so coarsely that unequal logits can tie."""
         if self._stage == "logits":
             self._logit_step = step / self.scale
+        elif self._stage in ("sigmoids", "log shares") and step:
+            self.warnings.append(
+                f"the verdict is about the scores before the {self._previous.operator.operation}, "
+                "whose results the model rounds: there a class may tie with another, or with its "
+                "threshold"
+            )
         elif self._stage in ("shares", "positive ranks"):
             # The narrowest win is by one step of the logits, over all the other classes at once.
             rival, classes = math.exp(-self._logit_step * self.scale), len(self.weights)
