@@ -63,8 +63,19 @@ def _columns(node: Node, depth: int = _DEEPEST_COLUMN) -> _Columns | None:
     return None
 
 
+def _operand(step: OnnxStep, position: int) -> Node:
+    """A constant becomes a node: zeros taken from an operand that varies, plus its numbers."""
+    varying = [step.values[name].node for name in step.call.input if name in step.values]
+    if step.varies(position) or not varying or step.program.batch > 1:
+        return step.value(position).node
+    numbers, shape = step.numbers(position), step.program.sample(step.name(position))
+    require(shape and numbers.size, "of an empty constant")
+    zeros = varying[0].then(ops.Select(np.full(shape or (), -1), name=step.op))
+    return building.arithmetic("add", zeros, numbers.reshape(shape), step.op)
+
+
 def _concatenate(step: OnnxStep) -> Node:
-    nodes = [step.value(k).node for k in range(len(step.call.input))]
+    nodes = [_operand(step, k) for k in range(len(step.call.input))]
     axis = step.axis(step.options["axis"])
     joins_scores = axis == -1 and len(step.dims or ()) == 2
     parts = list(filter(None, map(_columns, nodes))) if joins_scores else []

@@ -115,8 +115,14 @@ def _normalise(step: OnnxStep) -> Node:
 
 
 def _reduce(step: OnnxStep) -> Node:
-    axes = [step.axis(axis) for axis in step.constant(1, "axes").ravel()]
+    given, dims = step.constant(1, "axes", []).ravel().tolist(), step.dims or ()
     keep = bool(step.options.take("keepdims", 1))
+    if step.options.take("noop_with_empty_axes", 0) and not given:
+        return step.x
+    # No axes means all of them. A sample has no first axis of length 1.
+    skips_first = not step.program.batched and len(dims) > 1 and dims[0] == 1
+    axes = [step.axis(axis) for axis in given or range(skips_first, len(dims))]
+    require(axes, "without axes")
     return building.reduced(REDUCTIONS[step.op], step.x, axes, keep=keep, name=step.op)
 
 

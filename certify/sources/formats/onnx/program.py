@@ -52,7 +52,8 @@ class Program:
         self.uses = Counter(stored.outputs)
         self.quantised = False
         # Filled in by `infer_shapes`.
-        self.batch = 1
+        # Without a batch, the whole input is one sample.
+        self.batch, self.batched = 1, True
         self.dims: dict[str, Dims] = {}
         self.types: dict[str, int] = {}
         self._makers: dict[str, Call] = {}

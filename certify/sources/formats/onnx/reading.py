@@ -73,7 +73,7 @@ def _open(
         for call in chain.from_iterable(map(program.stored.written_out, program.stored.calls)):
             _add(program, call)
         shapes.infer_shapes(program)
-        program.batch = program.batch if batched else 1
+        program.batch, program.batched = program.batch if batched else 1, batched
         table = input_table(program)
         values = translating.translate_values(program, table)
     outputs = {name: values.get(name, _CONSTANT) for name in program.stored.outputs}

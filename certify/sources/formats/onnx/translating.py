@@ -28,7 +28,6 @@ _HARMLESS = {
     "LayerNormalization": ("stash_type",),
     "MaxPool": ("storage_order",),
     "QuantizeLinear": ("axis",),
-    **dict.fromkeys(moving.REDUCTIONS, ("noop_with_empty_axes",)),
     "Reshape": ("allowzero",),
     "RMSNormalization": ("stash_type",),
     "SimplifiedLayerNormalization": ("stash_type",),
