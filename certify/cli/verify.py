@@ -2,10 +2,9 @@
 
 import math
 import os
-import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from decimal import Context, Decimal
 from fractions import Fraction
@@ -24,8 +23,8 @@ from certify.sources import load
 from certify.sources.guards import first_bytes
 from certify.sources.rules.vnnlib_syntax import Query, read_query
 
-# In seconds before the timeout: when the search stops and saves its work, and when all else does.
-SEARCH_ENDS, PROCESS_ENDS = 0.4, 0.1
+# The search stops this early, to save its work, and the process half as early.
+SPARE_SECONDS, SPARE_SHARE = 0.5, 0.2
 # Enough for any float64. An entry that is no finite decimal, such as 1/3, gets the fewer.
 EXACT_DIGITS, ROUNDED_DIGITS = 1200, 40
 
@@ -48,18 +47,19 @@ def verify(
 
     Exits 0 for all four. The kernel has checked the evidence for any sat or unsat.
     """
-    started = Process.started or time.time()
-    with _timed_out_at(started + (timeout or math.inf) - PROCESS_ENDS):
+    started, seconds = Process.started or time.time(), timeout or math.inf
+    spare = min(SPARE_SECONDS, SPARE_SHARE * seconds)
+    with _ended_at(started + seconds - spare / 2) as reply:
         query = read_query(path)
         head = load(_model(query, networks or []), raw_output=True)
+        run = Run(time_limit=timeout and timeout - spare, jobs=jobs, started=started)
+        found = answer(query, head, run, output)
         warn(head.origin.warnings_for(from_inputs=True))
         if head.graph and not head.graph.self_test.ran:
             warn([f"{head.origin.name} was not self-tested: {head.graph.self_test.note}"])
-        run = Run(time_limit=timeout and timeout - SEARCH_ENDS, jobs=jobs, started=started)
-        found = answer(query, head, run, output)
-    print("\n".join([found.word, *(_assignment(query, found) if found.word == "sat" else ())]))
-    if found.reason:
-        say("reason: ", found.reason, stderr=True)
+        if found.reason:
+            say("reason: ", found.reason, stderr=True)
+        reply("\n".join([found.word, *(_assignment(query, found) if found.word == "sat" else ())]))
     return Exit.DONE
 
 
@@ -77,25 +77,36 @@ def _model(query: Query, networks: list[str]) -> Path:
 
 
 @contextmanager
-def _timed_out_at(deadline: float) -> Iterator[None]:
-    """Reading, solving and checking cannot all be interrupted, so this ends the process."""
-    speaker = threading.Lock()
+def _ended_at(deadline: float) -> Iterator[Callable[[str], None]]:
+    """Ends the process in time: reading, checking and unloading libraries cannot be interrupted.
+
+    Gives the function that prints the answer. Only the first answer is printed.
+    """
+    speaker, answered = threading.RLock(), threading.Event()
+
+    def reply(text: str) -> None:
+        with speaker:
+            if not answered.is_set():
+                print(text, flush=True)
+                answered.set()
 
     def give_up() -> None:
-        if speaker.acquire(blocking=False):
-            print("timed-out", flush=True)
-            sys.stderr.flush()
-            os._exit(Exit.DONE)
+        with speaker:
+            if not timer.finished.is_set():
+                reply("timed-out")
+                os._exit(Exit.DONE)
 
     timer = threading.Timer(min(deadline - time.time(), threading.TIMEOUT_MAX), give_up)
     timer.daemon = True
     if Process.started:
         timer.start()
     try:
-        yield
-    finally:
-        timer.cancel()
-        speaker.acquire()
+        yield reply
+    except BaseException:
+        # A refusal keeps its own exit code.
+        with speaker:
+            timer.cancel()
+        raise
 
 
 def _assignment(query: Query, found: Answer) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
 from fractions import Fraction
@@ -125,6 +126,27 @@ def test_a_division_is_exact(verify, certify, sign, word):
     assert verify("-o", "c").split()[0] == word
     certify("inspect", "n.onnx", "--raw-output", "--export", "raw.npz")
     certify("check", "c", "raw.npz", "--rules", "q.vnnlib", code=word == "sat")
+
+
+@pytest.mark.parametrize("shape", ["2", "1,2"])
+@pytest.mark.parametrize(
+    ("call", "out", "entry", "most"),
+    [
+        ("ReduceSum <keepdims = 0> (x)", "", 0, 2),
+        ("ReduceSum <noop_with_empty_axes = 1> (x)", "2", 1, 1),
+        ("Concat <axis = -1> (c, x)", "4", 1, 5),
+        ("Concat <axis = -1> (c, x)", "4", 2, 1),
+    ],
+)
+def test_operators_without_axes_or_with_a_constant(verify, shape, call, out, entry, most):
+    ports = f"(float[{shape}] x) => (float[{'?,' * (len(shape) > 1)}?] y)"
+    text = f"n {ports} <float[{shape}] c = {{4, 5}}> {{ y = {call} }}"
+    text = text if out else re.sub(r"float\S* y", "float y", text)
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {text}'), "n.onnx")
+    box = f"{UNIT} {UNIT.replace('X[0]', 'X[1]')}"
+    for sign, word in ((">=", "sat"), (">", "unsat")):
+        query(f"{box} (assert ({sign} Y[{entry}] {most}))", shape="[2]", out=f"[{out or 1}]")
+        assert verify().split()[0] == word
 
 
 def test_a_head_is_never_taken_for_the_output(certify):
@@ -303,3 +325,17 @@ def test_verify_imports_nothing_slow():
 def test_the_timeout_ends_a_process_that_is_still_reading():
     stuck = "import time, certify.cli.verify as v; v.read_query = lambda _: time.sleep(1000)"
     assert process(stuck, "--timeout", "1") == "timed-out\n"
+
+
+def test_the_timeout_ends_a_process_that_has_answered():
+    model(("Relu",))
+    query(f"{UNIT} (assert (> Y[0] 1))")
+    # The clock starts only as the process unloads, however busy the machine is.
+    prelude = """
+import atexit, threading, time
+import certify.cli.verify as v
+start, run, timers = threading.Timer.start, v.Run, []
+threading.Timer.start = lambda timer: timers.append(timer)
+v.Run = lambda **_: run()
+atexit.register(lambda: (start(timers[0]), time.sleep(1000)))"""
+    assert process(prelude, "--timeout", "1") == "unsat\n"
