@@ -131,7 +131,8 @@ def read_table(path: Path, width: int, noun: str, warn: Warn, budget: Budget) ->
     """The `width` columns that hold inputs, and any that holds labels, while time lasts."""
     name, lines = str(path), read_text(path, warn).rstrip("\n").split("\n")
     layout, columns = _find_inputs("\n".join(lines[:SAMPLE_LINES]), name, width, noun, warn)
-    inputs, label = layout.only(columns), _label_column(layout, columns)
+    spare = [j for j in range(layout.width) if j not in columns]
+    inputs, label = layout.only(columns), _label_column(layout, spare)
     rows = parse_with_gaps(inputs.body, name)
     labels = None if label is None else layout.column(label)
     if len(lines) > SAMPLE_LINES:
@@ -158,6 +159,11 @@ def _find_inputs(
     layout = lay_out(split_rows(text, name), name, None, warn, gaps=True)
     # Even at the right width: a label in place of a missing column must not pass for an input.
     spare = [j for j in range(layout.width) if _is_no_input(layout, j, layout.width > width)]
+    # Beside another column of labels, y is a coordinate.
+    named_y = [j for j in spare if layout.names and layout.names[j].lower() == "y"]
+    others = [j for j in spare if j not in named_y]
+    if layout.width - len(others) == width and _label_column(layout, others) is not None:
+        spare = others
     columns = [j for j in range(layout.width) if j not in spare]
     titles = listed([(layout.names and layout.names[j]) or f"column {j + 1}" for j in spare])
     if len(columns) != width:
@@ -165,7 +171,7 @@ def _find_inputs(
             f"{name} has {len(columns):,} columns{f' besides {titles}' if spare else ''}, and the "
             f"model takes {width:,} {noun}; a column of labels may be headed label or target"
         )
-    if spare and spare != [_label_column(layout, columns)]:
+    if spare and spare != [_label_column(layout, spare)]:
         warn(f"{name}: {titles} is not taken for one of the {noun}")
     first, *others = layout.body
     if layout.names is None and width > 2 and counts_up([first.cells[j] for j in columns], (0,)):
@@ -175,9 +181,8 @@ def _find_inputs(
     return layout, columns
 
 
-def _label_column(layout: Layout, inputs: list[int]) -> int | None:
+def _label_column(layout: Layout, spare: list[int]) -> int | None:
     """The one that is headed so, or else the only one of words."""
-    spare = [j for j in range(layout.width) if j not in inputs]
     titled = [j for j in spare if layout.names and TARGET_NAME.fullmatch(layout.names[j])]
     found = titled or [j for j in spare if all(map(is_word, layout.column(j)))]
     return found[0] if len(found) == 1 else None

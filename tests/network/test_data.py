@@ -143,3 +143,10 @@ def test_a_column_without_values_is_named(tmp_path):
     (tmp_path / "rows.csv").write_text("a,b\nNA,1\nNA,2\n")
     with pytest.raises(InputError, match="every row lacks a value, such as a"):
         prove(NET, BOX, data=tmp_path / "rows.csv")
+
+
+@pytest.mark.parametrize("header", ["x,y,label", "x,Y,class", "a,b,y"])
+def test_y_is_a_coordinate_beside_a_column_of_labels(header, tmp_path):
+    (tmp_path / "rows.csv").write_text(f"{header}\n0.9,0.1,0\n0.1,0.9,1\n")
+    result = prove(Head(np.eye(2)), data=tmp_path / "rows.csv", min_recall=1, require_seen="all")
+    assert result.passed and not result.warnings

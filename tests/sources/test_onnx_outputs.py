@@ -15,7 +15,6 @@ from certify.model.head import Head
 from certify.model.operators import Relu
 from certify.model.passes import self_test
 from certify.pipeline.asking import state
-from certify.pipeline.gate import Gate
 from certify.sources import load
 from certify.sources.formats.onnx import entrywise
 from tests.sources.folders import refusal
@@ -199,7 +198,7 @@ def test_gate_on_clipped_logits_is_refused(write, certify):
     assert "a gate on the head alone" in said
 
 
-@pytest.mark.parametrize("before", [nn.ReLU(), nn.Tanh()])
+@pytest.mark.parametrize("before", [nn.ReLU(), torch.sin])
 def test_gate_on_an_export_of_clipped_logits_is_refused(write, certify, before, tmp_path):
     path = write(before=before, out=lambda y, b: y.relu())
     certify("inspect", path, "--export", tmp_path / "head.npz")
@@ -227,14 +226,14 @@ def test_gate_on_a_certificate_that_lacks_the_own_range(write, certify, tmp_path
     ],
 )
 def test_gate_on_the_default_of_a_release_that_knew_fewer_layers(write, before, stated, passes):
-    path, gate = write(before=before, classes=2, out=lambda y, b: y), Gate(require="0")
+    path = write(before=before, classes=2, out=lambda y, b: y)
     bare = Head(write.model.fc.weight, write.model.fc.bias)
     earlier = prove(bare, domain=stated)
     if passes:
-        assert "wider than the model's own range" in check(earlier, path, gate=gate).warnings[-1]
+        assert "wider than the model's own range" in check(earlier, path, require="0").warnings[-1]
     for refused in [prove(path, domain=stated), *([] if passes else [earlier])]:
         with pytest.raises(Rejected, match="another statement"):
-            check(refused, path, gate=gate)
+            check(refused, path, require="0")
 
 
 def test_named_matrix_before_an_unknown_ending_is_warned_of(write):
