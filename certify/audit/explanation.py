@@ -161,7 +161,10 @@ def refinement_lines(findings: Findings, refinement: Refinement) -> dict[str, st
         )
     if refinement.bias_change:
         name = "Bias decrease" if statement.argmin else "Bias increase"
-        lines[name] = f"it revives past a threshold {_between(*refinement.bias_change)}"
+        if not head.bias.any():
+            name = "Bias to subtract" if statement.argmin else "Bias to add"
+        amount = _between(*refinement.bias_change)
+        lines[name] = f"it revives past a threshold {amount}, if no other class changes"
     best = refinement.best_probability
     if best and (best.lower or best.upper):
         softmax = f"plain softmax at temperature {temperature_of(head, statement):g}"

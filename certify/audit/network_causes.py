@@ -53,6 +53,7 @@ def buried_by(findings: Findings, claims: Sequence[int]) -> dict[int, str]:
         scale=head.scale,
         domain=head.own_range or Box().sized(head.shape[1]),
         claims=np.array(sorted(claims)),
+        precision=None,
     )
     alone = decide(head, statement, Run(time_limit=SECONDS))
     causes = dict.fromkeys(alone.unargmaxable, "head") | dict.fromkeys(alone.argmaxable, "layers")

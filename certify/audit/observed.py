@@ -62,7 +62,7 @@ def _probability(p: float) -> str:
 
 def _wins(record: dict[str, Any]) -> str:
     if not record["wins"]:
-        return "never seen"
+        return f"on top {record['on_top']:,}×, too narrowly" if record["on_top"] else "never seen"
     # The proof is then about exact arithmetic, and the run is not.
     by_rounding = ", by rounding" * (record["answer"] == "impossible")
     return f"seen {record['wins']:,}×{by_rounding}"

@@ -1,10 +1,11 @@
-"""Looks, briefly, for a verdict that the rounding of the head's own type could overturn.
+"""Looks for verdicts that the rounding of the head's own type could overturn.
 
-It is a float estimate on the few likeliest classes, so that a plain run stays as fast as it was.
+The notice is a float estimate on the few likeliest classes, so that a plain run stays fast.
 """
 
 import math
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -21,6 +22,7 @@ from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget, OutOfTime
+from certify.pipeline.proving import Run, decide
 from certify.search.geometry import Geometry
 from certify.search.softmax import SoftmaxSearch
 
@@ -29,22 +31,36 @@ STORED_TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 PRODUCTS, GLANCED, SOLVED, SAMPLED_ROWS = 2**29, 256, 8, 1024
 # The solves get this share of the run's time, or else this many seconds.
 SHARE, LEAST_SECONDS = 0.03, 1.0
+PROVING_SECONDS = 30
+
+
+def stored_precision(findings: Findings) -> Precision | None:
+    """That of the head's own type, if the statement leaves it out and could allow for it."""
+    head, origin = findings.head, findings.head.origin
+    plain = findings.inquiry.plain and not (findings.statement.precision or findings.model.network)
+    unknown = head.soft_cap or origin.unknown_scale or origin.unknown_rounding
+    if not plain or unknown or origin.dtype not in STORED_TYPES:
+        return None
+    return PRECISIONS[STORED_TYPES[origin.dtype]]
+
+
+def within_own_rounding(findings: Findings, claims: Sequence[int]) -> tuple[int, ...]:
+    """Those that are proved, in the time there is, to be within the rounding of the head's type."""
+    if claims and (precision := stored_precision(findings)):
+        # A precision does not go with every statement, such as one in an unbounded domain.
+        with suppress(InputError):
+            asked = replace(findings.statement, precision=precision, claims=np.array(claims))
+            run = Run(time_limit=PROVING_SECONDS, jobs=1)
+            return decide(findings.head, asked.validated(), run).within_rounding
+    return ()
 
 
 @np.errstate(all="ignore")
 def rounding_notice(findings: Findings, seconds: float) -> list[str]:
     """One line or none, after a run that took `seconds`."""
-    head, statement, stored = findings.head, findings.statement, findings.head.origin.dtype
-    plain = findings.inquiry.plain and not (statement.precision or findings.model.network)
-    if (
-        not plain
-        or stored not in STORED_TYPES
-        or head.soft_cap
-        or head.origin.unknown_scale
-        or head.origin.unknown_rounding
-    ):
+    precision, stored = stored_precision(findings), findings.head.origin.dtype
+    if precision is None:
         return []
-    precision = PRECISIONS[STORED_TYPES[stored]]
     # No notice is worth an error, such as that the domain is unbounded.
     with suppress(InputError, OutOfTime, ArithmeticError, np.linalg.LinAlgError):
         if (k := _narrow_class(findings, precision, seconds)) is not None:

@@ -135,8 +135,16 @@ class Between(Domain):
         return _at_most(numerators, q, self.upper) and _at_most(-numerators, q, -self.lower)
 
     def __str__(self) -> str:
-        lower, upper = (_span(ends, self.entry_name) for ends in (self.lower, self.upper))
-        return f"box from {lower} to {upper}"
+        ends = np.array([self.lower, self.upper])
+        with np.errstate(over="ignore"):
+            narrow = ends.astype(np.float32)
+        wide, short = (
+            "box from {} to {}".format(*(_span(side, self.entry_name) for side in both))
+            for both in (ends, narrow)
+        )
+        # Bounds that were taken from float32 data are 4.3, and not 4.300000190734863.
+        is_float32 = np.array_equal(ends, narrow) and len(short) < len(wide)
+        return f"{short}, in float32" if is_float32 else wide
 
 
 class Box(Between):
@@ -339,7 +347,7 @@ def _at_most(numerators: Integers, q: int, ends: Floats) -> bool:
 
 
 def _short(value: float) -> str:
-    return repr(float(value)).removesuffix(".0")
+    return repr(float(str(value))).removesuffix(".0")
 
 
 def _span(ends: Floats, entry_name: str) -> str:

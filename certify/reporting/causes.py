@@ -1,4 +1,4 @@
-"""What the findings have in common, and which of the usual causes show. None of this is proved."""
+"""What the findings have in common, and which of the usual causes show. Most are only hints."""
 
 import re
 from collections import Counter
@@ -7,15 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
+from certify.audit.network_causes import buried_by
 from certify.kernel.floats import widen
 from certify.questions.inquiry import ReportGoal
-from certify.reporting.names import Names, Parts
+from certify.reporting.names import MOST_ROWS, Names, Parts
 from certify.text import counted
 
 # Rows are near copies if they differ by less than this share of a usual distance between rows.
 # They are average if they lie within the second share of it from the mean row.
 NEAR, CENTRAL = 0.05, 0.1
 SAMPLED_ROWS = 512
+# A summary leaves out a trait that less than this share of the findings have.
+COMMON = 0.1
 # A head is narrow with at most this many features, and this many outputs for each.
 NARROW, CROWDED = 128, 2
 _NARROW_TYPE = re.compile(r"(?i)^(u?int[248]|[iu]8|(f|float)[48](_.*)?|[it]?q\d.*|mxfp.*)$")
@@ -42,13 +45,18 @@ class Traits:
     low_bias: frozenset[int] = frozenset()
     spare: frozenset[int] = frozenset()
     blank: frozenset[int] = frozenset()
+    # Those that the head alone could let win. Its rows are not to blame, so they show no other.
+    earlier_layers: frozenset[int] = frozenset()
 
 
 @np.errstate(all="ignore")
 def traits_of(findings: Findings, duplicates: list[list[int]]) -> Traits:
     head, dead = findings.head, findings.found
+    causes = buried_by(findings, dead[:MOST_ROWS]) if findings.model.network else {}
+    earlier_layers = frozenset(k for k in causes if causes[k] == "layers")
     if not findings.question.about_classes:
-        return Traits()
+        return Traits(earlier_layers=earlier_layers)
+    dead = tuple(k for k in dead if k not in earlier_layers)
     sample = widen(head.weights[:: max(1, head.shape[0] // SAMPLED_ROWS)])
     usual = np.median(np.linalg.norm(sample - np.roll(sample, len(sample) // 2, axis=0), axis=1))
     bias = -head.bias if findings.statement.argmin else head.bias
@@ -74,6 +82,7 @@ def traits_of(findings: Findings, duplicates: list[list[int]]) -> Traits:
         low_bias=frozenset(low_bias),
         spare=frozenset(k for k in dead if k >= first_spare),
         blank=frozenset(k for k in dead if labels and labels[k].isspace()),
+        earlier_layers=earlier_layers,
     )
 
 
@@ -85,7 +94,8 @@ def in_common(findings: Findings, traits: Traits, names: Names) -> tuple[str, Pa
     if not question.about_classes:
         return _shared_conflict(findings, names)
     worse = "higher" if findings.statement.argmin else "lower"
-    phrases = (
+    phrases = [
+        (traits.earlier_layers, "get held back by the earlier layers, and not by the last one"),
         (traits.copies, f"have exactly the same weights as another {goal.noun}"),
         (traits.near_copies, f"have nearly the same weights as another {goal.noun}"),
         (
@@ -96,12 +106,11 @@ def in_common(findings: Findings, traits: Traits, names: Names) -> tuple[str, Pa
         (traits.blank, "stand for nothing but spaces and line breaks"),
         (traits.spare, "stand for no text at all"),
         (traits.low_bias, f"have a {worse} bias than the ones that win instead"),
-    )
-    shared = sorted((pair for pair in phrases if pair[0]), key=lambda pair: -len(pair[0]))[:3]
-    facts = [(len(members), phrase) for members, phrase in shared]
-    facts = facts or [
-        (len(dead), f"get crowded out by other {goal.nouns}, for no special reason that shows")
     ]
+    others = frozenset(dead).difference(*(members for members, _ in phrases))
+    phrases.append((others, f"get crowded out by other {goal.nouns}, for no reason that shows"))
+    counts = sorted(((len(members), text) for members, text in phrases), key=lambda x: -x[0])
+    facts = [fact for fact in counts[:3] if fact[0] >= COMMON * len(dead)]
     return _in_sentences(facts, len(dead), goal), []
 
 
@@ -160,12 +169,14 @@ def usual_causes(findings: Findings, traits: Traits) -> list[Cause]:
                 "The earlier layers",
                 "They may never produce the features that an output needs, for instance because "
                 "some of their units are always off.",
-                "The look-up command below says whether they are to blame. If so, train again, "
-                "and see that inputs are scaled as they were in training.",
-                None,
-                is_looked_for=False,
+                "Train again, and see that inputs are scaled as they were in training.",
+                f"the last layer alone could let {counted(held_back, goal.noun)} {goal.verb}"
+                if (held_back := len(traits.earlier_layers))
+                else None,
             )
         )
+    if len(traits.earlier_layers) == len(findings.found) > 0:
+        return causes[-1:]
     return sorted(causes, key=lambda cause: cause.sign is None and cause.is_looked_for)
 
 

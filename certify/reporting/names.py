@@ -11,7 +11,8 @@ from certify.text import shown_label
 
 # A longer label keeps pieces of this length: its ends, and wherever it differs from a look-alike.
 LONGEST_LABEL, PIECE, MOST_PIECES = 120, 30, 8
-MOST_MEMBERS = 12
+# How many classes a phrase names, and a table.
+MOST_MEMBERS, MOST_ROWS = 12, 100
 _UNIT = re.compile(" +|.", re.DOTALL)
 
 # An example of each mark, how to find it, and what it means.

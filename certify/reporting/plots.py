@@ -12,7 +12,7 @@ import numpy as np
 from certify.audit.findings import Findings
 from certify.kernel.floats import Floats, Indices, row_slices
 from certify.kernel.problem import Problem
-from certify.reporting.names import Names, Parts
+from certify.reporting.names import MOST_ROWS, Names, Parts
 from certify.search.geometry import Geometry
 from certify.text import counted
 
@@ -24,7 +24,8 @@ MOST_X_TICKS, MOST_Y_TICKS = 6, 8
 
 Tick = tuple[float, str]
 
-GRID, MOST_NAMED = 200, 12
+# The map's side, and the least area that has room for a number.
+GRID, NUMBERED_AREA = 200, 100
 # Blues, greens and violets. Red and amber are kept for findings.
 HUES = (215, 110, 280, 175)
 # Steps of lightness, in percent, for when the hues run out.
@@ -123,7 +124,7 @@ class Region:
     index: int
     path: str
     style: str
-    # Only the largest regions have these.
+    # The smallest regions may lack these.
     name: Parts | None
     label_at: tuple[int, int] | None
 
@@ -136,6 +137,8 @@ class RegionPlot:
     outside: str
     x_ends: tuple[str, str]
     y_ends: tuple[str, str]
+    # The classes that have no region, after the reason why.
+    absent: list[tuple[str, Parts]]
     side: int = GRID
 
 
@@ -158,16 +161,25 @@ def region_plot(findings: Findings, names: Names) -> RegionPlot:
     classes, areas = np.unique(winners[winners >= 0], return_counts=True)
     regions = []
     for rank, position in enumerate(np.argsort(-areas, kind="stable")):
-        k, name, label_at = int(classes[position]), None, None
-        if rank < MOST_NAMED:
+        k, label_at = int(classes[position]), None
+        name = names.of_class(k) if rank < MOST_ROWS else None
+        if areas[position] >= NUMBERED_AREA:
             ys, xs = np.nonzero(grid == k)
-            name, label_at = names.of_class(k), (round(xs.mean()), round(ys.mean()))
+            label_at = round(xs.mean()), round(ys.mean())
         hue, shade = HUES[rank % len(HUES)], SHADES[rank // len(HUES) % len(SHADES)]
         regions.append(Region(k, paths[k], f"--hue: {hue}; --shade: {shade}%", name, label_at))
     gain, shift = findings.statement.domain.gain_and_shift(2)
     corners = gain * (geometry.origin + geometry.stretch * np.array([low, high])) + shift
     x_ends, y_ends = ((f"{a:.3g}", f"{b:.3g}") for a, b in corners.T)
-    return RegionPlot(regions, paths.get(_NOBODY, ""), paths.get(_OUTSIDE, ""), x_ends, y_ends)
+    result, verb = findings.result, findings.goal.verb
+    reasons = {
+        f"they can never {verb}": list(result.unargmaxable),
+        "they are within rounding": list(result.within_rounding),
+        "their regions are too thin or too far out": sorted(set(result.argmaxable) - paths.keys()),
+    }
+    absent = [(reason, names.of_classes(ks)) for reason, ks in reasons.items() if ks]
+    nobody, outside = paths.get(_NOBODY, ""), paths.get(_OUTSIDE, "")
+    return RegionPlot(regions, nobody, outside, x_ends, y_ends, absent)
 
 
 def _winners(geometry: Geometry, x: Floats) -> Indices:

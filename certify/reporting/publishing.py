@@ -26,10 +26,10 @@ from certify.reporting.bundled_rules import BundledRules
 from certify.reporting.causes import in_common, traits_of, usual_causes
 from certify.reporting.commands import Commands, commands_for
 from certify.reporting.figures import Figures, figures_csv, gather_figures
-from certify.reporting.names import Glossary, Names, Quoted
+from certify.reporting.names import MOST_ROWS, Glossary, Names, Quoted
 from certify.reporting.plots import margin_plot, region_plot
 from certify.reporting.rule_page import rule_content
-from certify.reporting.tables import MOST_ROWS, Revival, against, finding_rows
+from certify.reporting.tables import Revival, against, finding_rows
 from certify.reporting.verdict import caveats, counts, hashed, headline, is_bounded, scope
 from certify.sources.rules import RuleBook
 from certify.sources.texts import path_of
@@ -256,6 +256,7 @@ def _content(figures: Figures, commands: Commands, most: int) -> dict[str, Any]:
         "warnings": findings.head.origin.warnings_for(from_inputs=bool(findings.model.network))
         + result.warnings,
         "rows": rows,
+        "by_bias": any(x.remedy for x in rows) and len(traits.earlier_layers) < len(findings.found),
         "unlisted": len(result.unargmaxable) - listed,
         "close": close,
         "unseen": [

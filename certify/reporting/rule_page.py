@@ -6,7 +6,7 @@ from typing import Any
 from certify.audit.findings import Findings
 from certify.pipeline.rule_verdicts import BROKEN, HOLDS, UNDECIDED
 from certify.reporting.commands import Commands
-from certify.reporting.verdict import EVERY_LAYER
+from certify.reporting.verdict import EVERY_LAYER, Count, covered_rounding
 from certify.sources.rules import RuleBook
 from certify.text import counted
 
@@ -18,8 +18,8 @@ def rule_content(findings: Findings, book: RuleBook, commands: Commands) -> dict
     result = findings.result
     counts = Counter(rule.verdict for rule in result.rules)
     arithmetic = (
-        "A rule that holds does so despite the rounding of float32."
-        if findings.statement.precision
+        f"A rule that holds does so despite {covered}."
+        if (covered := covered_rounding(findings))
         else "The proofs are about the model in exact arithmetic. Where two scores nearly tie, a "
         "computer's rounding may decide otherwise; --precision fp32 allows for that."
     )
@@ -29,9 +29,12 @@ def rule_content(findings: Findings, book: RuleBook, commands: Commands) -> dict
         "rules": result.rules,
         "notes": book.notes,
         "headline": _headline(counts),
-        "counts": {verdict: counts[verdict] for verdict in TONES},
+        "counts": [
+            Count(counts[x], "hold" if x == HOLDS and counts[x] != 1 else x, tone)
+            for x, tone in TONES.items()
+        ],
         "tones": TONES,
-        "limits": [findings.goal.caveat, arithmetic],
+        "caveats": [f"{findings.goal.caveat} {arithmetic}"],
         "warnings": findings.head.origin.warnings_for(from_inputs=True) + result.warnings,
         "commands": commands,
         "exit_code": 1 if counts[BROKEN] else 3 if counts[UNDECIDED] else 0,

@@ -14,7 +14,7 @@ from certify.reporting.causes import Traits
 from certify.reporting.names import MOST_MEMBERS, Names, Parts
 from certify.rounding import float_below, root_above, shown_above, shown_below
 
-MOST_ROWS, MOST_RIVALS = 100, 3
+MOST_RIVALS = 3
 # A share that rounds to 0%.
 LEAST_SHARE = 0.005
 # Exact sums are slow, so a page's refutations may hold this many weights of the head together.
@@ -48,6 +48,8 @@ class Revival:
             return None
         lowers = self.findings.statement.argmin or claim >= inquiry.n
         change = f"{'Lower' if lowers else 'Raise'} its bias"
+        if not self.findings.head.bias.any():
+            change = f"Add a bias that {'lowers' if lowers else 'raises'} its score"
         if self._any_will_do:
             return f"{change} by any amount. A small one helps only where the features are near 0."
         refinement = self.refined.get(claim)
@@ -121,7 +123,10 @@ def finding_rows(
                 + findings.inquiry.why(refutation, always_loses=k in findings.always_loses)
                 + _leading_to(lines, refutation)
             )
-            rows.append(Finding(names.of_claim(k), 1, why, lines, revival.advice(k)))
+            remedy = revival.advice(k)
+            if remedy and k in traits.earlier_layers:
+                remedy = "Train the earlier layers again: they never give the last what it needs."
+            rows.append(Finding(names.of_claim(k), 1, why, lines, remedy))
     return rows
 
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from certify.audit.findings import Findings
+from certify.audit.rounding_notice import stored_precision, within_own_rounding
 from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.floats import Mask
+from certify.kernel.network.arithmetic import Round
+from certify.reporting.names import MOST_ROWS
 from certify.rounding import shown_above
 from certify.text import counted
 
@@ -77,7 +80,7 @@ def counts(findings: Findings) -> list[Count]:
             Count(len(data.never_seen), "possible but never seen", "open"),
             Count(len(result.unargmaxable), f"impossible: can never {goal.verb}", "bad"),
         ]
-    if findings.statement.precision:
+    if findings.statement.precision and not findings.model.network:
         tiles.insert(
             -1, Count(len(result.within_rounding), "within rounding: could go either way", "open")
         )
@@ -145,12 +148,14 @@ def caveats(findings: Findings) -> list[str]:
     """The first is the one that matters most for this statement."""
     result, statement, goal = findings.result, findings.statement, findings.goal
     of_findings = _of_findings(findings) if result.unargmaxable else []
+    of_findings = _of_own_rounding(findings) + of_findings
     notes = [*of_findings, _of_passes(findings)]
     if not result.unargmaxable and not findings.inquiry.plain:
         notes.append(goal.caveat)
-    if result.argmaxable and not statement.precision and statement.margin <= 0:
+    wins_allow_for_rounding = statement.precision and not findings.model.network
+    if result.argmaxable and not wins_allow_for_rounding and statement.margin <= 0:
         notes.append(f"A {goal.noun} that passes by very little may still fail after rounding.")
-    if statement.precision:
+    if statement.precision and not findings.model.network:
         notes.insert(0 if result.within_rounding else len(notes), _of_precision(findings))
     if statement.margin < 0:
         note = f"A {goal.noun} that passes may only come close, and never get there."
@@ -180,9 +185,11 @@ def _of_findings(findings: Findings) -> list[str]:
         "“Never” is proved for exact arithmetic. A computer rounds as it runs the model, so a "
         f"{goal.noun} that misses by very little may still {goal.verb} now and then."
     )
+    if covered := covered_rounding(findings):
+        rounding = f"“Never” holds despite {covered}."
     is_plain = findings.inquiry.plain and statement.margin <= 0
     notes = [rounding, goal.caveat] if is_plain else [goal.caveat, rounding]
-    if statement.precision:
+    if statement.precision and not findings.model.network:
         notes.remove(rounding)
     ties = 0 if statement.precision else len(result.unargmaxable) - len(result.always_loses)
     if is_plain and ties and not statement.margin and not statement.first_duplicate_wins:
@@ -199,6 +206,32 @@ def _of_findings(findings: Findings) -> list[str]:
             "proof does not show that they do, so ask whoever chose the limits.",
         )
     return notes
+
+
+def covered_rounding(findings: Findings) -> str | None:
+    """What a refutation through a whole network allows for, if anything."""
+    if not (network := findings.model.network):
+        return None
+    kinds = ["sums in float32, in any order"] * bool(findings.statement.precision)
+    kinds += ["each value that the model turns into an integer, by up to one step"] * bool(
+        network.values_of(Round)
+    )
+    return f"the rounding of {' and of '.join(kinds)}" if kinds else None
+
+
+def _of_own_rounding(findings: Findings) -> list[str]:
+    dead, goal = findings.result.unargmaxable, findings.goal
+    close, precision = within_own_rounding(findings, dead[:MOST_ROWS]), stored_precision(findings)
+    if not (close and precision):
+        return []
+    some = "All" if len(close) == len(dead) else f"At least {len(close):,} of the"
+    which = f"{some} {len(dead):,} findings {'is' if len(close) == 1 else 'are'}"
+    return [
+        f"{'The finding is' if len(dead) == 1 else which} within the rounding of "
+        f"{findings.head.origin.dtype}, the type that the model is stored in. Run in that type, "
+        f"such a {goal.noun} may {goal.verb} or tie after all. A proof with --precision "
+        f"{precision.name} allows for that."
+    ]
 
 
 def _of_precision(findings: Findings) -> str:

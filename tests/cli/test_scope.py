@@ -69,3 +69,24 @@ def test_only_the_argmax_is_called_that(certify, here, flags, words):
     assert f"4 {words}, 1 un{words}, 0 undecided" in said and f"1 class un{words} (4)" in said
     said += certify("explain", "c", "five.npz")
     assert f"Class 4 is un{words}" in said and "argmaxable" not in said
+
+
+def test_float32_bounds_are_as_short_as_they_were_typed():
+    lower = np.float32([4.3, 1])
+    assert str(api.Box(lower, 8)) == "box from (4.3, 1) to 8, in float32"
+    assert str(api.Box(lower, 7.9)) == "box from (4.300000190734863, 1) to 7.9"
+    assert str(api.Box([4.3, 1], 8)) == "box from (4.3, 1) to 8"
+
+
+def test_a_class_that_the_data_gives_narrowly_is_not_called_never_seen(certify, here):
+    np.save("w.npy", np.eye(2))
+    asked = "w.npy", "--radius", 2, "--precision", "bf16", "--data", "z.npy"
+    for lead, observed in (2**-7, "seen 1×"), (2**-12, "on top 1×, too narrowly"):
+        np.save("z.npy", [[1 + lead, 1]])
+        assert observed in line(certify("prove", *asked), "  0  possible")
+
+
+def test_a_head_without_a_bias_has_none_to_increase(certify, here):
+    certify("prove", "five.npz", "--lower", 1, "--upper", 2, "-o", "c")
+    said = certify("explain", "c", "five.npz", "--classes", 4, "--refine")
+    assert line(said, "Bias to add").endswith("if no other class changes")

@@ -46,7 +46,8 @@ def crowd(dead):
 def test_dead_classes_at_one_spot_are_counted(show):
     page = show(crowd(27))
     assert page.inner_text("#margins .bad b") == "27 classes can never win"
-    assert sum(map(int, page.locator("#margins .bad text").all_text_contents())) == 27
+    marks = page.locator("#margins .bad text").all_text_contents()
+    assert {mark[0] for mark in marks} == {"×"} and sum(int(mark[1:]) for mark in marks) == 27
     assert page.locator("#margins circle").first.is_visible()
     # The picture's text keeps its size on a phone.
     assert page.locator("#margins text").first.bounding_box()["height"] >= 12
@@ -73,6 +74,21 @@ def test_no_healthy_region_is_red_or_amber(show):
     )
     assert len(fills) == 20
     assert all(90 < 360 * colorsys.rgb_to_hls(*rgb(fill))[0] < 300 for fill in fills)
+
+
+def test_the_map_accounts_for_every_class_and_shows_in_the_dark(show):
+    angles = np.linspace(0, 2 * np.pi, 20, endpoint=False)
+    rows = np.vstack([np.column_stack([np.cos(angles), np.sin(angles)]), [[0, 0], [0.01, 0]]])
+    page = show(Head(rows, [0] * 20 + [1e-9, -1], own_range=Ball(2)))
+    assert page.locator("#legend li:has(.region)").all_inner_texts() == [
+        f"class {k}" for k in range(20)
+    ]
+    dead, thin = page.locator(".absent").all_inner_texts()
+    assert dead.endswith("can never win: class 21.") and thin.endswith("far out: class 20.")
+    page.emulate_media(color_scheme="dark")
+    paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+    edges = page.eval_on_selector_all("#legend rect", "x => x.map(e => getComputedStyle(e).stroke)")
+    assert all((luminance(edge) + 0.05) / (paper + 0.05) >= 3 for edge in edges)
 
 
 def test_the_outside_of_a_ball_is_no_tie(show):

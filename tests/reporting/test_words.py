@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import certify
 from certify import Ball, Head
@@ -25,7 +26,8 @@ def test_every_question_has_its_verdict_caveat_and_terms_and_fits_a_phone(show, 
     text = page.inner_text("body")
     if "never" in verdict:
         assert page.locator("#findings tbody tr").count() and page.inner_text("#common")
-        assert all(x in text for x in ("Untrained rows", "narrow bottleneck", "Quantising"))
+        usual = "Untrained rows", "narrow bottleneck", "Quantising"
+        assert all((x in text) == (domain is not INPUTS) for x in usual)
     prose = text
     for quoted in page.locator(".facts, pre, .warning, #check code").all_inner_texts():
         prose = prose.replace(quoted, "")
@@ -41,6 +43,7 @@ def test_undecided_classes_are_in_the_verdict_and_never_pass(show):
     assert ", none of this model's 40 classes was shown" in page.inner_text("h1")
     assert page.locator("#undecided tbody tr").count() == 40
     assert "can win" not in page.inner_text("#others")
+    assert "mathematical proof" not in page.inner_text("body")
 
 
 def test_it_says_what_findings_have_in_common_and_gives_a_key_to_the_marks(show):
@@ -108,7 +111,42 @@ def test_with_no_bias_any_increase_will_do(show):
     head = Head(COMPASS)
     page = show(head)
     assert "by any amount" in page.inner_text("#findings") and revives(head, 4, 1e-9)
-    assert "has no bias" in page.inner_text("body")
+    assert "has no bias" in page.inner_text("body") and "its bias" not in page.inner_text("body")
+
+
+def test_amounts_are_said_to_hold_one_at_a_time(show):
+    weights = np.vstack([COMPASS[:4], [[0.1, 0.2], [-0.3, 0.1]]])
+    page = show(Head(weights, [0, 0, 0, 0, -1, -2], own_range=Ball(2)))
+    assert "only if nothing else changes" in page.inner_text("#reviving")
+
+
+@pytest.mark.parametrize(
+    ("second", "which"), [(-2e-4, "All 2 findings are"), (-1, "At least 1 of the 2 findings is")]
+)
+def test_findings_within_the_models_own_rounding_are_said_to_be(show, second, which):
+    weights, bias = np.vstack([COMPASS, [[0.5, 0]]]), [0, 0, 0, 0, -1e-4, second]
+    page = show(Head(weights, bias, own_range=Ball(2), origin=Origin(dtype="float16")))
+    assert f"{which} within the rounding of float16" in page.inner_text("#caveat")
+    page = show(Head(weights, bias, own_range=Ball(2), origin=Origin(dtype="float32")))
+    assert "within the rounding" not in page.inner_text("body")
+
+
+def test_the_earlier_layers_are_blamed_only_if_the_last_would_let_it_win(show):
+    page = show(NETWORK, INPUTS)
+    assert "held back by the earlier layers" in page.inner_text("#common")
+    assert "bias" not in page.inner_text("#findings") + page.inner_text("#causes")
+    model = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU(), torch.nn.Linear(2, 2))
+    model[2].weight.data, model[2].bias.data = torch.eye(2).triu(1).T, torch.tensor([-1.0, 0])
+    page = show(certify.load(model.eval()), INPUTS)
+    assert "lower bias" in page.inner_text("#common")
+    assert "No sign" in page.inner_text("#causes li:has-text('The earlier layers')")
+
+
+def test_a_rare_trait_does_not_sum_up_the_findings(show):
+    angles = np.arange(30.0)
+    inner = 0.3 * np.column_stack([np.cos(angles), np.sin(angles)])
+    common = show(Head(np.vstack([COMPASS, inner]))).inner_text("#common")
+    assert common.startswith("30 of the 31 affected classes get crowded") and "One" not in common
 
 
 def test_a_label_that_is_never_on_needs_its_distance_from_the_threshold(show):

@@ -113,7 +113,7 @@ def test_the_report(certify, proved, here, page):
         assert re.search(words, text)
     assert "whole numbers from 18 up to 90" in text and "near row 1" in text
     assert "\x1b" not in text and (page == "card.md" or "<script>" not in text)
-    command = re.search(r"certify (check [^<\n]*)", text)[1]
+    command = re.search(r"certify (check [^<\n]*)", re.sub("</?span>", "", text))[1]
     assert "is valid" in certify(*shlex.split(command), code=1)
 
 
