@@ -28,10 +28,12 @@ TARGET_NAME = re.compile(r"(?i)(y|targets?|labels?|class(es)?|category)([ _-].*)
 class Data:
     # Flattened samples. A missing value is NaN.
     rows: Floats
-    # Those of a table's columns, or that of an array.
+    # Those of a table's columns.
     names: Sequence[str] | None = None
     # The true class of each row, as it is written.
     labels: Sequence[Any] | None = None
+    # The names of the arrays that it was read from.
+    arrays: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         # One label for a whole sequence says nothing of each of its positions.
@@ -68,7 +70,7 @@ def read_data(data: object, shape: Shape, noun: str, warn: Warn, budget: Budget)
         len(y) == 1 and y[0].shape[:1] == x.shape[:1] for x, y in zip(tensors, own, strict=True)
     ):
         labels = [label for [y] in own for label in one_each(y.read())]
-    return Data(rows, [x.name for x in tensors], labels)
+    return Data(rows, None, labels, [x.name for x in tensors])
 
 
 def named_arrays(data: object) -> Mapping[str, Any]:
@@ -89,7 +91,7 @@ def _from_memory(data: Any, shape: Shape, noun: str) -> Data:
         spare = [x for x in data.columns if TARGET_NAME.fullmatch(str(x))]
         if len(spare) == 1 and len(data.columns) == math.prod(shape) + 1:
             data, labels = data.drop(columns=spare), list(data[spare[0]])
-        names = list(map(str, data.columns))
+        names = list(data.columns) if all(isinstance(x, str) for x in data.columns) else None
     return Data(_samples(as_floats(data, "the data"), shape, noun, "the data"), names, labels)
 
 

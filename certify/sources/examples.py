@@ -15,6 +15,7 @@ from certify.model.graph import HeadedGraph, Node, ancestors, evaluate
 from certify.model.head import Head
 from certify.sources.data import TARGET_NAME, Data, named_arrays, one_each, read_data
 from certify.sources.guards import first_line, listed
+from certify.sources.names import model_order, places
 from certify.sources.text import Warn
 from certify.text import shown_label
 
@@ -87,6 +88,9 @@ class Rows(Examples):
             self.data = read_data(data, shape or (inputs,), "inputs", warn, budget)
         else:
             self.data, self.from_the_model = _inputs_or_features(head, data, warn, budget)
+        noun = "input" if inputs or self.from_the_model else "feature"
+        if order := model_order(self.data.names, head, noun, "the data"):
+            self.data.rows = self.data.rows[:, order]
         self.count = len(self.data.rows)
         if self.data.labels is not None and not head.multi_label:
             self.take_labels(self.data.labels, head, warn)
@@ -161,18 +165,16 @@ def _inputs_or_features(head: Head, data: object, warn: Warn, budget: Budget) ->
     shape, problems = graph.input_shape, []
     if shape and math.prod(shape) == d:
         found = read_data(data, shape, "inputs", warn, budget)
-        names = list(found.names or ())
-        are_inputs = found.labels is not None or names in (
-            ["inputs"],
-            list(graph.input_names or "?"),
+        if places(found.names or (), graph.input_names or (), "the data"):
+            return found, True
+        if found.arrays in (["inputs"], ["features"]):
+            return found, found.arrays == ["inputs"]
+        warn(
+            f"the model has as many inputs as features, and the data is taken for its "
+            f"{'features' if found.labels is None else 'inputs'}: an npz array named inputs or "
+            "features says which"
         )
-        if names not in (["inputs"], ["features"]):
-            warn(
-                f"the model has as many inputs as features, and the data is taken for its "
-                f"{'inputs' if are_inputs else 'features'}: an npz array named inputs or features "
-                "says which"
-            )
-        return found, are_inputs and names != ["features"]
+        return found, found.labels is not None
     for wanted, noun in (shape, "inputs"), ((d,), "features"):
         remarks: list[str] = []
         try:

@@ -46,7 +46,8 @@ def order_of(header: Sequence[str], wanted: Sequence[str], source: str) -> list[
         if name not in found:
             spare = [title for j, title in enumerate(header) if j not in found.values()]
             close = _closest(name, spare)
-            hint = f"; is {quoted(close)} a misspelling of it?" if close else ""
+            has = f"; it has {listed([quoted(x) for x in header])}"
+            hint = f"; is {quoted(close)} a misspelling of it?" if close else has
             raise InputError(f"{source} has nothing named {quoted(name)}{hint}")
     return [found[name] for name in wanted]
 
