@@ -31,6 +31,7 @@ from certify.pipeline.asking import (
     rescaled,
 )
 from certify.pipeline.gate import Gate, Watch
+from certify.pipeline.label_order import LABELS_MOVED, labels_moved
 from certify.pipeline.observing import Observation
 from certify.pipeline.result import Result, result_of
 from certify.pipeline.runners import Progress, job_count, judge_on_threads, open_runner, portions
@@ -177,6 +178,10 @@ def check(
     statement = rescaled(verdicts.certificate.statement, model.scale)
     verdicts = replace(verdicts, certificate=replace(verdicts.certificate, statement=statement))
     warnings = cautions(head, statement) + request.cautions
+    if labels_moved(head, verdicts.certificate.hints):
+        if gate or statement.of_rules:
+            raise Rejected(f"{LABELS_MOVED}, so a gate may mean other classes: prove it again")
+        warnings.append(LABELS_MOVED)
     if failure := getattr(sweep, "failure", None):
         warnings.append(failure)
     if wanted and request.domain is None and _predates_own_range(file, head):

@@ -22,6 +22,7 @@ from certify.pipeline.asking import Request, SomeClasses, SomeDomain, cautions
 from certify.pipeline.campaign import Campaign, Ledger, in_two_parts
 from certify.pipeline.checking import PASSED_OVER, load_for
 from certify.pipeline.gate import Gate, Watch
+from certify.pipeline.label_order import LABELS, label_hint
 from certify.pipeline.observing import Observation
 from certify.pipeline.premises import require_premises
 from certify.pipeline.replay import Replay, failures_in_words
@@ -208,6 +209,7 @@ def _hints(head: Head, statement: Statement) -> dict[str, str]:
         "revision": origin.revision,
         "weight": origin.weight,
         "bias": origin.bias,
+        LABELS: label_hint(head),
         PASSED_OVER: str(head.own_range) if head.own_range not in (None, statement.domain) else "",
     }
     return {name: value for name, value in hints.items() if value}

@@ -1,4 +1,4 @@
-"""Names in bounds are matched with the model's, and never dropped."""
+"""Names in bounds and data, and labels, are matched with the model's, and never dropped."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import certify as package
 from certify.model.operators import Dense
@@ -72,6 +74,36 @@ def test_series(named, kind):
 def test_names_that_cannot_be_matched_get_a_warning(named):
     result = package.prove("unnamed.npz", package.InputBox(ROWS.min(), ROWS.max()))
     assert "in the order given: weight, age" in result.warnings[0]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize("domain", [None, package.InputBox(0, 50)])
+@pytest.mark.parametrize("steps", [[], [StandardScaler()]])
+def test_data_is_put_in_the_models_order(here, steps, domain, as_file):
+    labels = [0, 0, 1, 1]
+    fitted = make_pipeline(*steps, LogisticRegression(C=100)).fit(ROWS, labels)
+
+    def passes(rows):
+        rows.assign(label=labels).to_csv("rows.csv", index=False)
+        data = "rows.csv" if as_file else (rows, labels)
+        return package.prove(fitted, domain, data=data, min_recall=1, jobs=1).passed
+
+    assert passes(ROWS[["age", "weight"]])
+    assert not passes(ROWS.set_axis(["age", "weight"], axis=1))
+    with pytest.raises(package.InputError, match="is 'aeg' a misspelling"):
+        passes(ROWS.rename(columns={"age": "aeg"}))
+
+
+def test_a_gate_notices_labels_that_changed_places():
+    def head(*labels):
+        return package.Head(np.array([[-1.0], [0], [1]]), np.array([0, -1.0, 0]), labels=labels)
+
+    proof = package.prove(head("cat", "dog", "fox"), jobs=1)
+    assert package.check(proof, head("cat", "dog", "fox"), allow="1").passed
+    assert package.check(proof, head("Katze", "Hund", "Fuchs"), allow="Hund").passed
+    with pytest.raises(package.Rejected, match="labels are in another order"):
+        package.check(proof, head("dog", "cat", "fox"), allow="1")
+    assert "another order" in package.check(proof, head("dog", "cat", "fox")).warnings[0]
 
 
 @pytest.mark.parametrize("text", ["1,,,,\n,1,,,\n", "1\n,1\n,,1\n", "a,b,c,d,e\n1,,1,,\n"])
