@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from certify.second_checker.rulebook import RuleFile
+from certify.sources.formats.table_layout import lay_out
 from certify.sources.guards import accessing
 from certify.sources.numerals import is_number, plain
 from certify.sources.text import read_text, split_rows
@@ -22,7 +23,8 @@ class BundledRules:
         self.path, self.member = path, f"{FOLDER}/{path.name}"
         with accessing(path):
             data = path.read_bytes()
-        self.members = {self.member: data if data.startswith(_GZIP) else _text(path).encode()}
+        data = data if data.startswith(_GZIP) else read_text(path, _ignore).encode()
+        self.members = {self.member: data}
         # Each table's member, by the path that the rule file gives.
         self.tables: dict[str, str] = {}
 
@@ -47,15 +49,13 @@ class BundledRules:
         return self.members[member]
 
 
-def _text(path: Path) -> str:
-    """Any warning was given when the rules were read."""
-    return read_text(path, warn=lambda _: None)
+def _ignore(warning: str) -> None:
+    """It was given when the rules were read."""
 
 
 def _plain_table(path: Path) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [plain(cell) if is_number(cell) else cell for cell in row.cells]
-        for row in split_rows(_text(path), str(path))
-    )
+    rows = split_rows(read_text(path, _ignore), str(path))
+    table, text = lay_out(rows, str(path), None, _ignore, gaps=True), io.StringIO()
+    body = [[plain(x) if is_number(x) else x for x in row.cells] for row in table.body]
+    csv.writer(text, lineterminator="\n").writerows([table.names, *body] if table.names else body)
     return text.getvalue().encode()

@@ -33,7 +33,7 @@ def examples_of(findings: Findings, inspection: Inspection, traits: Traits) -> d
     drawing = random.Random(0)
     if network:
         points = chain(_witnesses(findings, inspection), _in_domain(findings, inspection, drawing))
-        chosen = islice(points, max(1, MOST_PRODUCTS // network.work_up_to[-1]))
+        chosen = islice(points, max(1, MOST_PRODUCTS // network.work_at_a_point))
         examples = [_from_input(graph, why, x, with_features=False) for why, x in chosen]
     else:
         examples = _through_earlier_layers(graph, drawing) or [

@@ -11,6 +11,7 @@ from .claims import claim_in_words, verdict_in_words
 from .examples import require_as_exported
 from .gates import FAILED, NOT_DECIDED, PASSED, exit_code, failures
 from .head import Choices
+from .progress import Progress
 from .rulebook import RuleFile
 from .shipped import require_same_model, sha256_of
 from .traits import Traits
@@ -35,7 +36,7 @@ def audit(
 ) -> dict[str, Any]:
     """The document that --json prints. The quick checks come first."""
     manifest, export = bundle.manifest, bundle.members[EXPORT]
-    require_same_model(manifest["model"], model)
+    require_same_model(manifest["model"], model, Progress(progress_to))
     asked = class_list(manifest["claims"])
     chosen = asked if classes is None else classes
     form(chosen <= asked, f"--classes: the bundle is only about {manifest['claims']}")

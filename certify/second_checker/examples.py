@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from .certificate import Inspection
-from .ideal import features_at, scores_from
+from .ideal import PASSES, features_at, scores_from
 from .scaled import Scaled
 from .traits import Traits
 from .verdicts import Rejected
@@ -18,7 +18,7 @@ def expected(
     """At an input of a whole network, or else at a head's features."""
     head, listed = inspection.head, list(classes)
     x = list(map(Fraction, point))
-    features = features_at(head.network, x) if head.network else Scaled.of(x)
+    features = features_at(head.network, x, PASSES[0]) if head.network else Scaled.of(x)
     scores = dict(zip(listed, scores_from(head, features, listed), strict=True))
     if traits.multi_label:
         predicted = [k for k in listed if scores[k] > traits.thresholds[k]]

@@ -70,7 +70,7 @@ def enclose(network: Network, point: Scaled, places: int | None, progress: Progr
             centre, radius = cut_to(places, centre, radius)
         centres.append(centre)
         radii.append(radius)
-        progress.advance(step.work)
+        progress.advance(step.work_at_a_point)
     return centres[-1], radii[-1]
 
 
@@ -79,10 +79,9 @@ def scores_from(head: Head, features: Scaled, classes: Iterable[int]) -> Vector:
     return [scale * (Scaled(head.row(k), head.unit).dot(features) + head.b[k]) for k in classes]
 
 
-def features_at(network: Network, x: Vector) -> Scaled:
-    """Exactly, or with a curve to many more than 64 places."""
-    places = PASSES[1] if network.has(CURVE) else None
-    return enclose(network, Scaled.of(x), places, Progress())[0]
+def features_at(network: Network, x: Vector, places: int = PASSES[1]) -> Scaled:
+    """Exactly, or with a curve in arithmetic of so many binary places."""
+    return enclose(network, Scaled.of(x), places if network.has(CURVE) else None, Progress())[0]
 
 
 def witness_fault(network: Network, target: Target, x: Vector, progress: Progress) -> str | None:

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import accumulate
 
 from .linear import Diagonal, Linear, matrix
-from .progress import WORK_PER_ENTRY
+from .progress import WORK_PER_CURVE, WORK_PER_ENTRY
 from .scaled import Scaled
 from .verdicts import form
 
@@ -36,6 +36,10 @@ class Step:
     def work(self) -> int:
         return self.size * (WORK_PER_ENTRY + (self.linear.terms if self.linear else 0))
 
+    @property
+    def work_at_a_point(self) -> int:
+        return self.work + WORK_PER_CURVE * self.size * (self.kind == CURVE)
+
 
 class Network:
     """Step k, counted from 1, is steps[k - 1] and makes value k."""
@@ -44,6 +48,7 @@ class Network:
         self.inputs, self.steps = inputs, steps
         self.sizes = [inputs, *(step.size for step in steps)]
         self.work_up_to = list(accumulate((step.work for step in steps), initial=inputs))
+        self.work_at_a_point = sum(step.work_at_a_point for step in steps) + inputs
         # The variables of each bend by its number, and each unit's bend.
         self.units: dict[int, range] = {}
         self.bend_of = [0] * inputs

@@ -86,7 +86,7 @@ def logits_at(
 
 
 def witness_work(statement: Statement, head: Head, witness: Witness) -> int:
-    return head.network.work_up_to[-1] if head.network else head.n * head.d
+    return head.network.work_at_a_point if head.network else head.n * head.d
 
 
 def point_rule(

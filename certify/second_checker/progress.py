@@ -5,6 +5,7 @@ from typing import TextIO
 
 PRODUCTS_PER_SECOND = 10_000_000  # Of two integers, roughly, in CPython.
 WORK_PER_ENTRY = 8  # Decoding or handling one number costs about as much as this many products.
+WORK_PER_CURVE = 4000  # A curve's value at one point, or one line against it.
 WORTH_A_FORECAST = 600  # Seconds.
 PAUSE_IN_A_TERMINAL, PAUSE_IN_A_LOG = 2.0, 30.0
 

@@ -5,8 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from .progress import Progress
 from .verdicts import Rejected, form
+from .wording import printable
 
+SLOW_TO_HASH = 10**9  # Bytes.
 WEIGHTS = (".safetensors", ".bin", ".onnx", ".gguf", ".pt", ".pth", ".h5", ".keras", ".tflite")
 
 
@@ -37,12 +40,14 @@ def located(part: dict[str, Any], given: Path) -> dict[str, Path]:
     return paths
 
 
-def require_same_model(parts: list[dict[str, Any]], given: list[Path]) -> None:
+def require_same_model(parts: list[dict[str, Any]], given: list[Path], progress: Progress) -> None:
     wanted = ", and then its base model ".join(part["name"] for part in parts)
     form(len(given) == len(parts), f"name just this: {wanted}")
     for part, place in zip(parts, given, strict=True):
         for name, path in located(part, place).items():
             if not path.is_file():
                 raise Rejected(f"{path} is missing, and is a part of {part['name']}")
+            if (size := path.stat().st_size) >= SLOW_TO_HASH:
+                progress.say(printable(f"Hashing {name}, of {size / 1e9:.1f} GB"))
             if sha256_of(path) != part["files"][name]:
                 raise Rejected(f"another model: {path} is not the {name} of this bundle")

@@ -11,7 +11,7 @@ from .curves import line_clears
 from .head import Head
 from .intervals import Ends, Intervals, ranges_of, rounding_noise
 from .network import PRODUCT, Network
-from .progress import WORK_PER_ENTRY, Progress
+from .progress import WORK_PER_CURVE, WORK_PER_ENTRY, Progress
 from .scaled import Scaled
 from .statement import INTERIOR_LEAF, Statement
 from .targets import Target, target_of
@@ -138,7 +138,8 @@ def bound_work(network: Network, end: int) -> int:
 def node_work(network: Network, node: Node, float32: bool) -> int:
     """Without that of its bounds."""
     passes = node.is_leaf + (INTERVAL_PASSES if float32 or node.intervals else 0)
-    return passes * network.work_up_to[-1] + WORK_PER_ENTRY * network.variable_count
+    lines = WORK_PER_CURVE * len(node.lines) // 2
+    return passes * network.work_up_to[-1] + lines + WORK_PER_ENTRY * network.variable_count
 
 
 def tree_work(statement: Statement, head: Head, nodes: list[Node]) -> int:

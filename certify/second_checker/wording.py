@@ -20,8 +20,10 @@ WHOLE_MODEL = "for the whole model within the input bounds"
 LAST_LAYER = "for the last layer alone"
 SCOPES = {
     WHOLE_MODEL: "every layer, for the inputs that the domain names and no others",
-    LAST_LAYER: "the last layer alone. What can happen there needs features that the earlier layers "
-    "may never produce. What cannot happen there is ruled out for features in the domain",
+    LAST_LAYER: (
+        "the last layer alone. What is possible there needs features that the earlier layers may "
+        "never produce. What is impossible there is ruled out for features in the domain"
+    ),
 }
 
 

@@ -221,7 +221,7 @@ def test_the_members_are_verified_and_not_only_hashed(five):
 def rules(here):
     library.export(risk(), "risk.npz")
     (here / "policy").mkdir()
-    table = "smoker;age;body weight\r\nnever;60;80,5\r\ncurrent;75;99\r\n"
+    table = "Patients\r\nsmoker;age;body weight\r\nnever;60;80,5\r\ncurrent;75;99\r\n"
     Path("people.csv").write_bytes(table.encode("utf-16"))
     Path("policy/r.toml").write_text(TOML + '[[rule]]\naround = "../people.csv"\nwithin = 1\n')
     library.prove("risk.npz", rules="policy/r.toml", jobs=1).save("c")
