@@ -90,7 +90,7 @@ def _through_earlier_layers(
     graph: HeadedGraph | None, drawing: random.Random
 ) -> list[dict[str, Any]]:
     """A proof about a head names no inputs, so these are from 0 to 1. Empty if it cannot run."""
-    if not (graph and graph.input_shape) or any(column.categories for column in graph.columns):
+    if not (graph and graph.input_shape) or any(x.categories or x.whole for x in graph.columns):
         return []
     size = int(np.prod(graph.input_shape))
     points = (np.array([drawing.random() for _ in range(size)]) for _ in range(RANDOM_POINTS))
