@@ -85,7 +85,9 @@ def test_conditions():
 
 def test_tables_give_ranges_and_rows():
     written(PEOPLE, "people.csv")
-    written("id,age,body weight,smoker\n1,72,60,never\n2,80,NA,never\n3,75,<NA>,never\n", "train.csv")
+    written(
+        "id,age,body weight,smoker\n1,72,60,never\n2,80,NA,never\n3,75,<NA>,never\n", "train.csv"
+    )
     smoker = '[inputs]\nsmoker = { one_of = ["never", "former", "current"] }\n'
     rules = written(f'data = "train.csv"\n{smoker}[[rule]]\nalways = ["high"]\n{AROUND}')
     verdicts = agreed(proved(risk(), rules), risk(), rules)
