@@ -18,7 +18,9 @@ from transformers import AutoTokenizer
 
 MODEL, TOKENS, RUNS = "EleutherAI/pythia-14m", 20_000, 3
 FORWARD = f"""
-import sys, time, torch, transformers
+import gc, sys, time
+gc.set_threshold(100_000)  # As the command does.
+import torch, transformers
 model = transformers.AutoModelForCausalLM.from_pretrained("{MODEL}", dtype=torch.float32)
 tokenizer = transformers.AutoTokenizer.from_pretrained("{MODEL}")
 tokens = tokenizer(open(sys.argv[1]).read(), return_tensors="pt").input_ids
@@ -26,7 +28,7 @@ start = time.process_time()
 with torch.no_grad():
     for window in tokens.split(model.config.max_position_embeddings, dim=1):
         model(window)
-print(time.process_time() - start)
+print(time.process_time() - start, start)
 """
 PAGE = """# Language models
 
@@ -41,9 +43,8 @@ The text is the first {tokens:,} tokens of Python's own help topics, in float32.
 
 {text}
 
-`--text` adds {added:.1f} s, which includes importing transformers and running the model.
-That is {of_process:.2f} times the process that only runs the model, and {of_pass:.2f} times the
-{forward:.1f} s of its forward pass alone.
+`--text` adds {added:.1f} s, or {of_pass:.2f} times the {forward:.1f} s of the model's own forward pass. That
+includes importing transformers and loading the model, which takes the first process {loading:.1f} s.
 
 ## Rounding
 
@@ -87,7 +88,8 @@ def main(old: Path, text: Path) -> None:
     for row, (*_, output) in zip(rows[3:], best[3:], strict=True):
         found = json.loads(output)
         row += [str(len(found.get(key, ()))) for key in ("within_rounding", "can_tie")]
-    forward, added = min(float(turn[0][2]) for turn in turns), best[2][0] - best[1][0]
+    forward, loading = min(list(map(float, turn[0][2].split())) for turn in turns)
+    added = best[2][0] - best[1][0]
     page = PAGE.format(
         hardware=hardware(),
         runs=RUNS,
@@ -95,7 +97,7 @@ def main(old: Path, text: Path) -> None:
         tokens=json.loads(best[2][2])["data"]["rows"],
         text=table(["Process", "Time", "Memory"], rows[:3]),
         added=added,
-        of_process=added / best[0][0],
+        loading=loading,
         of_pass=added / forward,
         forward=forward,
         rounding=table(["", "Time", "Memory", "Within rounding", "Shown to tie on top"], rows[3:]),

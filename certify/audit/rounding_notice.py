@@ -22,11 +22,12 @@ from certify.kernel.precision import PRECISIONS, Precision
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget, OutOfTime
+from certify.model.origin import TYPE_NAMES
 from certify.pipeline.proving import Run, decide
 from certify.search.geometry import Geometry
 from certify.search.softmax import SoftmaxSearch
 
-STORED_TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+STORED_TYPES = {name: PRECISIONS[short] for short, name in TYPE_NAMES.items()}
 # How many products the look at witnesses may take, and how many classes each step may take.
 PRODUCTS, GLANCED, SOLVED, SAMPLED_ROWS = 2**29, 256, 8, 1024
 # The solves get this share of the run's time, or else this many seconds.
@@ -39,9 +40,7 @@ def stored_precision(findings: Findings) -> Precision | None:
     head, origin = findings.head, findings.head.origin
     plain = findings.inquiry.plain and not (findings.statement.precision or findings.model.network)
     unknown = head.soft_cap or origin.unknown_scale or origin.unknown_rounding
-    if not plain or unknown or origin.dtype not in STORED_TYPES:
-        return None
-    return PRECISIONS[STORED_TYPES[origin.dtype]]
+    return STORED_TYPES.get(origin.dtype or "") if plain and not unknown else None
 
 
 def within_own_rounding(findings: Findings, claims: Sequence[int]) -> tuple[int, ...]:

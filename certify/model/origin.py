@@ -7,6 +7,9 @@ from typing import Any
 from certify.kernel.domains import Domain
 from certify.model.language import NO_TOKENS, Place, Pretrained, Tokens
 
+# The type that each precision stands for, as torch and `Origin.dtype` name it.
+TYPE_NAMES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
 
 class HeadOnly(str):
     """A warning about proofs of the head alone. It does not concern a proof from the inputs."""

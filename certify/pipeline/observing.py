@@ -18,10 +18,11 @@ from certify.kernel.rules.point import Witness, WitnessBlock
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.model.head import Head
+from certify.model.origin import TYPE_NAMES
 from certify.model.whole import model_for, point_ends
 from certify.pipeline.result import Result, Sightings
 from certify.pipeline.runners import Progress
-from certify.pipeline.tally import Details, Tally
+from certify.pipeline.tally import CACHED_CELLS, Details, Tally
 from certify.pipeline.worker import Settings
 from certify.questions import inquiry_of
 from certify.sources.examples import Batch, Examples, examples_of
@@ -161,7 +162,7 @@ class Observation:
     def _logits(self, values: Floats) -> Floats:
         """Those whose highest wins, before any soft cap, and rounded as a precision has them."""
         head, network = self.problem.head, self.problem.model.network
-        features = self._rounded(network.features(widen(values)) if network else values)
+        features = self._rounded(network.features(widen(values)) if network else values.copy())
         logits: Floats = features.astype(self._columns.dtype) @ self._columns
         if head.bias.any():
             logits += head.bias.astype(logits.dtype)
@@ -176,12 +177,14 @@ class Observation:
         return np.ascontiguousarray(weights.T, float if weights.size <= SMALL_HEAD else None)
 
     def _rounded(self, values: Floats) -> Floats:
-        if not (precision := self.statement.precision):
-            return values
-        import ml_dtypes
+        """In place. NumPy's own casts would take longer than the model."""
+        if precision := self.statement.precision:
+            import torch
 
-        narrow = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
-        return values.astype(narrow[precision.name], copy=False).astype(values.dtype, copy=False)
+            tensor = torch.from_numpy(values)
+            for part in row_slices(*values.shape, cells=CACHED_CELLS):
+                tensor[part] = tensor[part].to(getattr(torch, TYPE_NAMES[precision.name]))
+        return values
 
     def _for_softmax(self, logits: Floats) -> Floats:
         if (cap := self.head.soft_cap) is not None:

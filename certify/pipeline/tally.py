@@ -8,6 +8,9 @@ import numpy as np
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.sources.examples import NO_LABEL
 
+# So many logits stay in a core's cache between the steps that are taken on them.
+CACHED_CELLS = 2**16
+
 
 class Tally:
     """Counts by class. A class is *due* at the rows where it is the true one."""
@@ -30,19 +33,18 @@ class Tally:
 
     def add_logits(self, logits: Floats, labels: Indices, numbers: Indices) -> None:
         """The logits are what the softmax takes, and are overwritten. `numbers` are the rows'."""
-        each = np.arange(len(logits))
+        each, tops = np.arange(len(logits)), np.zeros(len(logits), np.int64)
         if not self.rivals.all():
             logits[:, ~self.rivals] = -np.inf
-        tops = logits.argmax(axis=1)
-        np.add.at(self.on_top, tops, 1)
-        if not self.has_softmax:
-            return
-        # One row of a vocabulary fits in the cache, and all of them do not.
-        for part in row_slices(len(logits), len(self.best), cells=2**16):
+        ones, best = np.ones(len(self.best), logits.dtype), np.full_like(logits[0], -np.inf)
+        for part in row_slices(*logits.shape, cells=CACHED_CELLS):
             some = logits[part]
-            some -= logits[each[part], tops[part], None]
-            some -= np.log(np.exp(some).sum(axis=1, keepdims=True))
-        best = logits.max(axis=0)
+            tops[part] = some.argmax(axis=1)
+            if self.has_softmax:
+                some -= logits[each[part], tops[part], None]
+                some -= np.log(np.exp(some) @ ones)[:, None]
+                np.maximum(best, some.max(axis=0), out=best)
+        np.add.at(self.on_top, tops, 1)
         better = np.flatnonzero(best > self.best)
         self.best[better] = best[better]
         self.best_row[better] = numbers[(logits[:, better] == best[better]).argmax(axis=0)]

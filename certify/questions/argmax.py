@@ -123,9 +123,11 @@ def places_of(mask: Mask) -> tuple[Indices, Indices]:
 def _ranked(logits: Floats, place: int) -> tuple[Floats, Floats]:
     """Each point's logit at this place from the top, from 0, and the one below it."""
     if place:
+        behind = max(0, logits.shape[1] - place - 2)
+        leaders = np.sort(np.partition(logits, behind, axis=1)[:, behind:])[:, ::-1]
+        padded = np.pad(leaders, ((0, 0), (0, 1)), constant_values=-np.inf)
         place = min(place, logits.shape[1] - 1)
-        padded = np.pad(-logits, ((0, 0), (0, 1)), constant_values=np.inf)
-        at, below = -np.partition(padded, (place, place + 1), axis=1)[:, place : place + 2].T
+        at, below = padded[:, place : place + 2].T
         return at, below
     tops = np.arange(len(logits)), logits.argmax(axis=1)
     best, logits[tops] = logits[tops], -np.inf

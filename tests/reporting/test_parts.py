@@ -75,5 +75,7 @@ def test_all_of_it_fits_a_phone_and_is_printed(tab, here, write):
         assert phrase in shown and squeezed(phrase) in "".join(sheets), phrase
     # No counterexample is parted from its rule, and no observation from its column's name.
     for sheet in sheets:
-        assert sheet.count("Broken:") == sheet.count("Thisinputbreaksit.") <= sheet.count("bodyweight")
+        assert (
+            sheet.count("Broken:") == sheet.count("Thisinputbreaksit.") <= sheet.count("bodyweight")
+        )
         assert "online1" not in sheet or "Bestprobability" in sheet

@@ -14,12 +14,12 @@ from certify.kernel.floats import Floats, Indices, row_slices, widen
 from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.model.language import Place, Pretrained
+from certify.model.origin import TYPE_NAMES
 from certify.sources.examples import NO_LABEL, Batch, Examples
 from certify.sources.guards import first_line
 from certify.sources.text import Warn
 from certify.sources.texts import Document, Text, read_documents
 
-_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 # The most tokens that are run at once, and the lines of a plain file that are tokenized at once.
 LONGEST_WINDOW, LINES_AT_ONCE = 4096, 2000
 CONTEXT_TOKENS = 8
@@ -126,7 +126,7 @@ class TextRun(Examples):
     def _model(self) -> Any:
         import torch
 
-        pretrained, dtype = self.pretrained, getattr(torch, _TYPES[self.precision or "fp32"])
+        pretrained, dtype = self.pretrained, getattr(torch, TYPE_NAMES[self.precision or "fp32"])
         if not isinstance(pretrained.model, Place):
             return _cast(pretrained.model, dtype) if self.precision else pretrained.model
         with _transformers(f"load {self.head.origin.name}") as transformers:
