@@ -115,7 +115,9 @@ def difference(
 
     uncompared = sorted((old.keys() | new.keys()).difference(shared))
     notes = after.statement.differences(before.statement)
-    if after.model.shape != before.model.shape:
+    # From the inputs, the width of a head is no part of what is asked.
+    sizes = slice(1 if before.model.network and after.model.network else 2)
+    if after.model.shape[sizes] != before.model.shape[sizes]:
         notes.append(
             "its head is {} by {}, not {} by {}".format(*after.model.shape, *before.model.shape)
         )

@@ -10,6 +10,7 @@ import numpy as np
 from certify.audit.rounding_lines import CAN_TIE, precision_lines, row_errors
 from certify.kernel.domains import Domain
 from certify.kernel.floats import Floats
+from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.tree import Tree
 from certify.kernel.questions import Argmax
@@ -55,6 +56,11 @@ class Findings:
     def rounding_error(self) -> float:
         """The largest E of any row, in logits, which is 0 without a precision."""
         return row_errors(self.head, self.statement)[1]
+
+    @property
+    def quantises(self) -> bool:
+        """Whether the proof follows the model's own rounding of its activations."""
+        return bool(self.model.network and self.model.network.values_of(Round))
 
     @property
     def unit(self) -> str:
@@ -118,7 +124,7 @@ class Findings:
     def statement_lines(self) -> dict[str, str]:
         """The statement that the verdicts are about, in words."""
         head, statement, origin = self.head, self.statement, self.head.origin
-        n, d = statement.shape
+        n, d = head.shape
         name = origin.name + (f" at {origin.revision[:8]}" if origin.revision else "")
         name += f", {origin.weight}" if origin.weight else ""
         name += " with bias" if head.bias.any() else ""
@@ -137,13 +143,15 @@ class Findings:
         if network := self.model.network:
             only_relus = network.values_of(Rectifier) == list(network.units)
             unit = "ReLU unit" if only_relus else "nonlinear unit"
+            only_relu = not self.quantises and network.values_of(Rectifier) == list(network.units)
+            unit = "ReLU unit" if only_relu else "nonlinear unit"
             sizes = (
                 counted(network.inputs, "input"),
                 counted(network.variables - network.inputs, unit),
             )
             lines["Network"] = "{} and {}; the hash covers every layer".format(*sizes)
-        else:
-            lines["Scope"] = self.head_scope
+            if self.quantises:
+                lines["Rounding"] = "refutations allow for one step of error wherever it quantises"
         plain = self.inquiry.plain and not statement.first_duplicate_wins
         if statement.argmin or not plain:
             lines["Question"] = self.inquiry.asks()
@@ -181,7 +189,7 @@ class Findings:
             "margin": statement.margin,
             **{name: keywords.get(name) for name, x in FLAGS.items() if x.kind in (int, float)},
             "precision": statement.precision and statement.precision.name,
-            "rounding_error": statement.precision and self.rounding_error,
+            "rounding_error": self.rounding_error if statement.two_parts else None,
             "excluded": statement.excluded.tolist(),
             "covered": len(statement.claims),
             "checked": len(self.verdicts),

@@ -29,7 +29,7 @@ def precision_lines(head: Head, statement: Statement) -> dict[str, str]:
     if not statement.precision:
         return {}
     if statement.domain.inputs:
-        return {"Precision": f"{statement.precision.name}: refutations allow for its rounding"}
+        return {"Precision": "fp32: refutations allow for its rounding in every layer"}
     name, (typical, largest) = statement.precision.name, row_errors(head, statement)
     steps = ["the bias"] * bool(head.bias.any() and not statement.single_bound)
     steps += ["scaling"] * (head.scale != 1)

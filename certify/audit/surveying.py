@@ -133,7 +133,7 @@ def row_of(
         argmaxable=len(result.argmaxable),
         unargmaxable=len(result.unargmaxable),
         undecided=len(result.undecided),
-        within_rounding=len(result.within_rounding) if statement.precision else None,
+        within_rounding=len(result.within_rounding) if statement.two_parts else None,
         findings=result.unargmaxable,
         warnings=origin.warnings_for(from_inputs=bool(result.domain.inputs)) + result.warnings,
         seconds=round(seconds, 3),

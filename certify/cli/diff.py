@@ -95,7 +95,7 @@ def _say_changes(changes: Difference, before: Findings, after: Findings) -> None
     say(
         (f"{len(changes.died):,} died, {len(changes.revived):,} came back", "bold"),
         f", {len(changes.still_unargmaxable):,} stayed {after.result._in_words('unargmaxable')}",
-        f", {len(changes.within_rounding):,} within rounding" * bool(after.statement.precision),
+        f", {len(changes.within_rounding):,} within rounding" * after.statement.two_parts,
         f", {len(changes.undecided):,} undecided, {len(changes.uncompared):,} not compared",
         f", {changes.after._scope}",
     )

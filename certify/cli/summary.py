@@ -103,7 +103,7 @@ def _say_verdicts(findings: Findings) -> None:
     say_fields(findings.statement_lines())
     counts = []
     for verdict, style in _STYLES.items():
-        if verdict != "within_rounding" or findings.statement.precision:
+        if verdict != "within_rounding" or findings.statement.two_parts:
             number = len(getattr(result, verdict))
             text = f"{number:,} {result._in_words(verdict)}"
             counts += [(text, style if number else ""), (", ", "")]

@@ -1,6 +1,7 @@
 """A model as a graph of operators, whatever format it came in."""
 
 import math
+import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,8 +39,10 @@ class Node:
     shape: Shape | None
 
     @staticmethod
-    def input(shape: Shape | None, name: str = "") -> "Node":
-        return Node(Input(name=name), (), shape)
+    def input(shape: Shape | None, name: str = "", dtype: str = "") -> "Node":
+        is_whole = re.fullmatch(r"u?int(8|16|32|64)", dtype)
+        integers = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_whole else None
+        return Node(Input(integers=integers, name=name), (), shape)
 
     @staticmethod
     def of(operator: Operator, *inputs: "Node") -> "Node":
@@ -143,6 +146,11 @@ class Graph:
         """Those of the table that it takes, if any. Without `input_names`, they are unnamed."""
         each = [getattr(node.operator, "columns", ()) for node in self.inputs]
         return each[0] if len(each) == 1 else ()
+
+    @property
+    def integers(self) -> tuple[int, int] | None:
+        """The range of its input's type, if it takes integers."""
+        return getattr(self.inputs[0].operator, "integers", None) if len(self.inputs) == 1 else None
 
     @property
     def layers(self) -> tuple[Operator, ...]:

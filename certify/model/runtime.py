@@ -36,3 +36,8 @@ class Runtime:
         samples = samples.reshape(len(samples), *(entry.shape or samples.shape[1:]))
         found = self.evaluate(entry, samples, [self.keys[node] for node in wanted])
         return [np.asarray(values, np.float64) for values in found]
+
+
+def as_integers(values: Floats) -> Floats:
+    """A sample of whole numbers stays. Any other becomes zeros and ones, which are safe indices."""
+    return (values > 0).astype(float) if (values % 1).any() else values

@@ -19,7 +19,7 @@ from certify.model.whole import model_for
 from certify.pipeline import sampling
 from certify.questions import FLAGS, QUESTIONS, inquiry_of
 from certify.questions.inquiry import Flag
-from certify.sources.bounds import in_model_order
+from certify.sources.bounds import cut_to_input_type, in_model_order
 from certify.sources.choices import flag
 from certify.sources.class_lists import ClassNames, Names, listed_classes
 from certify.sources.guards import listed
@@ -140,7 +140,7 @@ class Request:
         if isinstance(question, RuleBook):
             domain, precision = question.domain, precision or question.notes.precision
         else:
-            domain = in_model_order(domain, head)
+            domain = cut_to_input_type(in_model_order(domain, head), head)
         model = model_for(head, domain)
         lowest_wins = "argmin" in given or (head.argmin and "argmax" not in given)
         margin = sampling.sampling_margin(head, given, own.margin)

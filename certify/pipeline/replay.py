@@ -39,24 +39,27 @@ def replayed(head: Head, statement: Statement, witnesses: Sequence[Witness]) -> 
         outputs = _outputs(head, witnesses)
     except Exception as error:  # The model's own code ran.
         return {x.claim: Replay(None, f"not replayed: {first_line(error)}") for x in witnesses}
+    problem = Problem(model_for(head, statement.domain), statement)
+    return {x.claim: _judged(head, problem, x, y) for x, y in zip(witnesses, outputs, strict=True)}
+
+
+def _judged(head: Head, problem: Problem, witness: Witness, output: Floats) -> Replay:
     assert head.graph and head.graph.runtime
-    runtime, book = head.graph.runtime.name, statement.question
-    problem, replays = Problem(model_for(head, statement.domain), statement), {}
-    for witness, output in zip(witnesses, outputs, strict=True):
-        if isinstance(book, RuleBook) and not book.notes.about_predictions:
-            replays[witness.claim] = _on_raw_output(book, witness, output, runtime)
-            continue
-        chosen = _predicted(head, output)
-        if isinstance(book, RuleBook):
-            confirmed = _breaks(head, book.breaches[witness.claim], witness, chosen)
-        else:
-            confirmed = _holds(head, problem, witness.claim, output)
-        names = listed([shown_class(head, k) for k in np.flatnonzero(chosen).tolist()], 10)
-        note = f"{runtime} predicts {f'class {names}' if chosen.any() else 'no label'}"
-        if not confirmed:
-            note = f"it does not replay: {note}, as the scores tie here or are within its rounding"
-        replays[witness.claim] = Replay(confirmed, note)
-    return replays
+    runtime, book = head.graph.runtime.name, problem.question
+    if head.graph.integers and any(p % witness.denominator for p in witness.numerators):
+        return Replay(False, "it does not replay: the model takes whole numbers, and these are not")
+    if isinstance(book, RuleBook) and not book.notes.about_predictions:
+        return _on_raw_output(book, witness, output, runtime)
+    chosen = _predicted(head, output)
+    if isinstance(book, RuleBook):
+        confirmed = _breaks(head, book.breaches[witness.claim], witness, chosen)
+    else:
+        confirmed = _holds(head, problem, witness.claim, output)
+    names = listed([shown_class(head, k) for k in np.flatnonzero(chosen).tolist()], 10)
+    note = f"{runtime} predicts {f'class {names}' if chosen.any() else 'no label'}"
+    if not confirmed:
+        note = f"it does not replay: {note}, as the scores tie here or are within its rounding"
+    return Replay(confirmed, note)
 
 
 def summary(head: Head, replays: Mapping[int, Replay]) -> str:

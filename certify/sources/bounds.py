@@ -1,12 +1,12 @@
-"""Puts bounds that have names in the model's order."""
+"""Fits bounds to a model: to the order of its names, and to the type of its input."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from certify.kernel.domains import Between, Domain
-from certify.kernel.errors import InputError
+from certify.kernel.domains import Between, Domain, InputBox
+from certify.kernel.errors import InputError, require
 from certify.model.head import Head
 from certify.sources.guards import quoted
 from certify.sources.names import model_order
@@ -35,6 +35,22 @@ def in_model_order(domain: Domain | None, head: Head) -> Domain | None:
         return domain
     lower, upper = (Vector(np.array(x), list(domain.names)) for x in (domain.lower, domain.upper))
     return box_of(type(domain), lower, upper, head)
+
+
+def cut_to_input_type(domain: Domain | None, head: Head) -> Domain | None:
+    """To the least box with all the inputs in it that a model of integers can be given."""
+    if not (isinstance(domain, InputBox) and head.graph and head.graph.integers):
+        return domain
+    least, greatest = head.graph.integers
+    lower = np.maximum(np.ceil(domain.lower), float(least)) + 0.0
+    upper = np.minimum(np.floor(domain.upper), float(greatest))
+    require(
+        (lower <= upper).all(),
+        f"{head.origin.name} takes whole numbers from {least} to {greatest}, and the box has none",
+    )
+    box = InputBox(lower, upper)
+    vars(box).update(names=domain.names)
+    return box
 
 
 def _require_same_order(lower: Sequence[str], upper: Sequence[str], noun: str) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from certify import InputBox, check, load, prove
+from certify import InputBox, check, diff, load, prove
 from certify.model.operators import Product
 from tests.sources.onnx_files import export
 from tests.sources.random_keras import keras
@@ -97,3 +97,18 @@ def test_tflite(activation, int8, tmp_path):
     greys = np.linspace(0, 1, 5, dtype=np.float32)[:, None, None, None] * np.ones((3, 3, 1), "f4")
     (tmp_path / "model.tflite").write_bytes((model.quantised(greys) if int8 else model).content())
     assert_class_2_is_lost(load(tmp_path / "model.tflite"))
+
+
+def test_a_float_model_and_its_int8_copy_are_asked_the_same(tmp_path):
+    model, window = Builder((3, 3, 1)), {"padding": "VALID", "strideH": 1, "strideW": 1}
+    x = model.add("CONV_2D", model.input, KERNEL[None, ..., None], np.zeros(1), **window)
+    x = model.add("MAX_POOL_2D", x, filterHeight=2, filterWidth=2, **window)
+    model.add("FULLY_CONNECTED", x, *HEAD)
+    # Class 0 needs a brightness over 0.75, which the calibration never shows.
+    dark = np.linspace(0, 0.5, 5, dtype=np.float32)[:, None, None, None] * np.ones((3, 3, 1), "f4")
+    sides = []
+    for name, built in (("float.tflite", model), ("int8.tflite", model.quantised(dark))):
+        (path := tmp_path / name).write_bytes(built.content())
+        sides += [prove(path, InputBox(0, 1)), path]
+    changes = diff(*sides, domain=InputBox(0, 1))
+    assert changes.died == (0,) and not changes.notes

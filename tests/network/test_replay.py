@@ -8,14 +8,10 @@ import torch
 from PIL import Image
 from torch import nn
 
-from certify import InputBox, check, export, load, prove
+from certify import InputBox, InputError, check, export, load, prove
 from tests.sources import onnx_files
-
-
-def dense(weights, bias):
-    layer = nn.Linear(*np.shape(weights)[::-1])
-    layer.weight.data, layer.bias.data = (torch.tensor(x).float() for x in (weights, bias))
-    return layer
+from tests.sources.onnx_files import dense
+from tests.sources.random_keras import keras
 
 
 @pytest.fixture
@@ -108,3 +104,36 @@ def test_no_picture_is_written_that_would_mislead(pictured):
     ):
         assert cause in pictured("--classes", classes, "--save-input", name, code=2)
     assert not list(Path().glob("x.*")) and Image.open("photo.png").size == (2, 2)
+
+
+class Widened(nn.Module):
+    def forward(self, x):
+        return x.float()
+
+
+def of_bytes(form):
+    """Class 1 wins only between 0 and 1, class 2 above 300, and class 3 from 97 to 101."""
+    first = np.array([[1, -1, 1, 1, -1]]).T, np.array([-0.5, 0.5, -300, -99, 99])
+    rows = [[0] * 5, [-1, -1, 0, 0, 0], [0, 0, 1, 0, 0], [0, 0, 0, -1, -1]]
+    last = np.array(rows), np.array([0, 0.1, -1, 2.5])
+    if form == "onnx":
+        model = nn.Sequential(Widened(), dense(*first), nn.ReLU(), dense(*last))
+        return onnx_files.export("m.onnx", model, (1, 1), dtype=torch.uint8)
+    layers = keras.layers.Rescaling(1.0), keras.layers.Dense(5, "relu"), keras.layers.Dense(4)
+    model = keras.Sequential([keras.Input((1,), dtype="uint8"), *layers])
+    model.set_weights([first[0].T, first[1], last[0].T, last[1]])
+    model.save("m.keras")
+    return "m.keras"
+
+
+@pytest.mark.filterwarnings("ignore:::keras")
+@pytest.mark.parametrize("form", ["onnx", "keras"])
+def test_an_input_of_integers(here, form):
+    head = load(of_bytes(form))
+    result = prove(head, InputBox(-0.5, 400))
+    assert result.domain == InputBox(0, 255) and result.unargmaxable == (2,)
+    assert check(result, head, domain=InputBox(-0.5, 400)).unargmaxable == (2,)
+    assert result.replays[3].confirmed and result.witness(3)[0] in range(97, 102)
+    assert result.replays[1].confirmed is False and "whole numbers" in result.warnings[0]
+    with pytest.raises(InputError, match="whole numbers from 0 to 255"):
+        prove(head, InputBox(0.2, 0.8))

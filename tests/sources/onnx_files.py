@@ -7,13 +7,19 @@ import onnxruntime
 import torch
 
 
-def export(path, model, shape, outputs=("scores",), *, opset=20, varying=(0,)):
+def dense(weights, bias):
+    layer = torch.nn.Linear(*np.shape(weights)[::-1])
+    layer.weight.data, layer.bias.data = (torch.tensor(x).float() for x in (weights, bias))
+    return layer
+
+
+def export(path, model, shape, outputs=("scores",), *, opset=20, varying=(0,), dtype=None):
     """`shape` includes the batch. The input's `varying` axes may have any length."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
             model.eval(),
-            (torch.zeros(shape),),
+            (torch.zeros(shape, dtype=dtype),),
             path,
             dynamo=False,
             opset_version=opset,

@@ -64,6 +64,8 @@ class Input(Operator):
     kind = "input"
     # In the order of the entries, where the model takes a table.
     columns: tuple[Column, ...] = ()
+    # The least and the greatest that it holds, if it takes integers as they are, with no scale.
+    integers: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
@@ -108,12 +109,15 @@ def ascend(worker: Worker, claims: Indices) -> Outcome:
     return outcome
 
 
-def ascend_again(worker: Worker, failed: Witness, attempt_number: int) -> Outcome:
-    """Another witness for the same claim."""
+def ascend_again(worker: Worker, failed: Witness, attempt_number: int, whole: bool) -> Outcome:
+    """Another witness for the same claim, and with `whole`, one of whole numbers."""
     claim, outcome = failed.claim, Outcome()
 
     @np.errstate(all="ignore")
     def search(goal: Goal) -> Ratios | None:
+        if whole:
+            target = replace(goal.target, whole=tuple(range(len(failed.numerators))))
+            goal = replace(goal, target=target)
         return Climber(goal, worker.budget).again(nearest_floats(*failed.point), attempt_number)
 
     if point := _search(worker, claim, outcome, search):

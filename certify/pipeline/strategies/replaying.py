@@ -16,9 +16,10 @@ def replay_and_replace(head: Head, campaign: Campaign) -> dict[int, Replay]:
     ledger, statement = campaign.ledger, campaign.problem.statement
     found = Evidence.join(x.accepted for x in ledger.judgements).of_kind(Witness)
     replays = replayed(head, statement, found)
+    whole = bool(head.graph and head.graph.integers)
     for attempt in range(ATTEMPTS):
         failed = [x for x in found if replays[x.claim].confirmed is False]
-        tasks = [Task(ascend_again, (x, attempt), 1, uses_torch(campaign)) for x in failed]
+        tasks = [Task(ascend_again, (x, attempt, whole), 1, uses_torch(campaign)) for x in failed]
         for _, outcome in campaign.runner.run(tasks) if not campaign.budget.spent else ():
             if other := outcome.evidence():
                 replay = replayed(head, statement, [other])[other.claim]

@@ -41,12 +41,13 @@ class Walk:
         layers = {layer.name: layer for layer in model.layers}
         ports = model.config.get("input_layers", [model.layers[0].name, 0, 0])
         self.inputs = {
-            name: self._input(layers[name].input_sizes or model.input_sizes, stated, name)
+            name: self._input(layers[name].input_sizes or model.input_sizes, stated, layers[name])
             for name, *_ in _references(ports)
         }
         self.outputs = self._through(model, self.inputs, "")
 
-    def _input(self, sizes: _Sizes, stated: Shape | None, name: str) -> Node:
+    def _input(self, sizes: _Sizes, stated: Shape | None, layer: Saved) -> Node:
+        name = layer.name
         if stated is not None:
             pairs = zip(sizes or stated, stated, strict=False)
             if len(sizes or stated) != len(stated) or any(a not in (None, b) for a, b in pairs):
@@ -56,7 +57,7 @@ class Walk:
             stated = tuple(size or 1 for size in sizes)
         shape = stated or self._filled(sizes)
         if shape == (stated or sizes):
-            return Node.input(shape, name)
+            return Node.input(shape, name, layer.policy)
         return Node.input(None, name).then(Opaque("an input of any size", shape, name=name))
 
     def _filled(self, sizes: _Sizes) -> Shape | None:

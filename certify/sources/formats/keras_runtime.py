@@ -14,7 +14,7 @@ import numpy as np
 
 from certify.kernel.floats import Floats
 from certify.model.graph import Node
-from certify.model.runtime import Runtime
+from certify.model.runtime import Runtime, as_integers
 from certify.sources.formats.keras_file import Saved
 from certify.sources.formats.keras_graph import Walk
 
@@ -61,9 +61,8 @@ class _Loaded:
         given = {}
         for (name, node), port in zip(self._inputs.items(), ports, strict=True):
             values = np.resize(batch, (len(batch), *(node.shape or batch.shape[1:])))
-            # Integers may be indices, for which the smallest are safest.
             is_real = "float" in port.dtype and not self._has_embedding
-            given[name] = values if is_real else (values > 0).astype(np.int32)
+            given[name] = values if is_real else np.array([*map(as_integers, values)], np.int32)
         return self.evaluate_named(given, wanted)
 
     def evaluate_named(self, given: Mapping[str, Any], wanted: list[Any]) -> list[Floats]:

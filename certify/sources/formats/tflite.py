@@ -60,4 +60,4 @@ def _entry(file: Subgraph, tensor: int) -> Node:
     shape, name = file.sample_shape(tensor), file.name(tensor)
     if file.varies(tensor):
         return Node.input(None, name).then(Opaque("an input of any size", shape, name=name))
-    return Node.input(shape, name)
+    return Node.input(shape, name, "" if file.is_quantised(tensor) else file.dtype(tensor))

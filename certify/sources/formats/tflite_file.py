@@ -15,6 +15,7 @@ from certify.kernel.errors import InputError
 from certify.kernel.floats import Floats
 from certify.model.graph import require
 from certify.model.operators import Opaque, Operator, Quantise, Shape
+from certify.model.runtime import as_integers
 from certify.sources.guards import extra
 
 _MAGIC = b"TFL3"
@@ -128,8 +129,7 @@ class Subgraph:
         dtype, grid = np.dtype(self.dtype(tensor)), self._grid(tensor)
         if dtype.kind == "f":
             return values.astype(dtype)
-        # Plain integers may be indices, for which the smallest are safest.
-        steps = values > 0 if grid is None else np.round(values / grid[0]) + grid[1]
+        steps = as_integers(values) if grid is None else np.round(values / grid[0]) + grid[1]
         return np.clip(steps, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
 
     def rounding(self, tensor: int) -> list[Operator]:

@@ -64,9 +64,8 @@ _ON_LABELS = (*RESHAPES, "Identity", "Cast")
 
 def translate_values(program: Program, table: InputTable | None) -> dict[str, Translated]:
     """Every value that is not constant."""
-    values = {
-        name: Translated(Node.input(program.sample(name), name)) for name in program.stored.inputs
-    }
+    types = {x: program.stored.dtype(program.types.get(x, 0)) for x in program.stored.inputs}
+    values = {x: Translated(Node.input(program.sample(x), x, types[x])) for x in types}
     values |= table.values if table else {}
     for call in program.calls:
         harmless = (*_ALWAYS_HARMLESS, *_HARMLESS.get(operator(call), ()))
