@@ -8,7 +8,6 @@ from certify.audit.findings import Findings
 from certify.audit.rounding_notice import stored_precision, within_own_rounding
 from certify.kernel.domains import Ball, Box, Domain, InputBox
 from certify.kernel.floats import Mask
-from certify.kernel.network.arithmetic import Round
 from certify.reporting.names import MOST_ROWS
 from certify.rounding import shown_above
 from certify.text import counted
@@ -44,7 +43,8 @@ def headline(findings: Findings) -> str:
         first = f"{'each' if live == examined else f'{live:,}'} of {whole} can {in_full}"
     else:
         first = f"none of {whole} was shown to be able to {in_full}"
-    if statement.precision:
+    # From the inputs, only a refutation allows for the precision.
+    if statement.precision and (dead or not findings.model.network):
         name = statement.precision.name
         first = f"run with {name[2:]}-bit numbers ({name}), {first}"
     first = f"{EVERY_LAYER if findings.model.network else LAST_LAYER}, {first}"
@@ -210,12 +210,11 @@ def _of_findings(findings: Findings) -> list[str]:
 
 def covered_rounding(findings: Findings) -> str | None:
     """What a refutation through a whole network allows for, if anything."""
-    if not (network := findings.model.network):
+    if not findings.model.network:
         return None
     kinds = ["sums in float32, in any order"] * bool(findings.statement.precision)
-    kinds += ["each value that the model turns into an integer, by up to one step"] * bool(
-        network.values_of(Round)
-    )
+    if findings.quantises:
+        kinds.append("each value that the model turns into an integer, by up to one step")
     return f"the rounding of {' and of '.join(kinds)}" if kinds else None
 
 

@@ -29,7 +29,7 @@ def test_float32_has_no_single_bound_and_speaks_of_refutations_alone(certify, mo
     assert "0 within rounding" not in certify("check", "c", model, code=3)
     certify("report", "c", model, "-o", "card.md", code=3)
     card = Path("card.md").read_text()
-    assert "32-bit numbers in every layer" in card and "move a lead" not in card
+    assert "sums in float32, in any order" in card and "move a lead" not in card
     certify("prove", model, *BOX, "--precision", "fp32", "--classes", 0, "-o", "won")
     certify("report", "won", model, "-o", "won.md")
     assert "32-bit" not in Path("won.md").read_text()
