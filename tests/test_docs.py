@@ -34,6 +34,7 @@ def shell(certify, here):
     [
         ("Audit a classifier", [0, 1, 0]),
         ("Prove a whole network", [0, 0, 1, 0, 0]),
+        ("Find the class that int8 lost", [0, 0, 0, 1, 0]),
         ("Grade a scanner", [0, 0, 1]),
         pytest.param("Diff a head", [0, 0, 0], marks=pytest.mark.models),
     ],
