@@ -31,8 +31,8 @@ def whole_model(head: Head) -> Model:
             raise NotANetwork(f"{head.origin.name} cannot be verified: {error}") from error
         known = f"in its own range ({head.own_range})" if head.own_range else "for any features"
         raise NotANetwork(
-            f"{head.origin.name} cannot be proved from its inputs: {error}. Without --input-lower "
-            f"and --input-upper its head can still be proved, {known} or within --lower and "
-            "--upper on the features"
+            f"{head.origin.name} cannot be proved from its inputs: {error}. Without rules or "
+            f"input bounds its head can still be proved, {known} or within --lower and --upper "
+            "on the features"
         ) from error
     return _lowered[head]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -33,7 +34,7 @@ Cell = str | int | float
 class Counterexample:
     # The model's flattened input, exactly.
     point: tuple[Fraction, ...] = field(repr=False)
-    # The same by column, with a category as its text.
+    # The same by column.
     inputs: Mapping[str, Cell]
     # In an `around`: the row that it is near, counting from 0.
     row: int | None
@@ -145,10 +146,19 @@ def _named(book: RuleBook, point: Sequence[Fraction]) -> Mapping[str, Cell]:
     for column in _columns(book):
         own = list(islice(entries, len(column.entry_names)))
         if column.categories:
-            cells[column.name] = column.categories[own.index(Fraction(1))]
+            cells[column.name] = _category(column, own.index(Fraction(1)))
         else:
             cells[column.name] = int(own[0]) if column.whole else float(own[0])
     return FrozenMapping(cells)
+
+
+def _category(column: Column, k: int) -> Cell:
+    """A number stays one, or else the model would take it for an unknown category."""
+    assert column.categories
+    value = np.asarray(column.values[k]).item() if column.values else None
+    if isinstance(value, int | float) and math.isfinite(value):
+        return value
+    return column.categories[k]
 
 
 def save_counterexamples(

@@ -72,7 +72,7 @@ def test_raw_columns(pipeline, form, tmp_path):
     assert form == "export" or head.graph.self_test.note.startswith("the whole model agrees")
 
     [example] = result.rules[1].counterexamples
-    row = pd.DataFrame([dict(example.inputs)]).astype({"zone": int})
+    row = pd.DataFrame([dict(example.inputs)]).astype({"zone": int} if form == "export" else {})
     assert len(row.query(RULES[1]["when"])) == 1 and pipeline.predict(row) == ["low"]
     assert example.replay.confirmed is (None if form == "export" else True)
 
@@ -129,3 +129,15 @@ def test_dummy_columns_are_joined_by_name():
     rules = {"data": rows, "inputs": inputs, "rule": [RULES[0], {"when": when, "never": "low"}]}
     kept, broken = certify.prove(model, rules=rules, jobs=1).rules
     assert kept.verdict == "holds" and broken.inputs["smoker"] == "never" and broken.point[0] == 1
+
+
+@pytest.mark.parametrize("form", ["live", "onnx"])
+def test_a_column_of_truth_values_that_is_passed_through(form, tmp_path):
+    rows = ROWS[["age", "zone"]].assign(smokes=ROWS.smoker == "current")
+    columns = ColumnTransformer([("a", StandardScaler(), ["age"])], remainder="passthrough")
+    head = in_form(
+        form, make_pipeline(columns, LogisticRegression()).fit(rows, RISK), rows, tmp_path
+    )
+    rules = [{"when": f"age > 55 and smokes == {x}", "always": "high"} for x in (True, False)]
+    kept, broken = certify.prove(head, rules={"data": rows, "rule": rules}, jobs=1).rules
+    assert kept.verdict == "holds" and broken.counterexamples[0].replay.confirmed

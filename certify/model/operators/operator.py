@@ -53,6 +53,8 @@ class Column:
     whole: bool = False
     # Whether the model takes it and does nothing with it.
     ignored: bool = False
+    # The categories as the model's runtime takes them, which may be numbers. An export has none.
+    values: tuple[Any, ...] = field(default=(), compare=False)
 
     @property
     def entry_names(self) -> list[str]:

@@ -76,7 +76,10 @@ def export(head: Head, path: str | os.PathLike[str]) -> None:
         if getattr(head.origin, name):
             arrays[name] = np.array(getattr(head.origin, name))
     if (layers := network_arrays(head, head.chain)) and head.chain and head.chain.columns:
-        columns = list(map(asdict, head.chain.columns))
+        columns = [
+            {key: x for key, x in asdict(column).items() if key != "values"}
+            for column in head.chain.columns
+        ]
         arrays["columns"] = np.array(
             json.dumps({"named": bool(head.chain.input_names), "columns": columns})
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 from certify.model.attributes import Attributes
 from certify.model.building import concatenate
-from certify.model.graph import Node, require
+from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Clip, Dense, Scale, Select
 from certify.sources.live.sklearn_steps import (
     HARMLESS,
@@ -91,7 +91,10 @@ def _by_column(node: Node, categories: Categories, step: Any, name: str) -> Node
         part = node.then(Select(np.concatenate([entries[k] for k in columns]), name=name))
         left: Categories = {k: categories[c] for k, c in enumerate(columns) if c in categories}
         for inner_name, inner in steps:
-            part, left = transformed(part, left, inner, inner_name)
+            try:
+                part, left = transformed(part, left, inner, inner_name)
+            except NotUnderstood as reason:
+                raise NotUnderstood(f"with {type(inner).__name__} {reason}".strip()) from None
         require(not left, "that passes on a column that is also one-hot encoded")
         results.append(part)
     joined = None if categories else _as_one_scaler(node, results, name)

@@ -106,7 +106,8 @@ def _input(first: Any, width: int | None, categories: Categories) -> Node:
     )
     ignored = dropped_by(first)
     columns = tuple(
-        Column(name, texts.get(k), ignored=k in ignored) for k, name in enumerate(names)
+        Column(name, texts.get(k), ignored=k in ignored, values=tuple(categories.get(k, ())))
+        for k, name in enumerate(names)
     )
     return Node(Input(columns), (), (entries_of(width, categories)[-1].stop,))
 

@@ -45,12 +45,6 @@ class Unbounded(InputError):
         self.position, self.side = position, side
 
 
-def opposite(row: Comparison) -> Comparison:
-    """It holds just where `row` does not."""
-    inputs, scores = ({i: -a for i, a in terms.items()} for terms in (row.inputs, row.scores))
-    return Comparison(inputs, scores, -row.offset, not row.strict)
-
-
 def breaches(formula: Formula, inputs: int, whole: Collection[int] = ()) -> list[Breach]:
     """One claim for each box of the disjunctive form; none if each of them is plainly empty."""
     cases, comparisons = _size(formula)

@@ -13,10 +13,9 @@ from certify.kernel.errors import InputError, require
 from certify.sources.files import TABLE, format_of
 from certify.sources.formats.table_layout import Layout, lay_out
 from certify.sources.guards import quoted
-from certify.sources.numerals import is_number, parse_numbers, plain
+from certify.sources.numerals import is_missing, is_number, parse_numbers, plain
 from certify.sources.text import Row, Warn, read_text, split_rows
 
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "<na>"}
 _TRUTH = {"true": "1", "false": "0"}
 # Beyond any float. The exact value of 1e999999999 would fill the memory.
 _MOST_DIGITS = 400
@@ -54,7 +53,7 @@ class Table:
 
     def span(self, j: int) -> tuple[Fraction, Fraction]:
         """The least and the greatest number of a column, in which some may be missing."""
-        rows = [row for row in self.layout.body if row.cells[j].strip().lower() not in _MISSING]
+        rows = [row for row in self.layout.body if not is_missing(row.cells[j])]
         require(rows, f"{self.name}: column {j + 1} is empty")
         numbers = self._decimals(j, rows)
         return Fraction(min(numbers)), Fraction(max(numbers))

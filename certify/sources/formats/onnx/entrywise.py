@@ -78,7 +78,9 @@ def _dropout(step: OnnxStep) -> Node:
 def _cast(step: OnnxStep) -> Translated:
     to, value = step.program.stored.dtype(step.options["to"]), step.value(0)
     decided = isinstance(value.made_by, ops.Pick | ops.Threshold)
-    require(to in _FLOATS or (decided and to != "bool"), f"to {to}")
+    of_truth = step.program.types.get(step.name(0)) == step.program.onnx.TensorProto.BOOL
+    widens = of_truth and to in ("int32", "int64")
+    require(to in _FLOATS or widens or (decided and to != "bool"), f"to {to}")
     return value
 
 

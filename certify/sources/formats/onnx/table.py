@@ -78,6 +78,7 @@ def _table(program: Program) -> InputTable:
             tuple(map(str, categories[name, k])) if (name, k) in categories else None,
             whole=types[name].kind in "iub" and (name, k) not in categories,
             ignored=not program.uses[name],
+            values=tuple(categories.get((name, k), ())),
         )
         for j, (name, k) in enumerate(places)
     )
