@@ -152,7 +152,8 @@ def test_the_examples_run_on_the_real_runtime(domain):
         ("--time-limit 1e-9", "--require 0", 1),
     ],
 )
-def test_it_exits_as_check_does(certify, five, statement, gate, code):
+def test_it_exits_as_check_does(certify, statement, gate, code):
+    library.export(library.Head(FIVE, labels=LABELS), "five.npz")
     proving = statement.split()
     certify("prove", "five.npz", *proving, "-o", "c", "--jobs", 1, code=3 * ("time" in statement))
     flags = ["c", "five.npz", *([] if "time" in statement else proving), *gate.split()]
@@ -193,11 +194,12 @@ def test_the_statement_is_pinned_when_it_is_made(certify, five):
     assert not Path("audit.zip").exists()
 
 
-@pytest.mark.parametrize("name", ["model.cert", "export.npz", "gates.json", "report.html"])
-def test_a_changed_member_is_rejected(five, name):
-    library.bundle(*five, "audit.zip")
-    rewrite(name, members()[name] + b" ", with_hash=False)
-    assert f"{name} was changed" in assess("five.npz", code=1)
+def test_a_changed_member_is_rejected(five):
+    library.bundle(*five, "honest.zip")
+    for name in ("model.cert", "export.npz", "gates.json", "report.html"):
+        shutil.copy("honest.zip", "audit.zip")
+        rewrite(name, members()[name] + b" ", with_hash=False)
+        assert f"{name} was changed" in assess("five.npz", code=1)
 
 
 def test_the_members_are_verified_and_not_only_hashed(five):
@@ -206,13 +208,14 @@ def test_the_members_are_verified_and_not_only_hashed(five):
     weaker = library.prove("five.npz", margin=-9.0, jobs=1).certificate
     library.export(library.Head(FIVE, labels=LABELS[::-1]), "swapped.npz")
     library.export(library.Head(2 * FIVE, labels=LABELS), "other.npz")
+    library.bundle(*five, "honest.zip")
     for name, data, words in (
         ("model.cert", serialise(false), "rule 4"),
         ("model.cert", serialise(weaker), "statement.json"),
         ("export.npz", Path("swapped.npz").read_bytes(), "labels.json"),
         ("export.npz", Path("other.npz").read_bytes(), "another head"),
     ):
-        library.bundle(*five, "audit.zip")
+        shutil.copy("honest.zip", "audit.zip")
         rewrite(name, data, with_hash=True)
         assert words in assess("five.npz", code=1)
 
