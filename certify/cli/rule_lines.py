@@ -13,6 +13,8 @@ from certify.pipeline.rule_verdicts import (
     Counterexample,
     RuleVerdict,
 )
+from certify.sources.guards import listed
+from certify.sources.rules.book import RuleBook
 
 MOST_INPUTS = 64
 _STYLES = {HOLDS: "bold green", BROKEN: "bold red", UNDECIDED: "bold yellow"}
@@ -22,7 +24,7 @@ _INDENT = " " * 12
 def say_rules(findings: Findings, examples: int = 1) -> None:
     """With up to this many counterexamples for each rule."""
     rules = findings.result.rules
-    say_fields(findings.statement_lines())
+    say_fields(findings.statement_lines() | _input_lines(findings))
     for rule in rules:
         say_apart((f"{rule.verdict:<11} ", _STYLES[rule.verdict]), (rule.name, "bold"))
         say(_INDENT, rule.words)
@@ -30,6 +32,15 @@ def say_rules(findings: Findings, examples: int = 1) -> None:
             say(_INDENT, line)
     say_apart((findings.result._headline(), "bold"))
     say()
+
+
+def _input_lines(findings: Findings) -> dict[str, str]:
+    """A rule that holds says nothing beyond these, which may have come from a table."""
+    book = findings.statement.question
+    assert isinstance(book, RuleBook)
+    ranges = [f"{name} ({words})" for name, words in book.notes.ranges.items()]
+    lines = {"Inputs": listed(ranges), "Assumed": "; ".join(book.notes.assumed)}
+    return {name: text for name, text in lines.items() if text}
 
 
 def details(rule: RuleVerdict, examples: int) -> list[str]:

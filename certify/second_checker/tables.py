@@ -10,7 +10,7 @@ from .verdicts import form
 
 DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?0*[0-9]{1,4})?")
 TRUTH_VALUES = {"true": Fraction(1), "false": Fraction(0)}
-GAPS = ("", "na", "n/a", "<na>", "nan", "null", "none")
+GAPS = ("", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none")
 
 
 def number_in(text: str) -> Fraction | None:

@@ -45,9 +45,15 @@ def test_a_broken_rule_fails_and_shows_a_named_row(certify, proved):
         assert re.search(r"holds +Old smokers", said) and "\x1b" not in said
         assert re.search(r"counterexample: age = \d+, body weight = [\d.]+, smoker = \w+\n", said)
         assert "rows: 1 stable, 1 broken, 0 undecided" in said
+        assert "age (whole numbers from 18 up to 90)" in said
     certify("prove", "risk.npz", "--rules", "spec/good.toml")
     assert "pass it as --rules" in certify("check", "c", "risk.npz", code=2)
     assert "other rules" in certify("check", "c", "risk.npz", "--rules", "spec/good.toml", code=1)
+
+
+def test_an_order_that_nothing_can_check_gets_a_warning(proved):
+    [warning] = package.check("c", "risk.npz", rules="spec/rules.toml").warnings
+    assert warning.endswith("in this order: age, body weight, smoker")
 
 
 def test_json(certify, proved):

@@ -28,6 +28,8 @@ def refusal(rule, head=None, **document):
         ("age >=", "syntax"),
         ("", "syntax"),
         ("age = 3", "write =="),
+        ("age > 3 AND age < 40", "in lower case"),
+        ("age > 3 && age < 40", "as words"),
         ("body weight > 3", "`backticks`"),
         ("`body weight > 3", "not closed"),
         ("age > 30 # and age < 40", "'#' has no meaning"),

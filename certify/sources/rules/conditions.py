@@ -21,6 +21,12 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _KEYWORDS = {"and": "and", "&": "and", "or": "or", "|": "or", "not": "not", "in": "in"}
+# The advice for a syntax error, by the first of these patterns that the condition has.
+_SLIPS = {
+    r"(?<![<>=!])=(?!=)": "write == to compare, and <= or >= in that order",
+    r"\b(AND|OR|NOT|IN)\b|&&|\|\||!(?!=)": "write and, or, not and in as words, in lower case",
+    r"\b(?!(and|or|not|in)\b)\w+ +(?!(and|or|not|in)\b)\w": "a name with spaces needs `backticks`",
+}
 _OPPOSITES: dict[type[ast.cmpop], type[ast.cmpop]] = {
     ast.Gt: ast.LtE,
     ast.GtE: ast.Lt,
@@ -52,11 +58,7 @@ class Condition:
         try:
             tree = ast.parse(_TOKEN.sub(self._stand_in, text).strip(), mode="eval")
         except SyntaxError as error:
-            lone_equals = re.search(r"(?<![<>=!])=(?!=)", text)
-            hint = "; write == to compare" if lone_equals else ""
-            hint = hint or "; a name with spaces needs `backticks`" * bool(
-                re.search(r"\w \w", text)
-            )
+            hint = next((f"; {x}" for slip, x in _SLIPS.items() if re.search(slip, text)), "")
             raise InputError(f"the syntax of {text!r} is wrong{hint}") from error
         self.formula = self._formula(tree.body, negated=False)
 

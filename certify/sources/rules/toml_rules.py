@@ -18,7 +18,7 @@ from certify.sources.rules.outcomes import Outcomes
 from certify.sources.rules.tables import Table, decimal, exact, open_table
 from certify.sources.text import read_text
 
-NOTHING_MEETS = "no input meets its conditions, so it would hold for no reason"
+NOTHING_MEETS = "no input meets its conditions within the ranges, so it would hold for no reason"
 _DEMANDS = ("never", "always", "around")
 
 
@@ -53,6 +53,12 @@ class Document:
         assert graph and network
         around = next(filter(None, self.tables.values()), None)
         self.inputs = read_inputs(graph, network.inputs, given.get("inputs", {}), data, around)
+        names = list(self.inputs.variables)
+        if not graph.input_names and len(names) > 1 and names[0] != "x0":
+            self.warnings.append(
+                "the model does not name its inputs, so they are taken to be in this order: "
+                + listed(names)
+            )
         self.whole, self.defaults = set(self.inputs.whole), self.inputs.defaults(data)
         assumed = given.get("assume", [])
         self.assumed = list(assumed) if isinstance(assumed, list | tuple) else [assumed]
