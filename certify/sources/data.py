@@ -163,9 +163,9 @@ def _find_inputs(
     spare = [j for j in range(layout.width) if _is_no_input(layout, j, layout.width > width)]
     # Beside another column of labels, y is a coordinate.
     named_y = [j for j in spare if layout.names and layout.names[j].lower() == "y"]
-    others = [j for j in spare if j not in named_y]
-    if layout.width - len(others) == width and _label_column(layout, others) is not None:
-        spare = others
+    besides_y = [j for j in spare if j not in named_y]
+    if layout.width - len(besides_y) == width and _label_column(layout, besides_y) is not None:
+        spare = besides_y
     columns = [j for j in range(layout.width) if j not in spare]
     titles = listed([(layout.names and layout.names[j]) or f"column {j + 1}" for j in spare])
     if len(columns) != width:

@@ -1,6 +1,7 @@
 """A table with many rows. Its first lines show how it is laid out, and NumPy reads it."""
 
 import math
+import string
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,11 +47,12 @@ class LongTable:
         return [table[str(self.margin + j)] for j in range(self.layout.width)]
 
     def _lines(self, budget: Budget) -> Iterator[str]:
+        blank = string.whitespace + (self.delimiter or "")
         for number in range(self.line, len(self.lines) + 1):
             if number > SAMPLE_LINES and number % SAMPLE_LINES == 0 and budget.spent:
                 return
             self.line, line = number, self.lines[number - 1]
-            if not line.isspace():
+            if line.strip(blank):
                 yield line
 
     def _number(self, cell: str) -> float:
