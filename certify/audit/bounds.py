@@ -98,7 +98,7 @@ def best_probability(head: Head, statement: Statement, claim: int, settings: Set
 
     def end(log_odds_against: float, rows: Indices, *, holds: bool) -> Bound | None:
         probability, worker = asking(log_odds_against)
-        found = Newton().take_each(worker, {claim: rows}).evidence()
+        found = Newton().take_each(worker, {claim: rows}, settings.budget).evidence()
         fits = isinstance(found, Witness | Refutation) and found.holds == holds
         return Bound(probability, found, worker.problem.statement) if fits else None
 

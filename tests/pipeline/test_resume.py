@@ -7,6 +7,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from certify import Ball, InputError, check, prove
 from certify.kernel.evidence import Evidence
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
+from certify.machine import budget
 from certify.pipeline import proving, worker
 from certify.pipeline.saved_work import open_saved_work
 from certify.pipeline.storing import read_certificate, write_certificate
@@ -174,20 +176,19 @@ def test_every_kind_of_evidence_in_an_output_is_reused(tmp_path, question):
     assert check(output, head).unargmaxable == first.unargmaxable != ()
 
 
-def test_each_short_run_of_a_top_k_gets_further(tmp_path, monkeypatch):
-    """Time runs out at the third class that the screen leaves, however fast the machine is."""
-    head, counting, visits = gaussian_head(30, 2), decoders.propose_by_counting, []
+def test_failures_that_save_nothing_leave_time_for_branching(monkeypatch):
+    """Each attempt at a witness takes a fifth of the limit, however fast the machine is."""
+    visits, counting = [], decoders.propose_by_counting
+    clock = SimpleNamespace(time=lambda: time.time() + 1000 * len(visits))
+    monkeypatch.setattr(budget, "time", clock)
 
-    def slow(geometry, claim, budget):
+    def slow(geometry, claim, limit):
         visits.append(claim)
-        if len(visits) % 3 == 0:
-            budget.cancel()
-        return counting(geometry, claim, budget)
+        return counting(geometry, claim, limit)
 
     monkeypatch.setattr(decoders, "propose_by_counting", slow)
-    asked = {"top_k": 2, "output": tmp_path / "c", "time_limit": 600, "jobs": 1}
-    left = [len(prove(head, Ball(3), **asked).undecided) for _ in range(3)]
-    assert left[0] > left[1] > left[2] > 0
+    result = prove(gaussian_head(30, 2), Ball(3), top_k=2, time_limit=5000, jobs=1)
+    assert len(visits) == 2 and result.decided_by["branching"] > 5 and not result.undecided
 
 
 def test_an_output_for_some_classes_is_reused_for_more(tmp_path, plain):

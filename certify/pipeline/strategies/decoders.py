@@ -65,19 +65,18 @@ def _by_margins(worker: Worker, claim: int, rows: Indices) -> Iterator[Item]:
 class Counting(OneAtATime):
     """Finds most witnesses that the screen missed, at a small part of the cost of branching.
 
-    A failure leaves nothing to save, so the claim goes on to branching at once. Otherwise every
-    run under a time limit would spend it on the same failures.
+    A failure leaves nothing to save. With all of the time, each run that resumes would spend it on
+    the same failures.
     """
 
-    title, stages = "branching", ("newton",)
+    title, stages, share_of_time = "newton", ("newton",), 1 / 3
 
     def accepts(self, problem: Problem) -> bool:
         return problem.question.spare > 0
 
     def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
         candidates = propose_by_counting(geometry_of(worker), claim, worker.budget)
-        if not settle(worker, "newton", claim, candidates, outcome):
-            BranchAndCut().take(worker, claim, rows, outcome)
+        settle(worker, "newton", claim, candidates, outcome)
 
 
 class BranchAndCut(OneAtATime):

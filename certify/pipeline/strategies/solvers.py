@@ -11,6 +11,7 @@ from certify.kernel.floats import Indices, row_slices
 from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.item import Item
+from certify.machine.budget import Budget
 from certify.model.head import Head
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
@@ -28,15 +29,17 @@ class OneAtATime(Strategy):
 
     # What the progress bar says.
     title: ClassVar[str]
+    # No claim is begun once this share of the time that was left has passed.
+    share_of_time: ClassVar[float] = 1.0
 
     def take(self, worker: Worker, claim: int, rows: Indices, outcome: Outcome) -> None:
         """Work on one claim, from some of its rows, and record what came of that."""
         raise NotImplementedError
 
-    def take_each(self, worker: Worker, leads: Mapping[int, Indices]) -> Outcome:
+    def take_each(self, worker: Worker, leads: Mapping[int, Indices], turn: Budget) -> Outcome:
         outcome = Outcome()
         for claim, rows in leads.items():
-            if not worker.budget.spent:
+            if not (worker.budget.spent or turn.spent):
                 self.take(worker, claim, rows, outcome)
         return outcome
 
@@ -49,7 +52,9 @@ class OneAtATime(Strategy):
         size = max(1, min(len(pending) // (4 * campaign.runner.jobs), 512 // d))
         blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
         leads = [{claim: ledger.leads.get(claim, nothing) for claim in block} for block in blocks]
-        campaign.run(self.title, [Task(self.take_each, (block,), len(block)) for block in leads])
+        turn = campaign.budget.share(self.share_of_time)
+        tasks = [Task(self.take_each, (block, turn), len(block)) for block in leads]
+        campaign.run(self.title, tasks)
 
 
 class Solvers(OneAtATime):
