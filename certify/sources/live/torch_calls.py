@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from certify.kernel.floats import Floats, as_floats
-from certify.model.graph import Node, NotUnderstood, require
-from certify.model.operators import Shape
+from certify.model.graph import Node, NotUnderstood, ancestors, require
+from certify.model.operators import MaxPool, Relu, Reshape, Select, Shape, Transpose
 from certify.sources.live.torch_loans import mapped
 from certify.sources.live.torch_trace import TracedStep
 
@@ -26,6 +26,8 @@ _MERGES: set[str] = set()
 # The record shows the type of each result, and each write in place.
 _HARMLESS = ("inplace", "dtype", "_stacklevel")
 _OTHER_NAMES = {"axis": "dim", "keepdims": "keepdim", "train": "training"}
+# These put out only numbers that they were given, or zero.
+_PICKING = (MaxPool, Relu, Reshape, Select, Transpose)
 _DECISIONS = ("argmax", "argmin", "gt", "max", "min", "topk")
 
 
@@ -67,7 +69,7 @@ class TorchCall:
         require(function in TRANSLATORS and min(step.shape, default=0) > 0)
         require(all(source.shape[:1] == step.shape[:1] for source in step.sources))
         keeps_type = step.dtype == step.sources[0].dtype and function not in _MERGES
-        require(step.dtype.is_floating_point or keeps_type or function in _DECISIONS)
+        require(step.dtype.is_floating_point or step.grid or keeps_type or function in _DECISIONS)
         arguments, given = mapped((step.arguments, step.keywords), self.nodes.get, TracedStep)
         keywords = {
             _OTHER_NAMES.get(key, key): value
@@ -84,7 +86,14 @@ class TorchCall:
             raise NotUnderstood(f"with {unknown or 'these arguments'}") from None
         node = TRANSLATORS[function](self, *arguments, **keywords)
         require(node.shape == self.after)
-        return node
+        return node.then(step.grid) if step.grid and not self._stays_on_grid(node) else node
+
+    def _stays_on_grid(self, node: Node) -> bool:
+        source, grid = self.step.sources[0], self.step.grid
+        if not (grid and source.grid and vars(grid) == vars(source.grid)):
+            return False
+        added = ancestors([node], [self.nodes[source]])[1:]
+        return all(isinstance(x.operator, _PICKING) for x in added)
 
     def floats(self, constant: Any) -> Floats:
         return as_floats(constant, f"a constant of {self.name or self.function}")

@@ -11,8 +11,8 @@ from certify.model.graph import Node, NotUnderstood, require
 from certify.model.operators import Opaque
 from certify.model.runtime import Runtime
 
-# These two fill the table of translators.
-from certify.sources.live import torch_functions, torch_layers  # noqa: F401
+# These fill the table of translators.
+from certify.sources.live import torch_functions, torch_layers, torch_quantised  # noqa: F401
 from certify.sources.live.torch_calls import TorchCall
 from certify.sources.live.torch_inputs import BATCH, Feed
 from certify.sources.live.torch_loans import isolated, mapped
@@ -86,6 +86,10 @@ def _same_call(step: TracedStep, twin: TracedStep) -> bool:
     )
 
 
+def _real(tensor: torch.Tensor) -> Floats:
+    return (tensor.dequantize() if tensor.is_quantized else tensor).double().numpy()
+
+
 def runtime_of(
     tracer: Tracer, given: Feed, trace: Trace, nodes: Mapping[TracedStep, Node]
 ) -> Runtime:
@@ -94,7 +98,7 @@ def runtime_of(
         filled = np.resize(batch, (math.ceil(len(batch) / BATCH), BATCH, *given.shape))
         with isolated():
             runs = [tracer.run(given.batch(tracer.module, x), wanted).values for x in filled]
-        found = (np.concatenate([run[k].double().numpy() for run in runs]) for k in wanted)
+        found = (np.concatenate([_real(run[k]) for run in runs]) for k in wanted)
         # Where the batch is no longer the first axis, that axis stands in for it.
         return [np.resize(values, (len(batch), *values.shape[1:])) for values in found]
 

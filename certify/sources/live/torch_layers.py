@@ -35,7 +35,7 @@ def _addmm(call: TorchCall, bias: Any, mat1: Any, mat2: Any) -> Node:
     return _linear(call, mat1, mat2.T, bias)
 
 
-def _window(call: TorchCall, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
+def window_of(call: TorchCall, size: Any, stride: Any, padding: Any, dilation: Any = 1) -> Window:
     pads = tuple((pad, pad) for pad in call.each_axis(0 if isinstance(padding, str) else padding))
     strides = call.each_axis(stride or size)
     window = Window(call.each_axis(size), strides, pads, call.each_axis(dilation))
@@ -53,7 +53,7 @@ def _convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Node:
-    window = _window(call, weight.shape[2:], stride, padding, dilation)
+    window = window_of(call, weight.shape[2:], stride, padding, dilation)
     return x.then(Convolution(weight, window=window, groups=groups, **call.stored(weight, bias)))
 
 
@@ -69,7 +69,7 @@ def _average_pool(
     divisor_override: int | None = None,
 ) -> Node:
     require(divisor_override is None, "with divisor_override")
-    window = _window(call, kernel_size, stride, padding)
+    window = window_of(call, kernel_size, stride, padding)
     return pooled(
         "mean", x, window, ceil=ceil_mode, counts_padding=count_include_pad, name=call.name
     )
@@ -86,7 +86,7 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Node:
-    window = _window(call, kernel_size, stride, padding, dilation)
+    window = window_of(call, kernel_size, stride, padding, dilation)
     return pooled("max", x, window, ceil=ceil_mode, name=call.name)
 
 
@@ -98,7 +98,7 @@ def _adaptive_pool(
     lengths, counts = call.each_axis(call.before[1:]), call.after[1:]
     if not np.remainder(lengths, counts).any():
         size = np.floor_divide(lengths, counts).tolist()
-        return pooled(kind, x, _window(call, size, size, 0), name=call.name)
+        return pooled(kind, x, window_of(call, size, size, 0), name=call.name)
     # Along one axis at a time, the entries of each window are repeated until all are equally long.
     for axis, (length, count) in enumerate(zip(lengths, counts, strict=True), 1):
         spans = [
@@ -108,7 +108,7 @@ def _adaptive_pool(
         entries = np.concatenate([np.repeat(span, common // len(span)) for span in spans])
         size = [common if k == axis else 1 for k in range(1, len(call.before))]
         x = rearranged(x, partial(np.take, indices=entries, axis=axis), call.name)
-        x = pooled(kind, x, _window(call, size, size, 0), name=call.name)
+        x = pooled(kind, x, window_of(call, size, size, 0), name=call.name)
     return x
 
 

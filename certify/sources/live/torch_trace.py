@@ -13,7 +13,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from certify.model.operators import Shape
+from certify.model.operators import Quantise, Shape
 from certify.sources.live.torch_loans import Loan, mapped
 
 # Any other call that returns no tensor may hand values to Python, where no record follows them.
@@ -45,6 +45,8 @@ class TracedStep:
     callee: Callable[..., Any] = NotImplemented
     # Which of the call's results it is.
     part: int = 0
+    # That of a quantised tensor.
+    grid: Quantise | None = None
 
     @property
     def is_sized_by_values(self) -> bool:
@@ -123,6 +125,9 @@ class Trace(TorchFunctionMode):
         if not sources:
             return result
         name = getattr(func, "__name__", str(func))
+        # These share their names with the functions on floats.
+        if (qualified := getattr(func, "_qualified_op_name", "")).startswith("quantized::"):
+            name = qualified
         in_place = _IN_PLACE.fullmatch(name) or kwargs.get("inplace")
         written = [*args, *kwargs.values()][0] if in_place else kwargs.get("out")
         name = func.__self__.__name__ if name == "__get__" else name
@@ -144,6 +149,9 @@ class Trace(TorchFunctionMode):
     def note(self, tensor: torch.Tensor, function: str, *call: Any) -> TracedStep:
         shape = () if tensor.is_nested else tuple(tensor.shape)
         step = TracedStep(len(self.steps), function, self._running[-1], shape, tensor.dtype, *call)
+        if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
+            limits = torch.iinfo(tensor.dtype)
+            step.grid = grid_of(tensor.q_scale(), tensor.q_zero_point(), limits.min, limits.max)
         self._known[tensor] = step, _version(tensor)
         self.steps.append(step)
         if step.position in self._keep:
@@ -160,6 +168,10 @@ class Trace(TorchFunctionMode):
         if version != _version(tensor):
             return self.note(tensor, "a change in place", [step])
         return step
+
+
+def grid_of(scale: float, zero_point: int, least: int, greatest: int) -> Quantise:
+    return Quantise((least - zero_point) * scale, (greatest - zero_point) * scale, scale)
 
 
 def _is_loose_vector(tensor: torch.Tensor) -> bool:
