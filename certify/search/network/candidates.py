@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from certify.kernel.floats import Floats, Indices
+from certify.kernel.integers import integers
 from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.bends import LOWER, UPPER
 from certify.kernel.network.graph import INPUT, Network
-from certify.kernel.network.numbers import fractions
 from certify.search.network.goal import Goal
 
 FEW_INPUTS, FLAT_EVERY = 16, 4
@@ -29,8 +29,8 @@ class Candidates:
     def _keep_inside_exact_ends(self) -> None:
         """A decimal end lies just inside the float one."""
         if self.target.exact_box:
-            numerators, denominator = self.target.exact_box
-            rounded = fractions(self.target.box) * denominator != numerators
+            (exact, p), (outer, q) = self.target.exact_box, integers(self.target.box)
+            rounded = outer * p != exact * q
             self.lower[rounded[:, LOWER]] = np.nextafter(self.lower, np.inf)[rounded[:, LOWER]]
             self.upper[rounded[:, UPPER]] = np.nextafter(self.upper, -np.inf)[rounded[:, UPPER]]
 
