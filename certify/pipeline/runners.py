@@ -92,7 +92,7 @@ class Threads:
         if not tasks:
             return
         threads = max(1, self.jobs // len(tasks))
-        with blas_threads(threads), _torch_threads(threads, tasks[0].uses_torch):
+        with blas_threads(threads), _torch_threads(threads, any(x.uses_torch for x in tasks)):
             waiting = deque(tasks)
             running: dict[Future[Outcome], Task] = {}
             while self._submit(waiting, running, threads):

@@ -79,7 +79,8 @@ class Splitting(_ThroughLayers):
             whole, shares = trees.whole(), trees.handed_out(campaign.runner.jobs)
             several = apart and min(len(shares), campaign.runner.jobs) > 1
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
-            tasks += [Task(extend, (k, share, several), 1, in_torch) for k, share in shares]
+            here_in_torch = uses_torch(campaign, at_length=True) and not several
+            tasks += [Task(extend, (k, share, several), 1, here_in_torch) for k, share in shares]
 
 
 def _needless(campaign: Campaign) -> set[int]:
@@ -92,9 +93,10 @@ def _needless(campaign: Campaign) -> set[int]:
     return {k for part in parts if not witnessed.isdisjoint(part) for k in part} - witnessed
 
 
-def uses_torch(campaign: Campaign) -> bool:
+def uses_torch(campaign: Campaign, *, at_length: bool = False) -> bool:
     network = campaign.problem.deployed.network
-    return bool(network and is_faster_in_torch(network)) or campaign.runner.may_use_a_gpu
+    is_faster = bool(network and is_faster_in_torch(network, at_length=at_length))
+    return is_faster or campaign.runner.may_use_a_gpu
 
 
 def ascend(worker: Worker, claims: Indices) -> Outcome:
@@ -144,14 +146,20 @@ def extend(worker: Worker, claim: int, share: Growth, apart: bool) -> Outcome:
     search = partial(
         by_branching, budget=worker.budget, growth=share, seconds=ROUND_SECONDS, apart=apart
     )
-    return _branching(worker, claim, search)
+    return _branching(worker, claim, search, at_length=not apart)
 
 
-def _branching(worker: Worker, claim: int, search: Callable[[Goal], Ratios | Growth]) -> Outcome:
+def _branching(
+    worker: Worker,
+    claim: int,
+    search: Callable[[Goal], Ratios | Growth],
+    *,
+    at_length: bool = False,
+) -> Outcome:
     outcome = Outcome()
     with attempt("splitting", claim, outcome):
         try:
-            found = _search(worker, claim, outcome, search)
+            found = _search(worker, claim, outcome, search, at_length=at_length)
         except Unprovable as obstacle:
             outcome.reasons[claim] = str(obstacle)
         else:
@@ -181,7 +189,12 @@ def branch(worker: Worker, claim: int, most_nodes: int) -> Outcome:
 
 
 def _search(
-    worker: Worker, claim: int, outcome: Outcome, search: Callable[[Goal], _Found]
+    worker: Worker,
+    claim: int,
+    outcome: Outcome,
+    search: Callable[[Goal], _Found],
+    *,
+    at_length: bool = False,
 ) -> _Found:
     """On a GPU if there is one, and on the CPU if that fails."""
     target, bias_size = worker.problem.target(claim), float(abs(worker.problem.head.bias).max())
@@ -193,7 +206,8 @@ def _search(
                 return on_device_thread(device, search, goal)
         except RuntimeError as error:
             outcome.warnings.append(f"the GPU failed, so the search went on on the CPU: {error}")
-    return search(Goal(target, worker.shared(_on_the_cpu), bias_size))
+    passes = worker.shared(_on_the_cpu_at_length if at_length else _on_the_cpu)
+    return search(Goal(target, passes, bias_size))
 
 
 def _on_the_gpu(worker: Worker) -> Passes:
@@ -204,6 +218,11 @@ def _on_the_gpu(worker: Worker) -> Passes:
 def _on_the_cpu(worker: Worker) -> Passes:
     assert worker.problem.deployed.network
     return on_the_cpu(worker.problem.deployed.network)
+
+
+def _on_the_cpu_at_length(worker: Worker) -> Passes:
+    assert worker.problem.deployed.network
+    return on_the_cpu(worker.problem.deployed.network, at_length=True)
 
 
 def _evidence(claim: int, found: Ratios | Tree) -> Item:

@@ -1,6 +1,7 @@
 """A batch of nodes: their bounds, and the best ceiling that gradient steps find for each."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from certify.search.network.objective import Relaxed
 from certify.search.network.space import Space
 
 # Gradient steps for a batch. Multipliers on signs take more than weights alone.
-FEW_STEPS, MANY_STEPS = 4, 24
+FEW_STEPS, MANY_STEPS = 4, 16
 # A tree with more entries than this stores tilts, which are shorter than multipliers.
 ENTRIES_IN_FORMAT_2 = 2**13
 # New bounds at every node pay while all of them take fewer products than this.
@@ -67,6 +68,7 @@ class Batch:
         mostly_inputs = space.by_inputs and np.count_nonzero(nodes.signs) < len(nodes.signs)
         steps = FEW_STEPS if mostly_inputs and not self.goal.constraints.any() else MANY_STEPS
         best, rising = quick.improve(Choice(*map(quick.passes.put, nodes.choice)), steps)
+        self.if_split = partial(quick.if_split, best)
         self.choice = Choice(*(quick.passes.backend.get(x).astype(float) for x in best))
         self.rising = quick.passes.backend.get(rising)
         # Which nodes store their tilts as such. The others have multipliers stand for them.

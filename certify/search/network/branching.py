@@ -58,6 +58,8 @@ class Growth:
     tied: bool = False
     # How many nodes the last search got through.
     pace: int = 0
+    # How often it has been shared out.
+    rounds: int = 0
 
     @staticmethod
     def begun(goal: Goal, root: Root) -> "Growth":
@@ -79,6 +81,7 @@ class Growth:
 
     def shares(self, count: int) -> list["Growth"]:
         """Hands out its next nodes, in turn. Each share has enough to last for a search."""
+        self.rounds += 1
         nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace))
         parts = [Frontier(nodes.select(slice(i, None, count))) for i in range(count)]
         return [replace(self, builder=self.builder.going_on(), frontier=x) for x in parts if x]
@@ -100,10 +103,8 @@ def grow(
 ) -> Ratios | None:
     """Until the tree is whole, a limit is reached, or an input is found, which it returns."""
     space = Space.bounded(goal.passes, goal.target.whole, growth.ranges, growth.stored)
-    search, climber = (
-        Search(goal, space, growth.builder, budget, growth.tied),
-        Climber(goal, budget),
-    )
+    search = Search(goal, space, growth.builder, budget, growth.tied)
+    climber = Climber(goal, budget)
     size, pause, growth.pace = _batch_size(search), time.monotonic() + seconds, 0
     is_noisy = space.network.float32 or bool(space.network.values_of(Round))
     for batches in itertools.count(1):

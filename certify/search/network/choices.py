@@ -1,5 +1,6 @@
 """What a leaf may choose, and gradient steps towards the choice with the lowest ceiling."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,18 @@ class Choosing(Objective):
         if self.rows.shape[1] > count + 1:
             row_values = row_values + corner @ self.rows[:, count:-1].T
         return Trial(descent.ceiling, descent.coefficients, corner, values, row_values)
+
+    def if_split(self, choice: Choice, units: Indices) -> Floats:
+        """Sides by nodes: the ceiling of this choice, once one ReLU of each node has one sign."""
+        passes, ceilings = self.passes, []
+        chosen = passes.put(units[:, None] == np.arange(len(self.space.units)))
+        for slope in (passes.put(self.space.leaks), 1):
+            half = copy.copy(self)
+            half.lift, half.play = self.lift * (1 - chosen), self.play * (1 - chosen)
+            half.roof = self.roof + chosen * (slope - self.roof)
+            half.flattest = self.flattest + chosen * (slope - self.flattest)
+            ceilings.append(passes.backend.get(half.descent(choice).ceiling))
+        return np.array(ceilings)
 
     def improve(self, choice: Choice, steps: int) -> tuple[Choice, Array]:
         """The best choice met in some steps, and the mean of the units' rising coefficients."""

@@ -68,9 +68,9 @@ def by_branching(
     try:
         if growth is None:
             growth, found = _begin(climber)
-        elif growth.frontier:
+        elif growth.frontier and growth.rounds.bit_count() == 1:
             # A search that has gone on this long may be looking for a tree that does not exist.
-            found = climber.from_samples(growth.builder.nodes)
+            found = climber.from_samples(int(growth.frontier.parts[-1].numbers[-1]))
         if apart and not found:
             arguments = goal.target, growth, min(seconds, budget.left - LAST_MOMENT)
             growth, found, obstacle = isolated(_grown, *arguments, budget=budget)
@@ -130,12 +130,9 @@ def _cares(goal: Goal) -> list[Care]:
 def _grown(
     target: Target, growth: Growth, seconds: float
 ) -> tuple[Growth, Ratios | None, Unprovable | None]:
+    goal = Goal(target, on_the_cpu(target.network, at_length=True))
     try:
-        return (
-            growth,
-            grow(Goal(target, on_the_cpu(target.network)), growth, Budget(), seconds=seconds),
-            None,
-        )
+        return growth, grow(goal, growth, Budget(), seconds=seconds), None
     except Unprovable as obstacle:
         return growth, None, obstacle
 

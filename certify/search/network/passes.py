@@ -18,7 +18,8 @@ from certify.search.network.backend import Array, Backend, Map
 Through = Callable[[int, Array], Array]
 # With fewer products in a pass, float32 saves nothing.
 PRODUCTS_FOR_FLOAT32 = 2**15
-PRODUCTS_FOR_TORCH = 2**22
+# For any search, and for one that has outlasted its first round.
+PRODUCTS_FOR_TORCH, PRODUCTS_FOR_TORCH_AT_LENGTH = 2**22, 2**17
 
 
 class Affine(NamedTuple):
@@ -102,13 +103,15 @@ class Passes:
         return Affine(*self.backend.maps(operator, self.dtype), bias)
 
 
-def on_the_cpu(network: Network) -> Passes:
-    return Passes(network, torch_backend("cpu") if is_faster_in_torch(network) else Backend())
+def on_the_cpu(network: Network, *, at_length: bool = False) -> Passes:
+    in_torch = is_faster_in_torch(network, at_length=at_length)
+    return Passes(network, torch_backend("cpu") if in_torch else Backend())
 
 
-def is_faster_in_torch(network: Network) -> bool:
+def is_faster_in_torch(network: Network, *, at_length: bool = False) -> bool:
     """Whether its convolutions repay the second that importing torch takes."""
-    return bool(network.values_of(Correlation)) and products_of(network) >= PRODUCTS_FOR_TORCH
+    least = PRODUCTS_FOR_TORCH_AT_LENGTH if at_length else PRODUCTS_FOR_TORCH
+    return bool(network.values_of(Correlation)) and products_of(network) >= least
 
 
 def torch_backend(device: str) -> Backend:

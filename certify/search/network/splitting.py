@@ -16,6 +16,8 @@ FAINT = 1e-9
 # Lines that are this close to a curve cannot be bettered.
 CLOSEST = 3 * CLEARANCE
 NO_COLUMN = -1
+# How many units are tried out for each node.
+TRIED = 6
 
 
 def choose_splits(batch: Batch, stalled: Mask) -> tuple[Indices, Floats]:
@@ -45,8 +47,20 @@ def choose_splits(batch: Batch, stalled: Mask) -> tuple[Indices, Floats]:
         [of_inputs, np.where(useful, np.nan_to_num(of_units), -1), np.full((len(cuts), 1), -0.5)]
     )
     columns = gains.argmax(axis=1)
+    # A trial cannot see the better bounds that a split brings where they are made afresh.
+    if not (batch.search.tightens or space.curved.any()):
+        columns = _best_on_trial(batch, gains)
     cuts = np.pad(cuts, ((0, 0), (0, 1)))[np.arange(len(columns)), columns]
     return np.where(columns < ranges.shape[1], columns, NO_COLUMN), cuts
+
+
+def _best_on_trial(batch: Batch, gains: Floats) -> Indices:
+    """Of the likeliest few units of each node, the one whose halves have the lowest ceilings."""
+    likeliest = np.argsort(-gains, axis=1)[:, :TRIED]
+    halves = np.array([batch.if_split(units) for units in likeliest.T])
+    ceilings = np.minimum(halves, batch.trial.ceiling).mean(axis=1).T
+    ceilings[:, 1:][np.take_along_axis(gains, likeliest, axis=1)[:, 1:] <= 0] = np.inf
+    return likeliest[np.arange(len(gains)), ceilings.argmin(axis=1)]
 
 
 def _blame(batch: Batch, looseness: Floats) -> Floats:
