@@ -43,8 +43,9 @@ The text is the first {tokens:,} tokens of Python's own help topics, in float32.
 
 {text}
 
-`--text` adds {added:.1f} s, or {of_pass:.2f} times the {forward:.1f} s of the model's own forward pass. That
-includes importing transformers and loading the model, which takes the first process {loading:.1f} s.
+`--text` adds {added:.1f} s, or {of_pass:.2f} times the {forward:.1f} s of the model's own
+forward pass. That includes importing transformers and loading the model, which takes the first
+process {loading:.1f} s.
 
 ## Rounding
 

@@ -182,7 +182,7 @@ class Observation:
             import torch
 
             tensor = torch.from_numpy(values)
-            for part in row_slices(*values.shape, cells=CACHED_CELLS):
+            for part in row_slices(len(values), values.shape[1], CACHED_CELLS):
                 tensor[part] = tensor[part].to(getattr(torch, TYPE_NAMES[precision.name]))
         return values
 

@@ -37,7 +37,7 @@ class Tally:
         if not self.rivals.all():
             logits[:, ~self.rivals] = -np.inf
         ones, best = np.ones(len(self.best), logits.dtype), np.full_like(logits[0], -np.inf)
-        for part in row_slices(*logits.shape, cells=CACHED_CELLS):
+        for part in row_slices(len(logits), len(best), CACHED_CELLS):
             some = logits[part]
             tops[part] = some.argmax(axis=1)
             if self.has_softmax:

@@ -1,17 +1,18 @@
-"""Real text for a language model: plain text, or JSON lines of texts and chats."""
+"""Real text for a language model: plain text, a table, or JSON lines of texts and chats."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from certify.kernel.errors import InputError, require
 from certify.sources.guards import listed
-from certify.sources.text import Warn, read_text
+from certify.sources.text import Warn, read_text, split_rows
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_JSON_SUFFIXES, _TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
 _SHAPES = 'a string, a list of messages, or an object with "text", "messages" or "prompt"'
 
 
@@ -62,24 +63,51 @@ def read_documents(text: Text, lines_at_once: int, warn: Warn) -> list[Document]
 def _read_file(path: Path, lines_at_once: int, warn: Warn) -> Iterator[Document]:
     whole = read_text(path, warn)
     require("\0" not in whole, f"{path} is not a text file")
+    if path.suffix.lower() in _TABLE_SUFFIXES:
+        yield from _table_rows(whole, str(path))
+        return
     lines = whole.split("\n")
-    first = _parsed(next((line for line in lines if line.strip()), ""))
-    if path.suffix.lower() not in _JSON_SUFFIXES and not isinstance(first, dict):
+    first = next((line for line in lines if line.strip()), "")
+    if path.suffix.lower() not in _JSON_SUFFIXES and not isinstance(_parsed(first), dict):
         for start in range(0, len(lines), lines_at_once):
             end = start + lines_at_once
             stretch = "\n".join(lines[start:end]) + "\n" * (end < len(lines) and lines_at_once > 1)
             yield Document(start + 1, stretch, plain=True)
-    elif (value := _parsed(whole)) is not None:
+    elif _parsed(first) is None or first.strip() == whole.strip():
         # One value, as `json.dump` writes it. Its entries are numbered in place of lines.
+        value = _json(whole if whole.strip() else "[]", 1, path)
         entries = value if isinstance(value, list) and not _is_chat(value) else [value]
         yield from (_document(x, i, str(path)) for i, x in enumerate(entries, 1))
     else:
         for number, line in enumerate(lines, 1):
             if line.strip():
-                require(
-                    (value := _parsed(line)) is not None, f"{path}, line {number}: it is not JSON"
-                )
-                yield _document(value, number, str(path))
+                yield _document(_json(line, number, path), number, str(path))
+
+
+def _table_rows(text: str, name: str) -> Iterator[Document]:
+    """Under a header, which names the columns as the keys of JSON lines would."""
+    names: list[str] = []
+    for row in split_rows(text, name, spaces=False):
+        if not names:
+            headings = [cell.strip().casefold() for cell in row.cells]
+            names = headings if {"text", "prompt"}.intersection(headings) else []
+        elif row.filled:
+            crowded = f"{name}, line {row.line}: it has more cells than the header; quote the text"
+            require(not "".join(row.cells[len(names) :]).strip(), crowded)
+            fields = dict(zip_longest(names, row.cells, fillvalue=""))
+            yield _document(fields, row.line, name)
+    require(names, f'{name} has no column named "text"; if it is plain text, name it .txt')
+
+
+def _json(text: str, line: int, path: Path) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        where = f"{path}, line {line + error.lineno - 1}"
+        raise InputError(f"{where}: it is not JSON ({cause})") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}, line {line}: it cannot be read ({error})") from error
 
 
 def _parsed(text: str) -> Any:

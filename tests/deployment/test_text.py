@@ -11,6 +11,7 @@ import torch
 import transformers
 
 import certify as api
+from certify.sources.texts import Text, read_documents
 from tests.sources.language_models import CALL, DONE, WORDS, logits_on, saved, tokenizer
 from tests.sources.tiny_models import VOCABULARY, build
 
@@ -110,6 +111,7 @@ def test_chats_as_they_are_saved(folder, here, name, content):
     [
         ('{"text": "w9"}\n{"text": "w8', "line 2: it is not JSON"),
         ('{"text": "w9"}\n{"body": "w8"}', r"line 2: each must be .*\(it has body\)"),
+        ('[\n{"text": "w9"},\n{"text": w8}\n]', r"line 3: it is not JSON \(.* at column 10"),
         ("\n \n", "holds no text"),
     ],
 )
@@ -117,6 +119,23 @@ def test_bad_text(folder, here, content, cause):
     Path("a.jsonl").write_text(content)
     with pytest.raises(api.InputError, match=cause):
         api.prove(folder, text="a.jsonl")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'text,label\n"w9, w8",1\nw7,\n',
+        "My export\r\nLabel;Text\r\n1;w9, w8\r\n;\r\n;w7\r\n",
+    ],
+)
+def test_a_table_is_not_taken_for_prose(here, table):
+    Path("a.csv").write_text(table, "utf-8-sig", newline="")
+    found = read_documents(Text("a.csv"), 1, print)
+    assert [(x.content, x.label) for x in found] == [("w9, w8", "1"), ("w7", "")]
+    for bad, cause in ("text,label\nw9, w8,1\n", "line 2: .* quote"), ("a,b\n1,2", "no column"):
+        Path("a.csv").write_text(bad)
+        with pytest.raises(api.InputError, match=cause):
+            read_documents(Text("a.csv"), 1, print)
 
 
 def test_only_the_model_that_was_read_is_run(folder, text):

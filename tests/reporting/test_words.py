@@ -183,7 +183,7 @@ def test_data_tells_three_things_apart(show):
     tiles = [" ".join(x.split()) for x in page.locator(".counts div").all_inner_texts()]
     assert tiles[:2] == ["1 seen in the data", "1 possible but never seen"]
     assert tiles[2].startswith("1 impossible")
-    assert page.inner_text("#data li") == "class 2"
+    assert "never seen" in page.inner_text("#observed tr:has-text('class 2'):has-text('possible')")
     assert "1 of them lies outside" in page.inner_text("#data")
     assert "each is at least -1 and at most 1" in page.inner_text("#question")
     assert "every layer" in page.inner_text("#hash")
