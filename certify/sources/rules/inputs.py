@@ -133,13 +133,12 @@ class Inputs:
         return Ends(*({j: x for j, x in ends.items() if j not in own} for ends, own in pairs))
 
     def ranges_in_words(self, defaults: Ends) -> dict[str, str]:
+        """An input that only the rules themselves bound is left out."""
         lower, upper = {**defaults.lower, **self.lower}, {**defaults.upper, **self.upper}
         ranges = {}
         for column, variable in zip(self.columns, self.variables.values(), strict=True):
-            j, each = (
-                variable.positions[0],
-                zip(column.categories or (), variable.positions, strict=False),
-            )
+            j = variable.positions[0]
+            each = zip(column.categories or (), variable.positions, strict=False)
             words = [
                 f"{word} {float(x[j]):.15g}"
                 for word, x in (("from", lower), ("up to", upper))
@@ -147,7 +146,10 @@ class Inputs:
             ]
             numbers = " ".join(["whole numbers" if column.whole else "any number", *words])
             allowed = ", ".join(category for category, k in each if k not in upper)
-            ranges[column.name] = f"one of {allowed}" if column.categories else numbers
+            if column.categories:
+                ranges[column.name] = f"one of {allowed}"
+            elif words:
+                ranges[column.name] = numbers
         return ranges
 
     def _declare(self, name: str, entry: Mapping[str, Any]) -> None:

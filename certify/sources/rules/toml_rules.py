@@ -116,10 +116,8 @@ class Document:
         named = entry[word] if isinstance(entry[word], list | tuple) else [entry[word]]
         shown = " or ".join(x if isinstance(x, str) else f"class {x}" for x in named)
         words = f"when {' '.join(entry['when'].split())}, " if when else ""
-        claims, premises = (
-            self._claims(self.defaults, *when, outcome),
-            self._claims(self.defaults, *when),
-        )
+        claims = self._claims(self.defaults, *when, outcome)
+        premises = self._claims(self.defaults, *when)
         return Rule(name, f"{words}{word} {shown}", [claims], premises=premises)
 
     def _around(self, name: str, entry: Mapping[str, Any], table: Table) -> Rule:
