@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context
 from fractions import Fraction
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -79,6 +80,7 @@ class Probability(Argmax):
         return np.zeros(0, np.int64)
 
 
+@lru_cache(2**14)
 def log_above(x: Fraction) -> Fraction:
     """At least ln x, and exactly 0 at 1."""
     log = Fraction(_UP.ln(_UP.divide(x.numerator, x.denominator)))

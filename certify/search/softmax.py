@@ -29,7 +29,8 @@ NOISE = 1e-11
 # Entries of v below this share of the slopes are meant to be zero.
 ZERO = 1e-5
 # Short weights make short certificates, and make equal what should be equal in a tie.
-WEIGHT_BITS = (7, 23, 47)
+# The shortest recur from class to class, and so do the checker's logarithms of them.
+WEIGHT_BITS = (4, 7, 23, 47)
 
 
 @dataclass(frozen=True, eq=False)
