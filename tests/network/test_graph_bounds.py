@@ -95,9 +95,11 @@ def test_a_radius_covers_the_corners_of_the_last(operator, x):
         assert abs(as_fractions(*found[:2]) - as_fractions(*true[:2])) + true.radius <= found.radius
 
 
+@pytest.mark.parametrize("limbs_at_once", [3, 100])
 @pytest.mark.parametrize("spread", [None, 0, 60, 1000])
-def test_limbs_give_the_products_of_integers(spread):
+def test_limbs_give_the_products_of_integers(spread, limbs_at_once, monkeypatch):
     """Without a spread, every limb is the largest, and so the carries are the longest."""
+    monkeypatch.setattr("certify.kernel.network.limbs.ENTRIES_AT_ONCE", 256 * limbs_at_once)
     random, shape = np.random.default_rng(0), (17, 256)
     weights = np.full(shape, 2.0**48 - 1) if spread is None else numbers(random, spread, *shape)
     matrix = Matrix(weights, np.zeros(17))

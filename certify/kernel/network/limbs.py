@@ -10,13 +10,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.kernel.floats import Floats
+from certify.kernel.floats import Floats, row_slices
 from certify.kernel.integers import Integers, dyadic
 
 BITS, MASK = 16, 0xFFFF
 MOST_TERMS = 2**20
 # What a sum of that many terms adds to the length of a product, with its sign.
 EXTRA_LIMBS = 2
+# A convolution copies each entry once for every tap, so a large batch would leave the cache.
+ENTRIES_AT_ONCE = 2**18
 
 
 def weight_limbs(weights: Floats) -> tuple[list[NDArray[np.int32]], int]:
@@ -39,13 +41,15 @@ def long_product(
 ) -> Integers:
     """`product_with(whole)(weights)` for one vector. Its limbs stand in for a batch."""
     limbs = _cut(whole)
-    product = product_with(limbs)
     sums: Any = None
-    for place, weight in enumerate(weights):
-        partial = product(weight.astype(float)).astype(np.int64)
-        if sums is None:
-            sums = np.zeros((len(limbs) + len(weights) + EXTRA_LIMBS, partial.shape[1]), np.int64)
-        sums[place : place + len(limbs)] += partial
+    for batch in row_slices(len(limbs), len(whole), cells=ENTRIES_AT_ONCE):
+        product = product_with(limbs[batch])
+        for place, weight in enumerate(weights):
+            partial = product(weight.astype(float)).astype(np.int64)
+            if sums is None:
+                length = len(limbs) + len(weights) + EXTRA_LIMBS
+                sums = np.zeros((length, partial.shape[1]), np.int64)
+            sums[place + batch.start :][: len(partial)] += partial
     return _put_together(sums)
 
 
