@@ -141,8 +141,6 @@ class Findings:
             "Domain": domain,
         }
         if network := self.model.network:
-            only_relus = network.values_of(Rectifier) == list(network.units)
-            unit = "ReLU unit" if only_relus else "nonlinear unit"
             only_relu = not self.quantises and network.values_of(Rectifier) == list(network.units)
             unit = "ReLU unit" if only_relu else "nonlinear unit"
             sizes = (
@@ -152,6 +150,8 @@ class Findings:
             lines["Network"] = "{} and {}; the hash covers every layer".format(*sizes)
             if self.quantises:
                 lines["Rounding"] = "refutations allow for one step of error wherever it quantises"
+        else:
+            lines["Scope"] = self.head_scope
         plain = self.inquiry.plain and not statement.first_duplicate_wins
         if statement.argmin or not plain:
             lines["Question"] = self.inquiry.asks()
