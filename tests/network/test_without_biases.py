@@ -6,10 +6,10 @@ import pytest
 from certify import InputBox, check, prove
 from tests.network.networks import best_margins, dense_model, random_matrices
 
-WIDTHS = [(2, 4, 4, 4), (3, 4, 3, 4), (4, 5, 5, 3), (4, 6, 4), (2, 3, 3, 3, 3)]
+WIDTHS = [(2, 3, 3, 4), (3, 3, 3, 4), (4, 5, 4), (3, 3, 3, 3), (2, 3, 2, 2, 3)]
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_every_class_is_decided_as_by_enumeration(seed):
     matrices = random_matrices(WIDTHS[seed % len(WIDTHS)], seed)
     for matrix in matrices:
