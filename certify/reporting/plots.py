@@ -173,9 +173,9 @@ def region_plot(findings: Findings, names: Names) -> RegionPlot:
     x_ends, y_ends = ((f"{a:.3g}", f"{b:.3g}") for a, b in corners.T)
     result, verb = findings.result, findings.goal.verb
     reasons = {
-        f"they can never {verb}": list(result.unargmaxable),
-        "they are within rounding": list(result.within_rounding),
-        "their regions are too thin or too far out": sorted(set(result.argmaxable) - paths.keys()),
+        f"can never {verb}": list(result.unargmaxable),
+        "within rounding": list(result.within_rounding),
+        "too thin a region, or too far out": sorted(set(result.argmaxable) - paths.keys()),
     }
     absent = [(reason, names.of_classes(ks)) for reason, ks in reasons.items() if ks]
     nobody, outside = paths.get(_NOBODY, ""), paths.get(_OUTSIDE, "")

@@ -125,7 +125,7 @@ def finding_rows(
             )
             remedy = revival.advice(k)
             if remedy and k in traits.earlier_layers:
-                remedy = "Train the earlier layers again: they never give the last what it needs."
+                remedy = "Train the earlier layers again."
             rows.append(Finding(names.of_claim(k), 1, why, lines, remedy))
     return rows
 

@@ -80,7 +80,7 @@ def counts(findings: Findings) -> list[Count]:
             Count(len(data.never_seen), "possible but never seen", "open"),
             Count(len(result.unargmaxable), f"impossible: can never {goal.verb}", "bad"),
         ]
-    if findings.statement.precision and not findings.model.network:
+    if findings.statement.two_parts:
         tiles.insert(
             -1, Count(len(result.within_rounding), "within rounding: could go either way", "open")
         )
@@ -152,10 +152,9 @@ def caveats(findings: Findings) -> list[str]:
     notes = [*of_findings, _of_passes(findings)]
     if not result.unargmaxable and not findings.inquiry.plain:
         notes.append(goal.caveat)
-    wins_allow_for_rounding = statement.precision and not findings.model.network
-    if result.argmaxable and not wins_allow_for_rounding and statement.margin <= 0:
+    if result.argmaxable and not statement.two_parts and statement.margin <= 0:
         notes.append(f"A {goal.noun} that passes by very little may still fail after rounding.")
-    if statement.precision and not findings.model.network:
+    if statement.two_parts:
         notes.insert(0 if result.within_rounding else len(notes), _of_precision(findings))
     if statement.margin < 0:
         note = f"A {goal.noun} that passes may only come close, and never get there."
@@ -186,10 +185,10 @@ def _of_findings(findings: Findings) -> list[str]:
         f"{goal.noun} that misses by very little may still {goal.verb} now and then."
     )
     if covered := covered_rounding(findings):
-        rounding = f"“Never” holds despite {covered}."
+        rounding = f"“Never” allows for {covered}."
     is_plain = findings.inquiry.plain and statement.margin <= 0
     notes = [rounding, goal.caveat] if is_plain else [goal.caveat, rounding]
-    if statement.precision and not findings.model.network:
+    if statement.two_parts:
         notes.remove(rounding)
     ties = 0 if statement.precision else len(result.unargmaxable) - len(result.always_loses)
     if is_plain and ties and not statement.margin and not statement.first_duplicate_wins:

@@ -84,7 +84,7 @@ def test_the_map_accounts_for_every_class_and_shows_in_the_dark(show):
         f"class {k}" for k in range(20)
     ]
     dead, thin = page.locator(".absent").all_inner_texts()
-    assert dead.endswith("can never win: class 21.") and thin.endswith("far out: class 20.")
+    assert dead.endswith("can never win): class 21.") and thin.endswith("far out): class 20.")
     page.emulate_media(color_scheme="dark")
     paper = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     edges = page.eval_on_selector_all("#legend rect", "x => x.map(e => getComputedStyle(e).stroke)")

@@ -43,7 +43,11 @@ def graph():
     head = certify.load(Residual().eval(), input_shape=[2], labels=["a", LONG, "c"])
     result = certify.prove(head, InputBox(-1, 1), precision="fp32", jobs=1)
     certify.report(result, head, "r.html", weakest=0, data=np.array([[1.0, 0]]))
-    phrases = ["held back by the earlier layers", "despite the rounding of sums", "nonlinear units"]
+    phrases = [
+        "held back by the earlier layers",
+        "allows for the rounding of sums",
+        "nonlinear units",
+    ]
     return "every layer, run with 32-bit numbers (fp32), 1 of this model's 3", [*phrases, LONG]
 
 
