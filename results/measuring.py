@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 import os
 import platform
 import re
@@ -21,13 +22,22 @@ import psutil
 Row = tuple[str, str, str, bool]
 RESULTS = Path(__file__).parent
 DEPLOYMENTS = ("--precision bf16", "--min-probability 0.5", "--top-k 50")
+CERTIFY = [sys.executable, "-m", "certify"]
 CORES = len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Process:
+    seconds: float
+    # The peak resident memory of the process plus that of its children.
+    gigabytes: float
+    output: str
+    code: int
 
 
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    # The peak resident memory of the process plus that of its children.
     gigabytes: float
     output: dict[str, Any]
 
@@ -39,27 +49,34 @@ class Proof:
     certificate: Path
 
 
-def certify(*arguments: object, checkout: Path | None = None) -> Run:
-    """With `checkout`, the package in that folder runs."""
-    command = [sys.executable, "-m", "certify", *map(str, arguments), "--json"]
+def process(command: list[object], patience: float = math.inf, cwd: Path | None = None) -> Process:
+    """It is killed after `patience` seconds."""
     peak, started = 0, time.perf_counter()
     with (
-        tempfile.TemporaryFile() as output,
-        psutil.Popen(command, stdout=output, cwd=checkout) as process,
+        tempfile.TemporaryFile("w+") as output,
+        psutil.Popen(list(map(str, command)), stdout=output, cwd=cwd) as running,
     ):
         polls, children = itertools.count(), []
-        while process.poll() is None:
+        while running.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
                 # Finding the children reads every process, which would take time from the run.
-                children = children if next(polls) % 10 else process.children()
-                alive = [process, *filter(psutil.Process.is_running, children)]
+                children = children if next(polls) % 10 else running.children()
+                alive = [running, *filter(psutil.Process.is_running, children)]
                 peak = max(peak, sum(map(_high_water, alive)))
+            if time.perf_counter() - started > patience:
+                running.kill()
             time.sleep(0.05)
         seconds = time.perf_counter() - started
-        if process.returncode:
-            raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
-        return Run(seconds, peak / 1e9, json.load(output))
+        return Process(seconds, peak / 1e9, output.read(), running.returncode)
+
+
+def certify(*arguments: object, checkout: Path | None = None) -> Run:
+    """With `checkout`, the package in that folder runs."""
+    ended = process(command := [*CERTIFY, *arguments, "--json"], cwd=checkout)
+    if ended.code:
+        raise subprocess.CalledProcessError(ended.code, command)
+    return Run(ended.seconds, ended.gigabytes, json.loads(ended.output))
 
 
 def _high_water(process: psutil.Process) -> int:

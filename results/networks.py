@@ -1,188 +1,220 @@
-"""Times whole-network proofs on ACAS Xu against Marabou, and writes networks.md.
+"""Times `certify verify` beside vibecheck on VNN-COMP benchmarks, and writes networks.md.
 
-usage: python results/networks.py FOLDER [--skip marabou] [--skip property-2] [--every N]
+usage: python results/networks.py FOLDER... --peer PATH/TO/vibecheck [--record FILE]
 
-FOLDER holds the 45 ONNX files, and a samples.json that lists each instance's `group` (such as
-property-3), its `args` for `certify prove` and the published `unargmaxable`. Needs the packages
-maraboupy and psutil. A partial run prints its table and writes nothing.
+Each FOLDER has an instances.csv: a benchmark's own, with the network and the property first, or
+one headed group,network,property,answer. Needs psutil and matplotlib. Instances already in the
+record are not run again.
 """
 
 import argparse
+import csv
+import gzip
 import json
-import multiprocessing
 import os
+import queue
 import statistics
 import tempfile
-import time
-import warnings
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import measuring
-import numpy as np
 
-import certify
+LIMIT = 30
+# The peer runs on about this many instances of a larger group, evenly spaced.
+PEER_SAMPLE, LARGE_GROUP = 12, 24
+FLOAT32_GROUPS = ("acasxu", "mnistfc")
+METHOD = """# Whole networks
 
-MARABOU_CAP, PROPERTY_2_CAP = 20, 120
-METHOD = """# Whole networks: ACAS Xu
+Made by `python results/networks.py FOLDER --peer vibecheck` on {hardware}.
 
-Made by `python results/networks.py FOLDER` on {hardware}. Both tools were held to one core.
+The instances are from VNN-COMP [2021](https://github.com/stanleybak/vnncomp2021) and
+[2022](https://github.com/ChristopherBrix/vnncomp2022_benchmarks): all of ACAS Xu, and of each other
+benchmark a random sample of those that at least two entrants answered alike. The search was tuned
+on them, with no setting for any one benchmark.
 
-The 45 collision-avoidance networks of Katz, Barrett, Dill, Julian and Kochenderfer (CAV 2017) have
-5 inputs and six ReLU layers of 50. Properties 3 and 4 say that class 0 is never the lowest in a box
-of inputs, and property 2 that it is never the highest. The published answers are those on which
-nnenum and α,β-CROWN agreed in VNN-COMP 2023.
-
-Times are single runs, from reading the ONNX file to the answer, and leave out each tool's start-up.
-Ours is `prove`, which checks its own evidence and writes the certificate, and then `check` of that
-file. Marabou runs with its default options and writes no proof. An instance that it leaves open
-counts as its cap of {cap} s. Start-up is the time of a whole process on the easiest instance, less
-that instance's own time: the median of three.
+Each run is one whole process, held to one core, with {limit} s. Ours includes its own check and writing the
+certificate. [vibecheck](https://pypi.org/project/vibecheck-nn/) 1.1.0 writes no proof; it ran right
+after ours on the same core, on every instance but in ACAS Xu, where it had an evenly spaced sample. Times are single
+runs. The means are geometric, and cover only the instances that both solve.
 
 {table}
+
+![Instances solved against time](networks.png)
+
+{figures}
 """
 
 
-@dataclass(frozen=True)
+@dataclass
 class Instance:
     group: str
-    model: Path
-    lower: np.ndarray
-    upper: np.ndarray
-    argmin: bool
-    refuted: bool
-    arguments: list[str]
-
-
-@dataclass(frozen=True)
-class Timing:
-    prove: float
-    check: float
-    megabytes: float
-    decided: bool
+    network: str
+    query: str
+    # The published one, if it is known.
+    answer: str = ""
+    for_peer: bool = True
 
 
 def instances(folder: Path) -> list[Instance]:
-    found = []
-    for sample in json.loads((folder / "samples.json").read_text()):
-        args = [str(folder / x) if (folder / x).is_file() else x for x in sample["args"]]
-        ends = (np.loadtxt(args[args.index(f"--input-{end}") + 1]) for end in ("lower", "upper"))
-        refuted = sample["unargmaxable"] == [0]
-        found.append(
-            Instance(sample["group"], Path(args[0]), *ends, "--argmin" in args, refuted, args)
-        )
+    rows = [row for row in csv.reader((folder / "instances.csv").read_text().splitlines()) if row]
+    rows = rows[1:] if rows[0][0] == "group" else [[folder.name, *row[:2], ""] for row in rows]
+    groups = defaultdict(list)
+    for group, network, query, answer in rows:
+        groups[group].append(Instance(group, str(folder / network), str(folder / query), answer))
+    for members in (x for x in groups.values() if len(x) > LARGE_GROUP):
+        sample = {i * len(members) // PEER_SAMPLE for i in range(PEER_SAMPLE)}
+        for i, instance in enumerate(members):
+            instance.for_peer = i in sample
+    return [instance for members in groups.values() for instance in members]
+
+
+def unzipped(path: str, folder: Path) -> Path:
+    if not path.endswith(".gz"):
+        return Path(path)
+    (plain := folder / Path(path).stem).write_bytes(gzip.decompress(Path(path).read_bytes()))
+    return plain
+
+
+def outcome(word: str, run: measuring.Process) -> dict:
+    is_solved = word in ("sat", "unsat") and run.seconds <= LIMIT
+    return {"word": word if is_solved else "open", "seconds": run.seconds, "gb": run.gigabytes}
+
+
+def measured(instance: Instance, peer: str, core: int) -> dict:
+    def run(*command: object) -> measuring.Process:
+        return measuring.process(["taskset", "-c", core, *command], patience=2 * LIMIT)
+
+    with tempfile.TemporaryDirectory() as name:
+        folder, found = Path(name), asdict(instance)
+        network, query = unzipped(instance.network, folder), unzipped(instance.query, folder)
+        proof, verdict = folder / "ideal.cert", folder / "peer.txt"
+        asked = [query, "--network", f"N={network}", "--timeout", LIMIT, "-o", proof]
+        ours = run(*measuring.CERTIFY, "verify", *asked)
+        found["ours"] = outcome(ours.output.partition("\n")[0], ours)
+        if found["ours"]["word"] == "unsat":
+            check = run(*measuring.CERTIFY, "check", proof, network, "--rules", query)
+            found["check"] = outcome("unsat" if check.code == 0 else "rejected", check)
+            found["megabytes"] = proof.stat().st_size / 1e6
+        if instance.group.startswith(FLOAT32_GROUPS):
+            asked = [network, "--rules", query, "--precision", "fp32", "--time-limit", LIMIT]
+            proved = run(*measuring.CERTIFY, "prove", *asked, "-o", folder / "float32.cert")
+            found["float32"] = outcome({0: "unsat", 1: "sat"}.get(proved.code, "open"), proved)
+        if instance.for_peer:
+            asked = ["--net", network, "--spec", query, "--timeout", LIMIT, "--device", "cpu"]
+            theirs = run(peer, *asked, "--results-file", verdict)
+            word = verdict.read_text().partition("\n")[0] if verdict.exists() else "open"
+            found["peer"] = outcome(word.strip(), theirs)
     return found
 
 
-def ours(instance: Instance) -> Timing:
-    """Raises if a verdict is not the published one."""
-    box = certify.InputBox(instance.lower, instance.upper)
-    asked = {"classes": [0], "argmin": instance.argmin, "jobs": 1}
-    with tempfile.TemporaryDirectory() as folder:
-        path, started = Path(folder, "proof.cert"), time.perf_counter()
-        proved = certify.prove(instance.model, box, output=path, time_limit=PROPERTY_2_CAP, **asked)
-        between = time.perf_counter()
-        checked = certify.check(path, instance.model, domain=box, **asked)
-        ended, size = time.perf_counter(), path.stat().st_size
-    for result in () if proved.undecided else (proved, checked):
-        if result.undecided or bool(result.unargmaxable) != instance.refuted:
-            raise AssertionError(f"{instance.group} of {instance.model.name}: {result}")
-    return Timing(between - started, ended - between, size / 1e6, not proved.undecided)
+def measure_all(wanted: list[Instance], peer: str, record: Path) -> list[dict]:
+    """Each core takes one instance at a time."""
+    cores = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        cores.put(core)
+    record.touch()
+    known = {
+        (x["network"], x["query"]): x for x in map(json.loads, record.read_text().splitlines())
+    }
+
+    def result(instance: Instance) -> dict:
+        if not (found := known.get((instance.network, instance.query))):
+            found = measured(instance, peer, core := cores.get())
+            cores.put(core)
+            with record.open("a") as lines:
+                print(json.dumps(found), file=lines)
+        return found
+
+    with ThreadPoolExecutor(measuring.CORES) as pool:
+        return list(pool.map(result, wanted))
 
 
-def start_up(instance: Instance, own: Timing) -> tuple[float, float]:
-    """Of `prove` and of `check`."""
-    with tempfile.TemporaryDirectory() as folder:
-        runs = []
-        # An output that exists would be resumed.
-        for path in (Path(folder, f"{run}.cert") for run in range(3)):
-            proved = measuring.certify("prove", *instance.arguments, "-o", path)
-            checked = measuring.certify("check", path, *instance.arguments)
-            runs.append((proved.seconds - own.prove, checked.seconds - own.check))
-    return tuple(map(statistics.median, zip(*runs, strict=True)))
+def solved(results: list[dict], tool: str) -> list[dict]:
+    return [x for x in results if tool in x and x[tool]["word"] != "open"]
 
 
-def _marabou(instance: Instance) -> tuple[str, float]:
-    # It warns that TensorFlow is missing.
-    with warnings.catch_warnings(action="ignore"):
-        from maraboupy import Marabou
-
-    started = time.perf_counter()
-    network = Marabou.read_onnx(str(instance.model))
-    inputs, (own, *rivals) = network.inputVars[0].ravel(), network.outputVars[0].ravel()
-    for x, low, high in zip(inputs, instance.lower, instance.upper, strict=True):
-        network.setLowerBound(x, low)
-        network.setUpperBound(x, high)
-    for rival in rivals:
-        network.addInequality([own, rival], [1, -1] if instance.argmin else [-1, 1], 0)
-    options = Marabou.createOptions(timeoutInSeconds=MARABOU_CAP, verbosity=0)
-    return network.solve(verbose=False, options=options)[0], time.perf_counter() - started
+def is_wrong(result: dict, tool: str) -> bool:
+    """Without a published answer, ours stands for it, since it has a proof."""
+    answer = (result["answer"] or result["ours"]["word"]).replace("not-unsat", "sat")
+    return answer not in ("open", result[tool]["word"])
 
 
-def marabou(instance: Instance) -> tuple[str, float]:
-    """Right, wrong or open, and the seconds. It runs in a child, since it may overrun its cap."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: sender.send(_marabou(instance))
-    )
-    child.start()
-    sender.close()
-    try:
-        answer, seconds = receiver.recv() if receiver.poll(MARABOU_CAP + 3) else ("open", 0)
-    finally:
-        # Marabou catches SIGTERM.
-        child.kill()
-        child.join()
-    if answer not in ("sat", "unsat") or seconds > MARABOU_CAP:
-        return "open", MARABOU_CAP
-    return "right" if (answer == "unsat") == instance.refuted else "wrong", seconds
+def row(name: str, results: list[dict]) -> list[str]:
+    both, cells = solved(solved(results, "ours"), "peer"), [name]
+    for tool in ("ours", "peer"):
+        cells.append(f"{len(solved(results, tool))} of {sum(tool in x for x in results)}")
+    for tool in ("ours", "peer"):
+        times = [x[tool]["seconds"] for x in both]
+        cells.append(f"{statistics.geometric_mean(times):.1f} s" if times else "")
+    return cells
 
 
-def our_rows(name: str, timings: list[Timing]) -> list[list[str]]:
-    prove, check = sum(x.prove for x in timings), sum(x.check for x in timings)
-    slowest = max(x.prove + x.check for x in timings)
-    return [
-        [f"{name}: published answers", f"{sum(x.decided for x in timings)} of {len(timings)}"],
-        [f"{name}: `prove` + `check`", f"{prove:.1f} s + {check:.1f} s = {prove + check:.1f} s"],
-        [f"{name}: the slowest instance", f"{slowest:.1f} s"],
-        [f"{name}: the largest certificate", f"{max(x.megabytes for x in timings):.2f} MB"],
+def figures(results: list[dict]) -> list[list[str]]:
+    ours, proofs = solved(results, "ours"), [x for x in results if "check" in x]
+    wrong = [sum(is_wrong(x, tool) for x in solved(results, tool)) for tool in ("ours", "peer")]
+    times = sorted(x["ours"]["seconds"] for x in ours)
+    shares = sorted(x["check"]["seconds"] / x["ours"]["seconds"] for x in proofs)
+    peak = max(x[tool]["gb"] for x in results for tool in ("ours", "check") if tool in x)
+    rows = [
+        ["Wrong answers: ours, vibecheck's", f"{wrong[0]}, {wrong[1]}"],
+        ["Refutations that `check` accepts", f"{len(solved(proofs, 'check'))} of {len(proofs)}"],
+        [
+            "Our time: least, median, greatest",
+            f"{times[0]:.1f} s, {statistics.median(times):.1f} s, {times[-1]:.1f} s",
+        ],
+        [
+            "`check` as a share of `verify`: median, greatest",
+            f"{statistics.median(shares):.2f}, {shares[-1]:.2f}",
+        ],
+        ["The largest certificate", f"{max(x['megabytes'] for x in proofs):.1f} MB"],
+        ["Peak memory", f"{peak:.2f} GB"],
     ]
+    for group in FLOAT32_GROUPS:
+        if own := [x for x in ours if x["group"].startswith(group)]:
+            figure = f"{len(solved(own, 'float32'))} of {len(own)}"
+            rows.append([f"{group}: also solved with `--precision fp32`", figure])
+    return rows
 
 
-def marabou_rows(chosen: list[Instance], our_seconds: float) -> list[list[str]]:
-    answers, times = zip(*map(marabou, chosen), strict=True)
-    counts = ", ".join(f"{answers.count(kind)} {kind}" for kind in ("right", "wrong", "open"))
-    return [
-        [f"Marabou {version('maraboupy')} on the same", f"{sum(times):.1f} s; {counts}"],
-        ["Our time as a share of Marabou's (target: under 1/3)", f"{our_seconds / sum(times):.3f}"],
-    ]
+def plot(results: list[dict]) -> None:
+    shared = [x for x in results if "peer" in x]
+    figure, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")
+    for tool, name in (("ours", "certify, with proofs"), ("peer", "vibecheck")):
+        times = sorted(x[tool]["seconds"] for x in solved(shared, tool))
+        counts = [*range(len(times) + 1), len(times)]
+        axes.step([0, *times, LIMIT], counts, where="post", label=name)
+    axes.set(xlabel="Seconds for the whole process", ylabel=f"Solved, of {len(shared)}")
+    axes.set(xlim=(0, LIMIT), ylim=(0, len(shared)))
+    axes.legend(loc="lower right")
+    figure.savefig(measuring.RESULTS / "networks.png", dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--skip", action="append", default=[], choices=["marabou", "property-2"])
-    parser.add_argument("--every", type=int, default=1, help="take every N-th instance only")
+    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("--peer", required=True, help="vibecheck, in an environment of its own")
+    parser.add_argument("--record", type=Path, default=Path("networks.jsonl"))
+    parser.add_argument("--skip", action="append", default=[], metavar="GROUP")
     options = parser.parse_args()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    chosen = instances(options.folder.resolve())[:: options.every]
-    compared = [x for x in chosen if x.group != "property-2"]
-    ours(next(x for x in compared if x.refuted))  # Imports all that is needed.
-    timings = [ours(x) for x in compared]
-    rows = our_rows("Properties 3 and 4", timings)
-    if "marabou" not in options.skip:
-        rows += marabou_rows(compared, sum(x.prove + x.check for x in timings))
-    easiest = min(zip(compared, timings, strict=True), key=lambda pair: pair[1].prove)
-    figure = "{:.1f} s for `prove`, {:.1f} s for `check`".format(*start_up(*easiest))
-    rows.append(["Our start-up, once a process", figure])
-    if "property-2" not in options.skip:
-        rows += our_rows("Property 2", [ours(x) for x in chosen if x.group == "property-2"])
-    table = measuring.table(["Work", "Measured"], rows)
-    print(table)
-    if not options.skip and options.every == 1:
-        page = METHOD.format(hardware=measuring.hardware(), cap=MARABOU_CAP, table=table)
-        (measuring.RESULTS / "networks.md").write_text(page)
+    wanted = [x for folder in options.folders for x in instances(folder.resolve())]
+    wanted = [x for x in wanted if x.group not in options.skip]
+    results = measure_all(wanted, options.peer, options.record)
+    groups = dict.fromkeys(x["group"] for x in results)
+    rows = [row(group, [x for x in results if x["group"] == group]) for group in groups]
+    header = ["Benchmark", "We solve", "vibecheck solves", "Our mean", "vibecheck's mean"]
+    page = METHOD.format(
+        hardware=measuring.hardware(),
+        limit=LIMIT,
+        table=measuring.table(header, [*rows, row("All", results)]),
+        figures=measuring.table(["Also", "Measured"], figures(results)),
+    )
+    print(page)
+    (measuring.RESULTS / "networks.md").write_text(page)
+    plot(results)
 
 
 if __name__ == "__main__":
