@@ -36,10 +36,10 @@ The instances are from VNN-COMP [2021](https://github.com/stanleybak/vnncomp2021
 benchmark a random sample of those that at least two entrants answered alike. The search was tuned
 on them, with no setting for any one benchmark.
 
-Each run is one whole process, held to one core, with {limit} s. Ours includes its own check and writing the
-certificate. [vibecheck](https://pypi.org/project/vibecheck-nn/) 1.1.0 writes no proof; it ran right
-after ours on the same core, on every instance but in ACAS Xu, where it had an evenly spaced sample. Times are single
-runs. The means are geometric, and cover only the instances that both solve.
+Each run is one whole process, held to one core, with {limit} s. Ours includes its own check and
+writing the certificate. [vibecheck](https://pypi.org/project/vibecheck-nn/) 1.1.0 writes no proof.
+It ran after ours on the same core, on every instance but in ACAS Xu, where it had an evenly spaced
+sample. Times are single runs. The means are geometric, and cover the instances that both solve.
 
 {table}
 

@@ -50,7 +50,11 @@ class Ascent(_ThroughLayers):
     stages = ("ascent",)
 
     def run(self, campaign: Campaign) -> None:
-        pending = campaign.ledger.pending
+        first, rest = np.split(campaign.ledger.pending, [_first_wave(campaign)])
+        self._climb(campaign, first)
+        self._climb(campaign, np.setdiff1d(rest, list(_needless(campaign))))
+
+    def _climb(self, campaign: Campaign, pending: Indices) -> None:
         size = max(1, min(CLAIMS_A_TASK, len(pending) // (4 * campaign.runner.jobs)))
         blocks = [pending[part] for part in row_slices(len(pending), 1, size)]
         campaign.run("ascent", [Task(ascend, (x,), len(x), uses_torch(campaign)) for x in blocks])
@@ -81,6 +85,11 @@ class Splitting(_ThroughLayers):
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
             here_in_torch = uses_torch(campaign, at_length=True) and not several
             tasks += [Task(extend, (k, share, several), 1, here_in_torch) for k, share in shares]
+
+
+def _first_wave(campaign: Campaign) -> int:
+    """A few claims of rules go first, since a witness for one may spare the rest."""
+    return CLAIMS_A_TASK if isinstance(campaign.problem.question, RuleBook) else 0
 
 
 def _needless(campaign: Campaign) -> set[int]:

@@ -32,6 +32,8 @@ NODES_FOR_AN_INPUT, PRODUCTS_FOR_A_TREE = 2000, 2**22
 LAST_ASCENTS = 8
 # With more variables than this, interval arithmetic is tried by itself first.
 VARIABLES_FOR_INTERVALS = 2**14
+# With no more units than this, a more careful root saves less than beginning again costs.
+UNITS_WITHOUT_TILTS = 64
 # The nodes that a root gets before a more careful one is made.
 FIRST_NODES = {Care.INTERVALS: 0, Care.SUBSTITUTION: 16}
 # Another process stops this many seconds before the time limit, so that its work gets back.
@@ -123,7 +125,8 @@ def _cares(goal: Goal) -> list[Care]:
     cares = [Care.INTERVALS] * (network.variables > VARIABLES_FOR_INTERVALS) + [Care.SUBSTITUTION]
     # Where inputs are split, every node has bounds of its own.
     splits_inputs = np.count_nonzero(lower < upper) <= MOST_SPLIT_INPUTS
-    return cares if splits_inputs or len(network.units) < 2 else [*cares, Care.OWN_TILTS]
+    is_small = len(network.units) < 2 or network.variables - network.inputs <= UNITS_WITHOUT_TILTS
+    return cares if splits_inputs or is_small else [*cares, Care.OWN_TILTS]
 
 
 @np.errstate(all="ignore")
