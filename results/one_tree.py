@@ -21,8 +21,8 @@ PAGE = """# One hard tree
 
 Made by `python results/one_tree.py` on {hardware}.
 
-A seeded network has 5 inputs and three ReLU layers of 72, and a class that only just never wins. Each time is
-a single run of a whole `prove`, with its own check and the certificate.
+A seeded network has 5 inputs, three ReLU layers of 72, and a class that only just never wins. Each
+time is a single run of a whole `prove`, with its own check and the certificate.
 
 {table}
 """
