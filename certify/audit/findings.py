@@ -34,8 +34,9 @@ _DESCRIBED = ("radius", "lower", "upper")
 
 
 class Findings:
-    def __init__(self, head: Head, result: Result) -> None:
-        self.head, self.result = head, result
+    def __init__(self, head: Head, result: Result, patience: float | None = 30) -> None:
+        """`patience` is the time limit of each further proof about the head that explains them."""
+        self.head, self.result, self.patience = head, result, patience
         # What the statement is about: the head itself, or the whole network.
         self.model = model_for(head, result.domain)
         self.inquiry = result._inquiry

@@ -55,7 +55,7 @@ def buried_by(findings: Findings, claims: Sequence[int]) -> dict[int, str]:
         claims=np.array(sorted(claims)),
         precision=None,
     )
-    alone = decide(head, statement, Run(time_limit=SECONDS))
+    alone = decide(head, statement, Run(time_limit=findings.patience))
     causes = dict.fromkeys(alone.unargmaxable, "head") | dict.fromkeys(alone.argmaxable, "layers")
     return {claim: causes.get(claim, "unknown") for claim in claims}
 

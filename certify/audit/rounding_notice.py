@@ -32,7 +32,6 @@ STORED_TYPES = {name: PRECISIONS[short] for short, name in TYPE_NAMES.items()}
 PRODUCTS, GLANCED, SOLVED, SAMPLED_ROWS = 2**29, 256, 8, 1024
 # The solves get this share of the run's time, or else this many seconds.
 SHARE, LEAST_SECONDS = 0.03, 1.0
-PROVING_SECONDS = 30
 
 
 def stored_precision(findings: Findings) -> Precision | None:
@@ -49,7 +48,7 @@ def within_own_rounding(findings: Findings, claims: Sequence[int]) -> tuple[int,
         # A precision does not go with every statement, such as one in an unbounded domain.
         with suppress(InputError):
             asked = replace(findings.statement, precision=precision, claims=np.array(claims))
-            run = Run(time_limit=PROVING_SECONDS, jobs=1)
+            run = Run(time_limit=findings.patience, jobs=1)
             return decide(findings.head, asked.validated(), run).within_rounding
     return ()
 

@@ -79,7 +79,9 @@ def bundle(
     )
     if progress:
         progress("bundle", 0, 0)
-    findings, held = Findings(head, result), BundledRules(Path(rules)) if rules else None
+    # A time limit would make the bytes depend on the clock.
+    findings = Findings(head, result, patience=None)
+    held = BundledRules(Path(rules)) if rules else None
     gates = _gates(findings, Gate.among(expected)[0], classes is not None)
     members = {layout.CERTIFICATE: file.data, layout.EXPORT: _exported(head)}
     choices = _choices(file, head)
