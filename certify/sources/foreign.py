@@ -113,7 +113,7 @@ def refuse_archive(path: Path, start: bytes, readable: tuple[str, ...]) -> None:
     if start.startswith(b"PK\3\4"):
         with parsing(path, "zip"), zipfile.ZipFile(path) as archive:
             members = [name for name in archive.namelist() if name.endswith(readable)]
-        advice = f", and name one of {listed(members)}" if members else " first"
+        advice = f", and name the model in it ({listed(members)})" if members else " first"
         raise InputError(f"{path} is a zip archive: unpack it{advice}")
 
 

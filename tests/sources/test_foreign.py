@@ -50,7 +50,9 @@ def test_an_archive_is_named_with_the_members_that_can_be_read(tmp_path):
     with zipfile.ZipFile(tmp_path / "agent.zip", "w") as archive:
         for member in ("data", "policy.pth", "system_info.txt"):
             archive.writestr(member, "{}")
-    assert refusal(tmp_path / "agent.zip").endswith("unpack it, and name one of policy.pth")
+    assert refusal(tmp_path / "agent.zip").endswith(
+        "unpack it, and name the model in it (policy.pth)"
+    )
 
 
 def test_a_core_ml_package_is_not_searched_for_weights(tmp_path):
