@@ -15,7 +15,7 @@ from certify.kernel.floats import Floats, as_floats
 from certify.machine.budget import Budget
 from certify.model.operators import Shape
 from certify.sources.files import TABLE, format_of, open_tensors
-from certify.sources.formats.long_table import SAMPLE_LINES, LongTable
+from certify.sources.formats.long_table import LongTable, sample_of
 from certify.sources.formats.table_layout import INDEX_NAME, Layout, lay_out
 from certify.sources.guards import listed
 from certify.sources.numerals import counts_up, is_missing, is_word, parse_with_gaps
@@ -132,12 +132,13 @@ def _samples(array: Floats, shape: Shape, noun: str, name: str) -> Floats:
 def read_table(path: Path, width: int, noun: str, warn: Warn, budget: Budget) -> Data:
     """The `width` columns that hold inputs, and any that holds labels, while time lasts."""
     name, lines = str(path), read_text(path, warn).rstrip("\n").split("\n")
-    layout, columns = _find_inputs("\n".join(lines[:SAMPLE_LINES]), name, width, noun, warn)
+    sample = sample_of(lines)
+    layout, columns = _find_inputs("\n".join(sample), name, width, noun, warn)
     spare = [j for j in range(layout.width) if j not in columns]
     inputs, label = layout.only(columns), _label_column(layout, spare)
     rows = parse_with_gaps(inputs.body, name)
     labels = None if label is None else layout.column(label)
-    if len(lines) > SAMPLE_LINES:
+    if len(lines) > len(sample):
         table = LongTable(name, lines, layout, columns).read(budget)
         rows = np.column_stack([table[j] for j in columns])
         labels = None if label is None else table[label].tolist()

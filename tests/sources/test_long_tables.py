@@ -45,7 +45,7 @@ def test_decimal_commas(read):
         lambda line: f",{line},",
         lambda line: f"{line}\n  ",
         lambda line: f"{line}\n,,",
-        lambda line: ('"two\nlines",' if line == LINES[0] else "one,") + line,
+        lambda line: ('"two\nlines",' if line in (LINES[0], LINES[998]) else "one,") + line,
         lambda line: line.replace("-", "\N{MINUS SIGN}"),
         lambda line: '"' + line.replace(",", '","').replace(".", ",") + '"',
     ],

@@ -14,10 +14,20 @@ from certify.sources.numerals import is_missing, parse_numbers
 from certify.sources.text import MOST_BREAKS, Row, delimiter_of, split_rows
 from certify.text import counted
 
-SAMPLE_LINES = 1000
+# A sample is read cell by cell, so that of a wide table has fewer lines.
+FEWEST_LINES, SAMPLE_LINES, SAMPLE_CHARACTERS = 50, 1000, 2**19
 _SWAP_MARKS = str.maketrans(",.", ".,")
 # Up to here, every integer is a float64.
 _EXACT = 2.0**53
+
+
+def sample_of(lines: list[str]) -> list[str]:
+    """The first lines, ending outside any quoted cell."""
+    longest = max(map(len, lines[:FEWEST_LINES]))
+    count = min(max(SAMPLE_CHARACTERS // (longest + 1), FEWEST_LINES), SAMPLE_LINES)
+    quotes = np.cumsum([line.count('"') for line in lines[: count + MOST_BREAKS]])
+    ends = (end for end in range(count, len(quotes) + 1) if quotes[end - 1] % 2 == 0)
+    return lines[: next(ends, count)]
 
 
 class LongTable:
@@ -25,7 +35,7 @@ class LongTable:
         self.name, self.lines, self.layout, self.numeric = name, lines, layout, numeric
         # The number of the line that is being read.
         self.line = layout.body[0].line
-        self.delimiter = delimiter_of("\n".join(lines[:SAMPLE_LINES]))
+        self.delimiter = delimiter_of("\n".join(sample_of(lines)))
         # The layout leaves out empty columns at either edge.
         written, kept = self._cells(), layout.body[0].cells
         self.width = len(written)
@@ -49,7 +59,7 @@ class LongTable:
     def _lines(self, budget: Budget) -> Iterator[str]:
         blank = string.whitespace + (self.delimiter or "")
         for number in range(self.line, len(self.lines) + 1):
-            if number > SAMPLE_LINES and number % SAMPLE_LINES == 0 and budget.spent:
+            if number > SAMPLE_LINES and number % FEWEST_LINES == 0 and budget.spent:
                 return
             self.line, line = number, self.lines[number - 1]
             if line.strip(blank):
