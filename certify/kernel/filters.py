@@ -1,4 +1,4 @@
-"""Float comparisons that are sure, by the error bounds derived in docs/certificate.md.
+"""Float comparisons that are sure, by the error bounds of docs/specification/certificate.md.
 
 A filter only ever says "certainly yes" or "unclear". Each test is written so that a NaN or an
 infinite slack makes it unclear.

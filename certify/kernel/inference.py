@@ -1,7 +1,7 @@
 """A head that runs in a narrower type: its rounded weights, and bounds on its rounding errors.
 
-docs/certificate-deployment.md defines each step. Floats are used here only where each operation is
-exact, so every checker arrives at the same bounds.
+docs/specification/certificate-deployment.md defines each step. Floats are used here only where each
+operation is exact, so every checker arrives at the same bounds.
 """
 
 import math

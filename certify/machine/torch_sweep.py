@@ -1,7 +1,7 @@
 """The checker's sweep on a torch device. Whoever hands it to the kernel trusts it.
 
 It works in float64, because a GPU may lower the precision of a float32 product (TF32), which the
-error bounds in docs/certificate.md do not allow.
+error bounds in docs/specification/certificate.md do not allow.
 """
 
 import torch

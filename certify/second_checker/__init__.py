@@ -1,4 +1,4 @@
-"""Check a certificate by docs/certificate.md and the pages it links, with the standard library.
+"""Check a certificate by the pages in docs/specification/, with the standard library.
 
 Every verdict comes from integers and fractions. These parts share no code with the rest of certify,
 and import each other relatively, so that they run under any name. Start reading at certificate.py.

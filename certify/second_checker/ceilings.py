@@ -1,4 +1,4 @@
-"""The sections "Lines" and "The ceiling" of docs/split-rule.md.
+"""The sections "Lines" and "The ceiling" of docs/specification/split-rule.md.
 
 Exact ceilings multiply the denominators of all the chords that they use. So a ceiling is first
 taken with those quotients rounded, which moves it by a known amount, and exactly only if that

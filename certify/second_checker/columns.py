@@ -1,4 +1,4 @@
-"""The inputs by name: "Columns" and "Ranges" in docs/rule-certificate.md."""
+"""The inputs by name: "Columns" and "Ranges" in docs/specification/rule-certificate.md."""
 
 import re
 from collections.abc import Collection, Iterable

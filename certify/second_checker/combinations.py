@@ -1,4 +1,4 @@
-"""Plain refutations: rule 5 of docs/certificate.md."""
+"""Plain refutations: rule 5 of docs/specification/certificate.md."""
 
 from collections import Counter
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""The section "Conditions" of docs/rule-certificate.md. Python parses them, and runs nothing."""
+"""See "Conditions" in docs/specification/rule-certificate.md. Parsing them runs nothing."""
 
 import ast
 import operator

@@ -1,4 +1,4 @@
-"""Refutations for top-k and for a probability: docs/certificate-deployment.md."""
+"""Refutations for top-k and for a probability: docs/specification/certificate-deployment.md."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""The domains of docs/certificate.md."""
+"""The domains of docs/specification/certificate.md."""
 
 from fractions import Fraction
 from operator import le, mul

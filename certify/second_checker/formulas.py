@@ -1,4 +1,4 @@
-"""The sections "From a formula to claims" and "The digest" of docs/rule-certificate.md."""
+"""See "From a formula to claims" and "The digest" in docs/specification/rule-certificate.md."""
 
 import hashlib
 import math

@@ -92,7 +92,7 @@ class Head:
         return digest.hexdigest()
 
     def left_by_float32(self) -> "Head":
-        """With W, b and the scale moved into the network, to get noise: docs/split-rule.md."""
+        """With W, b and the scale in the network, for noise: docs/specification/split-rule.md."""
         assert self.network
         n, weights = self.n, exact(self.weight)
         rows = split(weights.whole, [self.d] * n)

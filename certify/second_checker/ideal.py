@@ -1,4 +1,4 @@
-"""The ideal function at a witness: "Witnesses" in docs/network-certificate.md.
+"""The ideal function at a witness: "Witnesses" in docs/specification/network-certificate.md.
 
 A value is a centre and a radius: no true entry is further than that from the centre's.
 """

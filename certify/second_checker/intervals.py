@@ -1,4 +1,4 @@
-"""The sections "Intervals" and "Noise" of docs/split-rule.md, at one node and exactly."""
+"""One node's exact "Intervals" and "Noise": docs/specification/split-rule.md."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The steps before the head: "The network" in docs/network-certificate.md."""
+"""The steps before the head: "The network" in docs/specification/network-certificate.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

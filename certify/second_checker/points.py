@@ -1,4 +1,4 @@
-"""Witnesses: rule 4 of docs/certificate.md."""
+"""Witnesses: rule 4 of docs/specification/certificate.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""How far rounding can move a row: "Precision" in docs/certificate-deployment.md."""
+"""How far rounding can move a row: "Precision" in docs/specification/certificate-deployment.md."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""A rule file's claims, Q1, and the verdicts on its rules: docs/rule-certificate.md."""
+"""A rule file's claims, Q1, and its rules' verdicts: docs/specification/rule-certificate.md."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field

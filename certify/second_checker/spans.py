@@ -1,4 +1,4 @@
-"""Spanning refutations: docs/refutations.md."""
+"""Spanning refutations: docs/specification/refutations.md."""
 
 import math
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""The conditions of docs/split-rule.md, node by node."""
+"""The conditions of docs/specification/split-rule.md, node by node."""
 
 import math
 from collections import deque

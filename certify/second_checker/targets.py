@@ -1,4 +1,4 @@
-"""What a witness must meet and a tree must refute: "Targets" in docs/split-rule.md."""
+"""What a witness must meet and a tree refute: "Targets" in docs/specification/split-rule.md."""
 
 from collections.abc import Iterable
 from fractions import Fraction

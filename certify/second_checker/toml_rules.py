@@ -1,4 +1,4 @@
-"""The sections "Rules" and "Around" of docs/rule-certificate.md."""
+"""The sections "Rules" and "Around" of docs/specification/rule-certificate.md."""
 
 import tomllib
 from collections.abc import Iterator

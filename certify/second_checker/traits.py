@@ -1,4 +1,4 @@
-"""What an export says beside its numbers: "What the model says" in docs/rule-certificate.md."""
+"""An export's traits: "What the model says" in docs/specification/rule-certificate.md."""
 
 import json
 from fractions import Fraction

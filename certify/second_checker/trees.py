@@ -1,4 +1,4 @@
-"""The arrays of trees, and their shape (S1): docs/split-rule.md."""
+"""The arrays of trees, and their shape (S1): docs/specification/split-rule.md."""
 
 import struct
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""A query as one rule: docs/vnnlib-certificate.md."""
+"""A query as one rule: docs/specification/vnnlib-certificate.md."""
 
 import gzip
 import math

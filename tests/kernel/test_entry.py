@@ -27,7 +27,7 @@ from tests.kernel.editing import Draft
 
 PACKAGE = Path(certify.__file__).parent
 KERNEL = sorted((PACKAGE / "kernel").rglob("*.py"))
-PAGE = (PACKAGE.parent / "docs" / "certificate.md").read_text()
+PAGE = (PACKAGE.parent / "docs" / "specification" / "certificate.md").read_text()
 MODEL = Model(FIVE, np.zeros(5), None, 1.0, None)
 
 

@@ -1,4 +1,4 @@
-"""The filters use the very bounds that docs/certificate.md derives.
+"""The filters use the very bounds that docs/specification/certificate.md derives.
 
 Real rounding errors stay far below a worst-case bound, so wrong verdicts would not show a bound
 that is somewhat too small. These tests compute each bound from the page instead.

@@ -1,4 +1,4 @@
-"""The limits of docs/certificate.md: what is at one is read, and what is past one is refused."""
+"""What is at a limit of docs/specification/certificate.md is read, and what is past it is not."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The errors are the numbers that docs/certificate-deployment.md defines, step by step."""
+"""The errors are those of docs/specification/certificate-deployment.md, step by step."""
 
 import math
 from fractions import Fraction

@@ -1,4 +1,4 @@
-"""The filters for a probability keep to the bounds of docs/certificate-deployment.md."""
+"""A probability's filters keep to the bounds of docs/specification/certificate-deployment.md."""
 
 import math
 from decimal import Context, Decimal

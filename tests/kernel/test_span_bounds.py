@@ -1,4 +1,4 @@
-"""The matrix B and the tests of its singular values are those of docs/refutations.md."""
+"""B and the tests of its singular values are those of docs/specification/refutations.md."""
 
 import itertools
 

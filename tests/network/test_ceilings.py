@@ -1,4 +1,4 @@
-"""Ceilings, and the slack of their float filter, are those of docs/network-certificate.md.
+"""Ceilings, and the slack of their float filter, are those of docs/specification/split-rule.md.
 
 Real rounding errors stay far below the slack, so verdicts would not show one that is too small.
 """

@@ -1,7 +1,7 @@
 """Back-substitution: a ceiling on an affine function of a network's values, on part of the box.
 
 The same code is the exact rule, on fractions, and its filter, on floats.
-docs/split-rule.md derives both.
+docs/specification/split-rule.md derives both.
 """
 
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The filter: by how much a ceiling in floats may be off. See docs/split-rule.md."""
+"""The filter: by how much a ceiling in floats may be off. See docs/specification/split-rule.md."""
 
 import numpy as np
 

@@ -95,7 +95,7 @@ class Spanning(Refutation):
 
 
 def exceeds(rows: Callable[[slice], Floats], m: int, width: int, sigma: float, exact: bool) -> bool:
-    """Whether B's singular values exceed σ, as docs/refutations.md derives it.
+    """Whether B's singular values exceed σ, as docs/specification/refutations.md derives it.
 
     `rows` gives some of B's m rows, as two float64 matrices whose exact difference they are.
     """

@@ -1,4 +1,4 @@
-"""The layers in an export. docs/network-certificate.md names the arrays."""
+"""The layers in an export. docs/specification/network-certificate.md names the arrays."""
 
 import json
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Rules in TOML, or in a dictionary of that shape. docs/rule-certificate.md defines them."""
+"""Rules in TOML, or in a dictionary of that shape: docs/specification/rule-certificate.md."""
 
 import tomllib
 from collections.abc import Mapping
