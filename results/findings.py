@@ -143,7 +143,9 @@ def deployed() -> None:
         print(*rows[-1], sep=" | ", flush=True)
     named = ", ".join(f"`{flags}`" for flags in DEPLOYMENTS)
     made = table(DEPLOYED_HEADER, rows)
-    write_page(deployed=DEPLOYED.format(page="../docs/deployment.md", flags=named, table=made))
+    write_page(
+        deployed=DEPLOYED.format(page="../docs/reference/rounding.md", flags=named, table=made)
+    )
 
 
 def write_page(**parts: str) -> None:

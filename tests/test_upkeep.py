@@ -51,6 +51,14 @@ def test_broken_links_are_noticed(tmp_path):
     assert list(broken_links(page)) == ["a.md#y", "b.png"]
 
 
+def test_the_pages_that_the_code_names_exist():
+    files = (
+        file for name in ("certify", "results", "tests") for file in (ROOT / name).rglob("*.py")
+    )
+    text = "".join(file.read_text(encoding="utf-8") for file in files)
+    assert {x for x in re.findall(r"\bdocs/[\w/-]+\.md", text) if not (ROOT / x).exists()} == set()
+
+
 def test_no_test_file_is_imported():
     statement = re.compile(r"(?m)^ *(?:from|import) tests\b.*\btest_\w+")
     files = (ROOT / "tests").rglob("*.py")

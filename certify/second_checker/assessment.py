@@ -1,4 +1,4 @@
-"""All that an assessor's run of a bundle verifies and prints: docs/bundle.md."""
+"""All that an assessor's run of a bundle verifies and prints, as its README.txt says."""
 
 from collections import Counter
 from collections.abc import Iterator

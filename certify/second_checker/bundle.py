@@ -1,4 +1,4 @@
-"""A bundle's members, each held to its manifest: docs/bundle.md."""
+"""A bundle's members, each held to its manifest. Its README.txt lists them."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""A bundle's gates, and the exit code: docs/bundle.md."""
+"""A bundle's gates, and the exit code."""
 
 from typing import Any
 

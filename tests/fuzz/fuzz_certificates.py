@@ -1,4 +1,12 @@
-"""Fuzzes the reader and both checkers with atheris. See docs/checking-the-checker.md."""
+"""Fuzzes the reader and both checkers. It needs Linux, and `pip install atheris==3.0.0`.
+
+    python -m tests.fuzz.fuzz_certificates "$(mktemp -d)" \\
+        -max_total_time=600 -timeout=10 -max_len=16384
+
+It starts from the pinned certificates of formats 1 and 2. An input fails if it causes a traceback,
+takes over ten seconds, gets different answers from the checkers, or puts a control character into
+a message. About half of the inputs can be read, and so reach the rules.
+"""
 
 import contextlib
 import json

@@ -1,7 +1,27 @@
-"""A pytest plugin that tries every mutant of the kernel. See docs/checking-the-checker.md.
+"""A pytest plugin that tries every mutant of the kernel. It needs Linux and mutmut==3.10.0.
 
 It runs the tests once, to learn their cost and the lines that each reaches. Then it forks for
-each mutant, and runs the tests that reach the changed statement until one fails.
+each mutant, and runs the tests that reach the changed statement until one fails. A mutant is
+one of mutmut's changes, or a check or a term that is dropped. Strings are not changed. Results are
+added to mutants.jsonl, and mutants that are already killed are skipped.
+
+    try() { python -m pytest -q -p tests.fuzz.mutant_runner --workers 2 tests/kernel \\
+        tests/network/test_{walk,filter,ceilings,split_rule}.py \\
+        tests/deployment/test_{precision,probability,top_k}.py "$@"; }
+    try --seconds 0.3,1.5                             # every mutant
+    try --seconds 8 --slowest 10 --mutants PATTERN    # more tests for survivors that could matter
+
+The sample of tests is timed, so the count varies. A survivor is harmless if it only changes:
+
+- a message, an annotation, a tile size, or which of two sound paths decides;
+- a dtype to one that holds the same values, or the sign or exponent of zero;
+- `<` to `<=` against an error bound, since the bounds are strict;
+- a slack to a larger one, or by a term that another covers;
+- a check that another repeats, or a limit on a file's size or form: what is read is still judged;
+- a limit by one, or an index check, so that it refuses more or raises.
+
+A change to a dataclass's default, or to a name that a table has already read, cannot take effect
+here, so it is untested. The conversion of torch tensors is tested with the readers instead.
 """
 
 import gc
