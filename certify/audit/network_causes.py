@@ -15,6 +15,7 @@ from certify.kernel.filters import rounded
 from certify.kernel.integers import integers
 from certify.kernel.network.bends import Rectifier
 from certify.kernel.network.forward import ever_closer
+from certify.kernel.network.numbers import nearest_floats
 from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
 from certify.kernel.network.walk import walk
@@ -27,12 +28,14 @@ from certify.search.network.ascent import PRODUCTS_FOR_SAMPLES
 from certify.search.network.deciding import input_or_tree
 from certify.search.network.executions import Execution
 from certify.search.network.goal import Goal
-from certify.search.network.passes import on_the_cpu
+from certify.search.network.passes import on_the_cpu, products_of
 from certify.search.network.root import Unprovable
 
 # What each of the two questions may take, and the size of a tree about one feature.
 SECONDS, MOST_NODES = 30, 500
-SAMPLES = 2048
+LEAST_SAMPLES, SAMPLES = 4, 2048
+# Being constant is a tie, which takes rationals to prove. In a larger network they take gigabytes.
+MOST_VARIABLES = 2**15
 
 CAUSES = {
     "head": "the head alone buries it, whatever its features are",
@@ -68,20 +71,29 @@ class ConstantFeatures:
     unproved: tuple[int, ...]
 
 
-def constant_features(findings: Findings) -> ConstantFeatures:
+def constant_features(findings: Findings) -> ConstantFeatures | None:
+    """None where the network is too large for a few samples to say anything."""
     head = findings.head
     assert head.graph
     network = before_head(head.graph)
     lower, upper = point_ends(findings.statement.domain, network.inputs)
-    passes = on_the_cpu(network)
-    count = max(2, min(SAMPLES, PRODUCTS_FOR_SAMPLES // (1 + passes.products)))
+    if (count := min(SAMPLES, PRODUCTS_FOR_SAMPLES // (1 + products_of(network)))) < LEAST_SAMPLES:
+        return None
     shares = np.random.default_rng(0).uniform(-0.5, 1.5, (count, network.inputs)).clip(0, 1)
+    # Winning inputs wake features that noise leaves dead.
+    winning = [
+        nearest_floats(*findings.witness(k).point) for k in findings.result.argmaxable[:count]
+    ]
+    passes, points = (
+        on_the_cpu(network),
+        np.vstack([lower * (1 - shares) + upper * shares, *winning]),
+    )
     with np.errstate(all="ignore"):
-        features = Execution(passes, lower * (1 - shares) + upper * shares).features
+        features = Execution(passes, points).features
         # Equal rows of a product may round differently.
         still = np.isclose(features, features[0], rtol=1e-12, atol=0).all(axis=0)
-    if not still.any():
-        return ConstantFeatures({}, ())
+    if not still.any() or network.variables > MOST_VARIABLES:
+        return ConstantFeatures({}, tuple(np.flatnonzero(still).tolist()))
     # The last enclosure is exact if any is. A value that is a little off is simply not proved.
     *_, (values, denominator, _) = ever_closer(network, integers(lower))
     budget, constant, unproved = Budget(time.time() + SECONDS), {}, []
