@@ -57,3 +57,12 @@ def test_an_unsupported_operator_is_named_with_what_can_still_be_asked():
     module = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4), nn.Linear(4, 3)).eval()
     with pytest.raises(InputError, match=r"it has LayerNorm.*its head can still be proved"):
         prove(load(module, input_shape=(4,)), InputBox(0, 1))
+
+
+def test_a_tie_is_left_undecided_where_its_program_is_too_large(monkeypatch):
+    module = nn.Sequential(dense([[1]], [0]), nn.ReLU(), dense([[0], [1]], [0, -1])).eval()
+    head, box = load(module, input_shape=(1,)), InputBox(0, 1)
+    assert prove(head, box, jobs=1).unargmaxable == (1,)
+    monkeypatch.setattr("certify.search.network.leaves.MOST_FLOATS", 0)
+    monkeypatch.setattr("certify.search.network.branching.MOST_FRACTIONS", 0)
+    assert "too large for rationals" in prove(head, box, jobs=1).certificate.undecided[1]

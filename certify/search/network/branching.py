@@ -19,7 +19,7 @@ from certify.search.network.ascent import FIRST_STEP, Climber
 from certify.search.network.batch import Batch, Search
 from certify.search.network.builder import TreeBuilder
 from certify.search.network.goal import Goal
-from certify.search.network.leaves import Closing, Found
+from certify.search.network.leaves import MOST_FRACTIONS, Closing, Found, program_size
 from certify.search.network.nodes import Frontier, Nodes, first_nodes, on_faces
 from certify.search.network.root import Root, Unprovable
 from certify.search.network.space import Space
@@ -201,4 +201,6 @@ def _stuck(batch: Batch, corner: Floats) -> Exception:
         return WithinRounding(corner)
     if batch.space.curved.any():
         return Unprovable(TOO_CLOSE)
+    if program_size(batch.space) > MOST_FRACTIONS:
+        return Unprovable("it is too close to call in floats, and too large for rationals")
     return SolveFailed("the rationals gave an input that does not win")

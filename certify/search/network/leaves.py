@@ -17,6 +17,7 @@ from certify.search.network.goal import BITS
 from certify.search.network.highs import Solution, solve_in_floats
 from certify.search.network.programs import IMPLIED, Part, free_noise, linearise
 from certify.search.network.rationals import ExactLeaf, solve_exactly
+from certify.search.network.space import Space
 
 # HiGHS gets a node whose lines explain less than this share of its ceiling: a split would not help.
 LOOSE_SHARE = 0.25
@@ -24,6 +25,8 @@ LOOSE_SHARE = 0.25
 FIRST_NODES = 8
 # It gets no node with more open units than this, nor a large one that can still be split.
 MOST_UNDECIDED, MOST_FREE = 256, 1024
+# The most numbers that are written out for a program.
+MOST_FLOATS, MOST_FRACTIONS = 2**27, 2**23
 # With more open units than this, halving an input costs less than HiGHS.
 CHEAPER_TO_HALVE = 8
 # A value within this many paddings of zero may be a tie.
@@ -69,6 +72,7 @@ class Closing:
         )
         is_small = space.free_inputs + free_noise(space.network) <= MOST_FREE
         affordable = self.undecided <= MOST_UNDECIDED * is_small
+        affordable &= program_size(space) <= MOST_FLOATS
         needy = self.open & (~loose | self.tied | near_root | self.search.tied) & affordable
         solved = {i: self._solve(i) for i in np.flatnonzero(needy).tolist()}
         if not solved:
@@ -153,7 +157,8 @@ class Closing:
         (_, target, part), network = self._node(i), self.goal.target.network
         found: ExactLeaf | Ratios | None = self._choice_if_exact(i)
         # The program lacks the noise of float32, and a curve's lines leave no exact ties.
-        if not (found or network.float32 or network.curved.any()):
+        is_small = program_size(self.batch.space) <= MOST_FRACTIONS
+        if is_small and not (found or network.float32 or network.curved.any()):
             found = solve_exactly(target, part, guess, self.budget)
         if isinstance(found, ExactLeaf):
             used, ids = np.flatnonzero(found.weights), np.flatnonzero(found.multipliers)
@@ -187,3 +192,8 @@ class Closing:
         (ceiling,) = exact.ceilings(np.zeros(1, int), mix._replace(multipliers=multipliers))
         closed = ceiling < 0 or (ceiling == 0 and any(weights[target.strict]))
         return ExactLeaf(weights, multipliers.ravel()) if closed else None
+
+
+def program_size(space: Space) -> int:
+    """Every value of the network is written out as a function of the free inputs."""
+    return space.free_inputs * sum(space.network.sizes)
