@@ -1,5 +1,7 @@
 """The corrective step of Frank–Wolfe: Wolfe's active-set method, for a batch of working sets.
 
+Plain Frank–Wolfe steps converge too slowly.
+
 With atoms h = (a, β) and weights α ≥ 0 for which `strict·α = 1`, it minimises
 `‖Σ α h + (0, σ)‖²`. The minimiser (v, λ) has a positive product with every atom unless it is zero,
 so v/λ wins on the working set or else α refutes.

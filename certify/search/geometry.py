@@ -2,7 +2,8 @@
 
 A search point x stands for the domain's point `origin + stretch ⊙ x`. Balls and norm ranges
 become the unit ball ("round"), and boxes stay boxes. Each row of a claim has the *atom* `(a, β)` of
-length 1 for which `a·x + β > 0` means that the row exceeds the margin.
+length 1 for which `a·x + β > 0` means that the row exceeds the margin. Without that scaling, a
+solver's tolerance would hide the gaps between untrained tokens, which lie a few bits apart.
 
 Where labels are compared with thresholds, those are taken off the biases, and one more class, with
 no weights and no bias, stands for them all.

@@ -2,6 +2,9 @@
 
 Taking working sets one at a time would cost more in Python than in solving them. So all but DAQP's
 own call is done for a batch at once. It is a first pass, which leaves close cases ambiguous.
+
+A point is priced against the rivals in tiers: against the next only if it beats the last, and never
+against a rival that cannot reach it.
 """
 
 from collections.abc import Iterator

@@ -1,6 +1,9 @@
 """Pruning, weight_norm and spectral_norm, as torch.nn.utils stores them.
 
 The arithmetic is in float64 and its sums run in order, so every machine gets the same hash.
+
+A state dict does not name its parametrisation. `original0` and `original1` are taken for
+weight_norm if their shapes fit, and spectral_norm is taken to use its default `dim`.
 """
 
 import math
