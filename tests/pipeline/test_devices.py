@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from certify import Ball, Box, Head, InputError, Rejected, check, prove
+from certify import Ball, Box, Head, InputBox, InputError, Rejected, check, prove
 from certify.kernel import filters
 from certify.kernel.certificate import Certificate
 from certify.kernel.evidence import Evidence
@@ -17,10 +17,12 @@ from certify.machine import devices, torch_sweep
 from certify.machine.torch_sweep import TorchSweep
 from certify.pipeline import worker
 from certify.pipeline.asking import state
-from certify.pipeline.strategies import screens
+from certify.pipeline.strategies import network, screens
 from certify.search import device as device_geometry
 from certify.search import frank_wolfe as screen
+from certify.search.network import passes
 from tests.cases import FIVE, gaussian_head
+from tests.network.networks import best_margins, dense_model, random_matrices
 
 CPU = torch.device("cpu")
 NEEDS_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda device")
@@ -166,6 +168,31 @@ def test_a_failed_upload_sends_the_screen_to_the_cpu(sweeps, monkeypatch):
     assert uploads == ["cuda", "cpu"] and not result.undecided
     assert result.decided_by["frank_wolfe"] > 1000
     assert len(result.warnings) == 1 and "screen went on on the CPU" in result.warnings[0]
+
+
+@pytest.mark.parametrize("failing", [None, "put", "get"])
+@pytest.mark.parametrize("widths", [(2, 4, 3, 4), (14, 3, 2, 3)])
+def test_a_network_gets_the_same_verdicts_in_torch_and_after_it_fails(
+    sweeps, monkeypatch, widths, failing
+):
+    backends = []
+
+    def on_the_cpu(name):
+        backends.append(backend := passes.torch_backend("cpu"))
+        if failing:
+            setattr(backend, failing, broken)
+        return backend
+
+    monkeypatch.setattr(network, "choose_device", torch.device)
+    monkeypatch.setattr(network, "torch_backend", on_the_cpu)
+    matrices = random_matrices(widths, seed=1)
+    dead = np.flatnonzero(best_margins(matrices, 0.0, (-1, 1)) <= 0)
+    # Without the ascent, branching has to find the witnesses too.
+    for screened in (True, False):
+        result = prove(dense_model(matrices), InputBox(-1, 1), device="cuda", screen=screened)
+        assert (result.unargmaxable, result.undecided) == (tuple(dead), ())
+        assert ["went on on the CPU" in x for x in result.warnings] == [True] * bool(failing)
+    assert backends and len(dead)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
