@@ -64,6 +64,9 @@ class Screen(Strategy):
             is_narrow = choose_screen(campaign, rough, len(ledger.pending)) is narrow_screen
             for wave in [ledger.open] if is_narrow else waves(campaign):
                 _run(campaign, replace(rough, losers=sure_losers(campaign)), wave)
+            # What is left of a probability needs Newton's method, and no closer look at the gaps.
+            if campaign.problem.question.t > 0:
+                return
         _run(campaign, plan, ledger.open)
 
 
