@@ -180,6 +180,15 @@ def figures(results: list[dict]) -> list[list[str]]:
     return rows
 
 
+def refutation_times(results: list[dict]) -> str:
+    """For the table of sizes in the manual."""
+    times = defaultdict(list)
+    for x in (x for x in results if x["ours"]["word"] == "unsat"):
+        times[x["group"]].append(x["ours"]["seconds"])
+    rows = [[name, f"{statistics.median(x):.1f} s", f"{max(x):.1f} s"] for name, x in times.items()]
+    return measuring.table(["Benchmark", "Median refutation", "Slowest"], rows)
+
+
 def plot(results: list[dict]) -> None:
     shared = [x for x in results if "peer" in x]
     figure, axes = plt.subplots(figsize=(6, 3.5), layout="constrained")
@@ -212,7 +221,7 @@ def main() -> None:
         table=measuring.table(header, [*rows, row("All", results)]),
         figures=measuring.table(["Also", "Measured"], figures(results)),
     )
-    print(page)
+    print(page, refutation_times(results), sep="\n")
     (measuring.RESULTS / "networks.md").write_text(page)
     plot(results)
 

@@ -19,6 +19,7 @@ from typing import Any, NoReturn, TextIO
 from certify.cli.exits import Exit, Process, how_to_resume, interruption
 
 CLEAR_LINE_AND_SHOW_CURSOR = "\r\x1b[2K\x1b[?25h"
+LARGEST_KEPT_BLOCK = 2**25 - 2**16
 
 
 def main() -> None:
@@ -27,6 +28,9 @@ def main() -> None:
     sys.stderr = _Stream(sys.stderr)
     # A run makes few cycles, and looking for them among torch's objects takes a third of a second.
     gc.set_threshold(100_000)
+    # Once glibc has freed a block this large, it keeps smaller ones for reuse. Otherwise asking the
+    # system for each array afresh can take half of a check.
+    bytes(LARGEST_KEPT_BLOCK)
 
     # A job in the background is meant to ignore Ctrl-C.
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:

@@ -112,7 +112,8 @@ def verdict_lines(report: dict[str, Any]) -> Iterator[str]:
     for claim in sorted(report["verdicts"], key=lambda claim: claim["verdict"] == "possible"):
         counts[verdict := claim["verdict"]] += 1
         if counts[verdict] <= MOST_LINES:
-            yield f"{verdict:<10}  {claim['words']}  ({scope})"
+            link = "that" if verdict in ("possible", "impossible") else "whether"
+            yield f"{verdict:<10}  {link} {claim['words']}  ({scope})"
     more = "; --json lists them all" * (max(counts.values()) > MOST_LINES)
     yield f"{', '.join(f'{n} {x}' for x, n in sorted(counts.items()))} ({scope}){more}"
 

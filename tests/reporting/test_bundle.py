@@ -99,7 +99,7 @@ def test_it_runs_with_nothing_but_python(certify):
     for words in (
         made["bundle_sha256"],
         sha256(Path("net.onnx").read_bytes()).hexdigest(),
-        "impossible  class 2 wins  (for the whole model within the input bounds)",
+        "impossible  that class 2 wins  (for the whole model within the input bounds)",
         "Gate: passed (for the whole model within the input bounds)",
         "rests on certify's reader",
     ):
