@@ -20,10 +20,10 @@ from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
 from certify.kernel.network.walk import walk
 from certify.machine.budget import Budget, OutOfTime
+from certify.machine.children import SolveFailed
 from certify.model.lowering import before_head
 from certify.model.whole import point_ends
 from certify.pipeline.proving import Run, decide
-from certify.search.children import SolveFailed
 from certify.search.network.ascent import PRODUCTS_FOR_SAMPLES
 from certify.search.network.deciding import input_or_tree
 from certify.search.network.executions import Execution

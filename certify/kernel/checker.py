@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from certify.kernel.evidence import Evidence
-from certify.kernel.filters import Filter, Sweep
+from certify.kernel.filters import Filter, Sweep, Walker
 from certify.kernel.model import Model
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
@@ -44,10 +44,10 @@ class Checker:
         *,
         use_floats: bool = True,
         sweep: Sweep = None,
-        threads: int = 1,
+        walker: Walker = None,
     ) -> None:
         self.problem = Problem(model, statement)
-        self.filter = Filter(self.problem, sweep, threads) if use_floats else None
+        self.filter = Filter(self.problem, sweep, walker) if use_floats else None
 
     def judge(self, evidence: Evidence) -> Judgement:
         with np.errstate(all="ignore"):

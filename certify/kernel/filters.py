@@ -25,6 +25,9 @@ from certify.kernel.floats import (
     widen,
 )
 from certify.kernel.integers import integers
+from certify.kernel.network.target import Target
+from certify.kernel.network.tree import Tree
+from certify.kernel.network.walk import walk
 from certify.kernel.problem import Problem
 
 EPSILON_32, RANGE_32 = 2.0**-23, 2.0**40
@@ -33,6 +36,8 @@ TILE_POINTS, TILE_RIVALS, SAMPLED_ROWS = 512, 2048, 1024
 
 # Does what `best_rivals` does, in float32 or float64. One from outside must be trusted.
 Sweep = Callable[[Floats, Indices, Floats, Mask], Floats] | None
+# Does what `walk` does, perhaps in shares. One from outside must be trusted too.
+Walker = Callable[[Target, Tree], bool] | None
 
 
 def best_rivals(y: Floats, classes: Indices, rows: Floats, rivals: Mask, t: float = 0) -> Floats:
@@ -75,9 +80,8 @@ class Points:
 class Filter:
     """Shows, for most points, that they lie in the domain and that their claim's rows hold."""
 
-    def __init__(self, problem: Problem, sweep: Sweep = None, threads: int = 1) -> None:
-        """One large tree is shared among `threads`."""
-        self.best_rivals, self.threads = sweep or best_rivals, threads
+    def __init__(self, problem: Problem, sweep: Sweep = None, walker: Walker = None) -> None:
+        self.best_rivals, self.walk = sweep or best_rivals, walker or walk
         self.problem, self.head, self.domain = problem, problem.head, problem.domain
         head, self.features = problem.head, problem.head.shape[1]
         self.gain, self.shift = self.domain.gain_and_shift(self.features)

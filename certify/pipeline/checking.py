@@ -17,6 +17,7 @@ from certify.kernel.reader import parse_certificate, parse_statement
 from certify.kernel.requirements import WITHOUT_RULES
 from certify.kernel.statement import Statement
 from certify.machine.devices import blas_threads
+from certify.machine.walking import Walkers
 from certify.model.head import Head
 from certify.model.lowering import NotANetwork
 from certify.model.passes.ranges import partial_ranges
@@ -159,7 +160,9 @@ def check(
 
     def share(statement: Statement, evidence: Evidence) -> Iterator[Judgement]:
         if client is None:
-            checker = Checker(stated, statement, use_floats=not exact, sweep=sweep, threads=threads)
+            checker = Checker(
+                stated, statement, use_floats=not exact, sweep=sweep, walker=Walkers(threads)
+            )
             judgements = judge_on_threads(checker, evidence, threads)
         else:
             judgements = _on_cluster(

@@ -12,7 +12,7 @@ from certify.kernel.network.tree import Tree
 from certify.kernel.network.walk import walk
 from certify.kernel.requirements import Breach, Rules
 from certify.machine.budget import Budget, OutOfTime
-from certify.search.children import SolveFailed
+from certify.machine.children import SolveFailed
 from certify.search.network.deciding import by_ascent, input_or_tree
 from certify.search.network.goal import Goal
 from certify.search.network.passes import on_the_cpu

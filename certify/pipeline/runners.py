@@ -47,7 +47,7 @@ def open_runner(
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
-    settings = replace(settings, threads=jobs)
+    settings = replace(settings, walkers=jobs)
     with thread_pool(jobs, settings.budget) as pool, blas_threads(jobs):
         yield Threads(Worker(model_for(head, statement.domain), statement, settings), pool, jobs)
 

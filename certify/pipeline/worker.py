@@ -17,6 +17,7 @@ from certify.kernel.rules.point import WitnessBlock
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget, OutOfTime
 from certify.machine.devices import choose_device, has_cuda
+from certify.machine.walking import Walkers
 
 _Shared = TypeVar("_Shared")
 
@@ -32,8 +33,8 @@ class Settings:
     device: str = "auto"
     solver: str = "auto"
     use_floats: bool = True
-    # For checking one large tree.
-    threads: int = 1
+    # How many processes may check one large tree.
+    walkers: int = 1
     budget: Budget = field(default_factory=Budget)
 
 
@@ -64,7 +65,11 @@ class Worker:
         self.settings, self.budget = settings, settings.budget
         sweep = sweep_for(settings.device, statement)
         self.checker = Checker(
-            model, statement, use_floats=settings.use_floats, sweep=sweep, threads=settings.threads
+            model,
+            statement,
+            use_floats=settings.use_floats,
+            sweep=sweep,
+            walker=Walkers(settings.walkers),
         )
         self.problem = self.checker.problem
         self._shared: dict[object, Any] = {}

@@ -19,7 +19,7 @@ from certify.kernel.integers import fraction
 from certify.kernel.problem import Problem
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness
-from certify.search.children import isolated
+from certify.machine.children import isolated
 from certify.search.least_squares import nearest_in_cone
 from certify.search.refutations import refutation
 from certify.search.working_set import WorkingSet

@@ -10,7 +10,7 @@ from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.integers import integers
 from certify.kernel.rules.combination import Refutation
 from certify.machine.budget import Budget
-from certify.search.children import isolated
+from certify.machine.children import isolated
 from certify.search.geometry import Geometry
 from certify.search.least_squares import pivot_columns
 

@@ -8,8 +8,8 @@ from certify.kernel.floats import Floats, Indices
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget
+from certify.machine.children import SolveFailed, isolated
 from certify.search import solvers
-from certify.search.children import SolveFailed, isolated
 from certify.search.geometry import Geometry, gaps_at, in_own_span
 from certify.search.least_distance import LeastDistance
 from certify.search.refutations import propose_refutations

@@ -12,6 +12,8 @@ from distributed import Client, LocalCluster
 
 from certify import InputBox, Rejected, check, export, prove
 from certify.kernel.evidence import Evidence
+from certify.machine import walking
+from certify.machine.children import SolveFailed
 from certify.pipeline.storing import read_certificate, write_certificate
 from certify.pipeline.strategies import growing, network
 from certify.search.network import branching, deciding
@@ -166,3 +168,43 @@ def test_dask_workers_share_one_tree(monkeypatch):
     ):
         result = prove(MODEL, BOX, classes=HARD, client=client)
     assert max(counts) == 2 and check(result, MODEL).unargmaxable == tuple(HARD)
+
+
+@pytest.fixture
+def in_shares(monkeypatch):
+    """Lists the shares that other processes were given."""
+    shares, isolated = [], walking.isolated
+
+    def spy(function, target, tree, share, budget):
+        shares.append(share)
+        return isolated(function, target, tree, share, budget=budget)
+
+    monkeypatch.setattr(walking, "LEAST_BOUNDS", 0)
+    monkeypatch.setattr(walking, "isolated", spy)
+    return shares
+
+
+def test_processes_share_the_check_of_a_tree_and_miss_no_node(in_shares):
+    certificate = proved().certificate
+    assert check(certificate, MODEL, jobs=3).always_loses == tuple(HARD)
+    assert sorted(in_shares) == [(0, 3), (1, 3), (2, 3)]
+    weights = tree_of(certificate).weights
+    # The leaves lie at many depths, and so in all shares.
+    for leaf in np.unique(weights.owners)[::6]:
+        own, kept = weights.owners == leaf, weights.values.copy()
+        weights.values[own] = 0
+        with pytest.raises(Rejected, match=f"leaf {leaf} is not closed"):
+            check(certificate, MODEL, jobs=3)
+        weights.values[:] = kept
+
+
+def test_a_share_whose_process_fails_is_checked_here(in_shares, monkeypatch):
+    def crash(*_, **__):
+        raise SolveFailed("it crashed")
+
+    monkeypatch.setattr(walking, "isolated", crash)
+    certificate = proved().certificate
+    assert check(certificate, MODEL, jobs=2).unargmaxable == tuple(HARD)
+    tree_of(certificate).weights.values[:] = 0
+    with pytest.raises(Rejected, match="is not closed"):
+        check(certificate, MODEL, jobs=2)

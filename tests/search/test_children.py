@@ -12,7 +12,7 @@ PARENT = """
 import sys
 sys.path.insert(0, sys.argv[2])
 from certify.machine.budget import Budget
-from certify.search.children import isolated
+from certify.machine.children import isolated
 from tests.pipeline.liars import spins_holding_the_gil
 isolated(spins_holding_the_gil, sys.argv[1], budget=Budget())
 """

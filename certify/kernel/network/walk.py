@@ -1,7 +1,6 @@
 """The walk over a tree, which verifies each of its bounds, lines and leaves."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
@@ -31,30 +30,35 @@ class Inherited(NamedTuple):
     lines: Floats
 
 
-def walk(target: Target, tree: Tree, *, use_floats: bool = True, threads: int = 1) -> bool:
+class Share(NamedTuple):
+    """Every `of`-th stretch of a walk, from the given one on. Together the shares check all."""
+
+    first: int = 0
+    of: int = 1
+
+
+WHOLE = Share()
+
+
+@np.errstate(all="ignore")
+def walk(target: Target, tree: Tree, *, use_floats: bool = True, share: Share = WHOLE) -> bool:
     """Whether every leaf's inequality is strict. A broken rule raises Rejected."""
     demand(not target.network.values_of(Multiplication), "a product of two values has no lines")
-    with np.errstate(all="ignore"):
-        tree.require_form(target)
+    tree.require_form(target)
 
     def smallest_last(nodes: Inherited) -> int:
         """The last are visited first. So few wait, however deep the tree is."""
         return -tree.descendants(nodes.first, len(nodes.ranges))
 
-    @np.errstate(all="ignore")
-    def visit(given: Inherited) -> tuple[bool, list[Inherited]]:
-        stretch = Stretch(target, tree, given, use_floats=use_floats)
-        return stretch.check(), sorted(stretch.children(), key=smallest_last)
-
     lines = np.full((1, target.variables, 4 * target.network.curved.any()), np.nan)
     pending = [Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)]
-    strict = True
-    with ThreadPoolExecutor(threads) as pool:
-        while pending:
-            some = [pending.pop() for _ in range(min(len(pending), 4 * threads - 3))]
-            for is_strict, children in (pool.map if len(some) > 1 else map)(visit, some):
-                strict &= is_strict
-                pending += children
+    strict, visited = True, 0
+    while pending:
+        stretch = Stretch(target, tree, pending.pop(), use_floats=use_floats)
+        if visited % share.of == share.first:
+            strict &= stretch.check()
+        pending += sorted(stretch.children(), key=smallest_last)
+        visited += 1
     return strict
 
 

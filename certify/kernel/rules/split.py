@@ -1,6 +1,7 @@
 """The split rule: a claim fails on a box of inputs if it fails on every leaf of a tree."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -58,8 +59,8 @@ class TreeRefutation(SingleItem):
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
             # Scaling rests on all the claim's rows. Anything else needs only those with a weight.
             target = problem.target(self.claim, None if INTERIOR in self.tree.splits else ids)
-            threads = floats.threads if floats else 1
-            strict = walk(target, self.tree, use_floats=floats is not None, threads=threads)
+            in_fractions = partial(walk, use_floats=False)
+            strict = (floats.walk if floats else in_fractions)(target, self.tree)
         except Rejected as broken:
             return self.ruling(f"in the tree, {broken}")
         return self.ruling(None, strict=strict)

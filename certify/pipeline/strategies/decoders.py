@@ -19,11 +19,11 @@ from certify.kernel.rules.branching import Branching
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.entropy import Entropy
 from certify.kernel.rules.item import Item
+from certify.machine.children import SolveFailed, isolated
 from certify.pipeline.strategies.solvers import OneAtATime, solve_as_argmax
 from certify.pipeline.strategies.strategy import geometry_of, settle
 from certify.pipeline.worker import Outcome, Worker
 from certify.rounding import float_above
-from certify.search.children import SolveFailed, isolated
 from certify.search.counting import propose_by_counting
 from certify.search.packing import pack, unspoilable
 from certify.search.softmax import SoftmaxSearch

@@ -15,11 +15,11 @@ from certify.kernel.floats import Indices
 from certify.kernel.problem import Problem
 from certify.kernel.rules.point import WitnessBlock
 from certify.machine.budget import Budget, OutOfTime
+from certify.machine.children import SolveFailed
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy
 from certify.pipeline.ties import asks_who_is_on_top, on_top
 from certify.pipeline.worker import Outcome, Task, Worker
-from certify.search.children import SolveFailed
 from certify.search.geometry import Geometry
 from certify.search.working_set import WorkingSet
 

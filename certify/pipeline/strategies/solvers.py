@@ -12,11 +12,11 @@ from certify.kernel.problem import Problem
 from certify.kernel.questions import Argmax
 from certify.kernel.rules.item import Item
 from certify.machine.budget import Budget
+from certify.machine.children import SolveFailed
 from certify.model.head import Head
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.strategies.strategy import Strategy, geometry_of, settle
 from certify.pipeline.worker import Outcome, Task, Worker
-from certify.search.children import SolveFailed
 from certify.search.rationals import propose_exactly
 from certify.search.solvers import SOLVERS, installed
 from certify.search.working_set import WorkingSet

@@ -8,9 +8,9 @@ from certify.kernel.evidence import Evidence
 from certify.kernel.problem import Problem
 from certify.kernel.rules.item import Item
 from certify.machine.budget import OutOfTime
+from certify.machine.children import SolveFailed
 from certify.pipeline.campaign import Campaign
 from certify.pipeline.worker import Outcome, Worker
-from certify.search.children import SolveFailed
 from certify.search.geometry import Geometry
 
 

@@ -14,7 +14,7 @@ from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.bends import LOWER, UPPER
 from certify.kernel.network.tree import Tree
 from certify.machine.budget import Budget, OutOfTime
-from certify.search.children import SolveFailed
+from certify.machine.children import SolveFailed
 from certify.search.network.ascent import FIRST_STEP, Climber
 from certify.search.network.batch import Batch, Search
 from certify.search.network.builder import TreeBuilder

@@ -83,6 +83,8 @@ class TreeBuilder:
 
     def _lists(self, name: str, position: Indices) -> Lists:
         nodes, ids, values = map(np.concatenate, zip(*self._entries[name], strict=True))
-        order = np.lexsort((ids, position[nodes]))
-        starts = np.searchsorted(position[nodes][order], np.arange(len(position) + 1))
+        owners = position[nodes]
+        # The parts are nearly in order, which a stable sort gains from.
+        order = np.argsort(owners * (ids.max(initial=0) + 1) + ids, kind="stable")
+        starts = np.append(0, np.bincount(owners, minlength=len(position)).cumsum())
         return Lists(starts, ids[order], values[order])

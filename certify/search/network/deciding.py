@@ -16,7 +16,7 @@ from certify.kernel.network.numbers import nearest_floats
 from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
 from certify.machine.budget import Budget, OutOfTime
-from certify.search.children import SolveFailed, isolated
+from certify.machine.children import SolveFailed, isolated
 from certify.search.network.ascent import FIRST_STEP, Climber
 from certify.search.network.branching import Growth, WithinRounding, grow
 from certify.search.network.goal import Goal

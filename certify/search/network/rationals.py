@@ -9,7 +9,7 @@ from certify.kernel.integers import Integers, Ratios
 from certify.kernel.network.numbers import as_fractions, over_one_denominator
 from certify.kernel.network.target import Target
 from certify.machine.budget import Budget
-from certify.search.children import isolated
+from certify.machine.children import isolated
 from certify.search.least_squares import nearest_in_cone
 from certify.search.network.highs import Solution
 from certify.search.network.programs import IMPLIED, Part, linearise

@@ -1,4 +1,4 @@
-"""Child processes for native solves, which can hang or crash and cannot be interrupted.
+"""Child processes, for Python that needs a core to itself and for solves that can hang or crash.
 
 They are plain subprocesses because `multiprocessing` re-runs the caller's script and is not
 allowed inside a Dask worker. An idle child is kept, as importing cvxpy takes over a second.
@@ -23,6 +23,8 @@ from certify.machine.budget import Budget
 T = TypeVar("T")
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# glibc then keeps freed arrays for reuse, rather than ask the system for each afresh.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**26)}
 _idle: queue.SimpleQueue["_Child"] = queue.SimpleQueue()
 
 
@@ -75,7 +77,7 @@ class _Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": path},
+            env={**os.environ, **_ONE_THREAD, **_KEEP_MEMORY, "PYTHONPATH": path},
             # Ctrl-C must reach the parent alone: ECOS would take it for its own.
             start_new_session=True,
         )
