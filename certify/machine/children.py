@@ -84,7 +84,7 @@ class _Child:
         os.close(lifeline)
 
     def call(self, function: object, arguments: object) -> Any:
-        self.process.stdin.write(pickle.dumps((function, arguments)))
+        pickle.dump((function, arguments), self.process.stdin, pickle.HIGHEST_PROTOCOL)
         self.process.stdin.flush()
         return pickle.load(self.process.stdout)
 

@@ -32,7 +32,10 @@ class Lists:
 
     def __init__(self, starts: Indices, ids: Indices, values: Integers) -> None:
         self.starts, self.ids, self.values = starts, ids, values
-        self.owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+    @cached_property
+    def owners(self) -> Indices:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     @property
     def columns(self) -> tuple[Indices, Indices, Integers]:

@@ -1,10 +1,10 @@
 """Collects a tree's nodes in any order, and numbers them as the certificate does."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from certify.kernel.floats import Floats, Indices
 from certify.kernel.network.tree import INTERIOR, LEAF, LISTS, Lists, Tree
@@ -14,12 +14,22 @@ ROOT = 0
 UNFINISHED = INTERIOR - 1
 
 
+class Runs(NamedTuple):
+    """Some nodes with how many entries each has, and then those entries."""
+
+    nodes: Indices
+    counts: Indices
+    ids: Indices
+    values: NDArray[Any]
+
+
 class TreeBuilder:
     def __init__(self, nodes: int = 1, entries: int = 0) -> None:
         """It may go on from a tree of this size that another builder holds."""
         self.nodes, self.entries, self._given = nodes, entries, (nodes, entries)
-        # By list: parts that each hold nodes, ids and values.
-        self._entries = {name: [Lists.empty(0, kind).columns] for name, kind in LISTS.items()}
+        self._entries: dict[str, list[Runs]] = {name: [] for name in LISTS}
+        for name in LISTS:
+            self.add(name, [], [], [])
         self._splits: list[tuple[Indices, Indices, Floats, Indices]] = []
 
     @staticmethod
@@ -45,7 +55,7 @@ class TreeBuilder:
 
         for name, parts in later._entries.items():
             self._entries[name] += [
-                (renumbered(x), ids, values) for x, ids, values in parts if len(x)
+                runs._replace(nodes=renumbered(runs.nodes)) for runs in parts if len(runs.ids)
             ]
         for nodes, variables, cuts, children in later._splits:
             self._splits.append((renumbered(nodes), variables, cuts, renumbered(children)))
@@ -53,9 +63,12 @@ class TreeBuilder:
         return renumbered
 
     def add(self, name: str, nodes: ArrayLike, ids: ArrayLike, values: Any) -> None:
+        """A node's entries stand together, in the order of their ids."""
         typed = np.asarray(values, np.float32 if LISTS[name] is np.float32 else object)
         owners, numbers = (np.broadcast_to(x, typed.shape).astype(np.int64) for x in (nodes, ids))
-        self._entries[name].append((owners, numbers, typed))
+        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        counts = np.diff(firsts, append=len(owners))
+        self._entries[name].append(Runs(owners[firsts], counts, numbers, typed))
         self.entries += len(typed)
 
     def split(self, nodes: Indices, variables: Indices, cuts: Floats) -> Indices:
@@ -82,9 +95,12 @@ class TreeBuilder:
         return Tree(splits[order], cuts[order], *(self._lists(name, position) for name in LISTS))
 
     def _lists(self, name: str, position: Indices) -> Lists:
-        nodes, ids, values = map(np.concatenate, zip(*self._entries[name], strict=True))
-        owners = position[nodes]
-        # The parts are nearly in order, which a stable sort gains from.
-        order = np.argsort(owners * (ids.max(initial=0) + 1) + ids, kind="stable")
-        starts = np.append(0, np.bincount(owners, minlength=len(position)).cumsum())
+        owners, counts, ids, values = map(np.concatenate, zip(*self._entries[name], strict=True))
+        owners = position[owners]
+        starts = np.append(0, np.bincount(owners, counts, len(position)).cumsum()).astype(np.int64)
+        # Runs are far fewer than entries, so it is they that are sorted.
+        firsts = counts.cumsum() - counts
+        runs = np.lexsort((ids[firsts], owners))
+        moves = firsts[runs] - (counts[runs].cumsum() - counts[runs])
+        order = np.arange(len(ids)) + moves.repeat(counts[runs])
         return Lists(starts, ids[order], values[order])
