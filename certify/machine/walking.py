@@ -11,8 +11,8 @@ from certify.kernel.network.walk import Share, walk
 from certify.machine.budget import Budget
 from certify.machine.children import SolveFailed, isolated
 
-# Fewer bounds than this take about as long to check as a process takes to start.
-LEAST_BOUNDS = 2**19
+# A smaller tree takes about as long to check as a process takes to start.
+LEAST_BOUNDS, BOUNDS_A_NODE = 2**20, 12
 # Each process holds the whole tree.
 MOST_PROCESSES = 8
 
@@ -24,7 +24,8 @@ class Walkers:
 
     def __call__(self, target: Target, tree: Tree) -> bool:
         """As the kernel's `walk`."""
-        if self.count == 1 or len(tree.bounds.ids) < LEAST_BOUNDS:
+        size = len(tree.bounds.ids) + BOUNDS_A_NODE * len(tree.splits)
+        if self.count == 1 or size < LEAST_BOUNDS:
             return walk(target, tree)
         shares = [Share(number, self.count) for number in range(self.count)]
         with ThreadPoolExecutor(self.count) as pool:

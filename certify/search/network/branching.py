@@ -31,7 +31,8 @@ MOST_ENTRIES = MAX_INTEGERS // 2
 MOST_UNDECIDED = 2**15
 # Once there is a tie, a node with no more undecided units than this splits no input.
 UNITS_NEAR_A_TIE = 16
-LEAST_SHARE, FIRST_CLIMB = 256, 8
+# A search gets through some nodes for each that it is given, as it goes on with their children.
+LEAST_SHARE, NODES_FROM_ONE, FIRST_CLIMB = 256, 2, 8
 TOO_CLOSE = "it is too close to call through a curve, whose lines stay about 1e-5 clear of it"
 
 
@@ -82,7 +83,7 @@ class Growth:
     def shares(self, count: int) -> list["Growth"]:
         """Hands out its next nodes, in turn. Each share has enough to last for a search."""
         self.rounds += 1
-        nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace))
+        nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace // NODES_FROM_ONE))
         parts = [Frontier(nodes.select(slice(i, None, count))) for i in range(count)]
         return [replace(self, builder=self.builder.going_on(), frontier=x) for x in parts if x]
 
