@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from certify import Ball, Box, Head, LayerNormRange, RMSNormRange, check, explain, prove
 from certify.kernel.decoders import exp_above, float_exp_above, log_above
 from certify.kernel.filters import best_rivals
+from certify.pipeline.strategies import screens
 from tests.cases import CASES, FIVE, gaussian_head
 
 DOMAINS = [
@@ -126,3 +127,19 @@ def test_the_float_enclosure_lies_just_above_exp():
     ratio = float_exp_above(x) / np.exp(x)
     assert ratio.min() > 1 - 2.0**-36 and ratio[x > -10].max() < 1 + 1e-8
     assert np.isnan(float_exp_above(np.array([np.nan]))).all()
+
+
+def test_many_classes_are_screened_only_once(monkeypatch):
+    plans, run = [], screens._run
+
+    def spy(campaign, plan, chosen):
+        plans.append(plan.precise)
+        run(campaign, plan, chosen)
+
+    weights = np.random.default_rng(0).normal(size=(60, 3))
+    expected = prove(weights, Ball(3), min_probability=0.5).unargmaxable
+    monkeypatch.setattr(screens, "FEW_CLAIMS", 4)
+    monkeypatch.setattr(screens, "_run", spy)
+    result = prove(weights, Ball(3), min_probability=0.5)
+    assert (result.unargmaxable, result.undecided) == (expected, ())
+    assert plans and not any(plans)

@@ -25,6 +25,7 @@ from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.network.ascent import Climber
 from certify.search.network.branching import Growth
+from certify.search.network.builder import UNFINISHED
 from certify.search.network.deciding import by_ascent, by_branching, input_or_tree
 from certify.search.network.goal import Goal
 from certify.search.network.passes import Passes, is_faster_in_torch, on_the_cpu, torch_backend
@@ -144,6 +145,8 @@ def begin(worker: Worker, claim: int, saved: Tree | None) -> Outcome:
             growth = resumed(goal, saved) if saved else None
         return by_branching(goal, worker.budget, growth, seconds=ROUND_SECONDS)
 
+    if saved and UNFINISHED not in saved.splits:
+        return settle_tree(worker, claim, saved)
     outcome = _branching(worker, claim, search)
     # A small tree is checked at once. A large one is saved first.
     if (growth := outcome.growth) and not growth.frontier and growth.builder.nodes < SMALL_TREE:
