@@ -208,3 +208,14 @@ def test_a_share_whose_process_fails_is_checked_here(in_shares, monkeypatch):
     tree_of(certificate).weights.values[:] = 0
     with pytest.raises(Rejected, match="is not closed"):
         check(certificate, MODEL, jobs=2)
+
+
+def test_a_search_that_crashes_leaves_the_saved_tree(tmp_path, monkeypatch):
+    def crash(closing):
+        raise MemoryError
+
+    cut_short(monkeypatch, tmp_path / "c")
+    before = saved_tree(tmp_path).read_bytes()
+    monkeypatch.setattr(branching, "_halves", crash)
+    assert "MemoryError" in proved(output=tmp_path / "c").certificate.undecided[HARD[0]]
+    assert saved_tree(tmp_path).read_bytes() == before

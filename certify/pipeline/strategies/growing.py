@@ -43,7 +43,9 @@ class GrowingTrees:
         is_share = isinstance(given, Growth) and given in self._away
         if outcome.growth is None and (outcome.reasons or outcome.warnings or outcome.judgements):
             self.trees.pop(claim, None)
-            self._save(claim, None)
+            # After a crash, the next run can still go on from what is saved.
+            if not self.ledger.open[claim]:
+                self._save(claim, None)
         elif outcome.growth and not is_share:
             self.trees[claim] = outcome.growth
         elif outcome.growth and claim in self.trees:
