@@ -339,3 +339,44 @@ threading.Timer.start = lambda timer: timers.append(timer)
 v.Run = lambda **_: run()
 atexit.register(lambda: (start(timers[0]), time.sleep(1000)))"""
     assert process(prelude, "--timeout", "1") == "unsat\n"
+
+
+def derived(use, *steps, start=1):
+    """`use` takes x, and a constant that the steps compute from `start`."""
+    model(*steps, shape=(1, 1))
+    stored = onnx.load("n.onnx")
+    graph = stored.graph
+    graph.initializer.append(numpy_helper.from_array(np.full((1, 1), start, "f4"), "start"))
+    graph.node[0].input[0], graph.output[0].name = "start", "y"
+    graph.node.append(helper.make_node(use, ["x", graph.node[-1].output[0]], ["y"]))
+    onnx.save(stored, "n.onnx")
+
+
+def ask_of_derived(assertion, kind="real"):
+    box = "(assert (>= X[0,0] 0)) (assert (<= X[0,0] 3))"
+    query(f"{box} (assert {assertion})", kind, shape="[1,1]")
+
+
+@pytest.mark.parametrize("use", ["Mul", "MatMul"])
+def test_constants_are_computed_as_real_numbers(verify, use):
+    # In float32, a third is too large by 1e-8.
+    derived(use, ("Div", 3))
+    for least, word in (("1.00000001", "unsat"), ("0.99999999", "sat")):
+        ask_of_derived(f"(>= Y[0,0] {least})")
+        assert verify().split()[0] == word
+    ask_of_derived("(>= Y[0,0] 1.00000001)", "float32")
+    assert verify().split()[0] == "sat"
+
+
+def test_a_constant_that_float32_absorbs(verify):
+    derived("MatMul", ("Add", 1), ("Sub", 1), start=2.0**-24)
+    ask_of_derived("(> Y[0,0] 0)")
+    assert verify().split()[0] == "sat"
+    ask_of_derived("(> Y[0,0] 0)", "float32")
+    assert "arithmetic on its constants loses accuracy" in verify(code=2)
+
+
+def test_a_constant_that_the_runtime_gets_far_wrong_gives_no_answer(verify):
+    derived("Mul", ("Add", 2.0**24), ("Sub", 2.0**24))
+    ask_of_derived("(>= Y[0,0] 1)")
+    assert "disagree" in verify(code=2)

@@ -46,6 +46,10 @@ def _weights(step: OnnxStep, position: int, transposed: bool = False) -> dict[st
     dims: Any = program.dims.get(name, (None,))
     shape = step.constant(position).shape if None in dims else dims
 
+    if program.is_recomputed(name):
+        # Whether they drift must be known before they are used.
+        step.numbers(position)
+
     def read() -> Any:
         with parsing(program.stored.path, "ONNX"):
             values = step.numbers(position).T if transposed else step.numbers(position)

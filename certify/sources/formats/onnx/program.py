@@ -28,22 +28,27 @@ MOVERS = (*RESHAPES, *SELECTIONS, "Transpose")
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 # Every machine computes these alike, so constants may be folded through them.
-_EXACT = {
-    *MOVERS,
-    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Sqrt", "Reciprocal", "Identity", "Cast", "Concat"),
-    *("Constant", "ConstantOfShape", "QuantizeLinear", "DequantizeLinear"),
-}
+_ROUNDING = {"Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"}
+_KEEPING = {*MOVERS, "Neg", "Abs", "Identity", "Concat"}
+_MAKING = {"Cast", "Constant", "ConstantOfShape", "QuantizeLinear", "DequantizeLinear"}
+_EXACT = _ROUNDING | _KEEPING | _MAKING
 # These are computed in float64 and rounded to float32, which hides how machines differ.
 _INEXACT = {"Exp", "Log", "ReduceSum", "ReduceL2"}
+_RECOMPUTED = {*_ROUNDING, *_INEXACT, "DequantizeLinear"}
 _PRODUCTS = ("Gemm", "MatMul", "Einsum", "Conv")
 # The first version of DequantizeLinear that reads every quantised type.
 _DEQUANTISE_OPSET = 23
+# Four roundings of a weight, which half of a step's spare operations pay for.
+_COVERED_DRIFT = 2.0**-22
 
 
 class Program:
     """It starts with no calls. They are added in the order of computing, rewritten or as stored."""
 
-    def __init__(self, stored: StoredModel) -> None:
+    def __init__(self, stored: StoredModel, *, ideal: bool = False) -> None:
+        """Unless `ideal`, constants are computed in their own type, as a runtime does."""
+        # Whether a runtime's constants then differ by more than the noise of float32 allows for.
+        self.ideal, self.drifts = ideal, False
         self.stored, self.onnx, self.opset = stored, stored.onnx, stored.versions.get("", 13)
         self.calls: list[Call] = []
         self.tensors = dict(stored.tensors)
@@ -150,10 +155,34 @@ class Program:
         """A constant that goes into `output`.
 
         In the hidden layers of a model that rounds its activations, integers times their scale are
-        exact. Elsewhere they are rounded to the scale's type, which certificates' hashes rely on.
+        exact. Elsewhere they are rounded to the scale's type, which certificates' hashes rely on,
+        unless the program is ideal.
         """
         exact = self._dequantised(value) if output in self._computed_exactly else None
-        return self.array(value) if exact is None else exact
+        return self.meant(value, _COVERED_DRIFT) if exact is None else exact
+
+    def meant(self, value: str, covered_drift: float = 0) -> Any:
+        """As `array`, but in an ideal program it is computed in float64."""
+        own = self.array(value)
+        if not (_is_float(own) and self.is_recomputed(value)):
+            return own
+        wide = self._in_float64(value)
+        if wide is not None:
+            self.drifts |= not np.allclose(own.astype(float), wide, rtol=covered_drift, atol=0)
+        return wide
+
+    def is_recomputed(self, value: str) -> bool:
+        calls = filter(None, map(self.maker, self.ancestors(value)))
+        return self.ideal and any(operator(call) in _RECOMPUTED for call in calls)
+
+    def _in_float64(self, value: str) -> Any:
+        own, call = self.array(value), self.maker(value, *_ROUNDING, *_INEXACT, *_KEEPING)
+        if not _is_float(own):
+            return own
+        if call is None:
+            exact = self._dequantised(value)
+            return own.astype(np.float64) if exact is None else exact
+        return self._run(value, {name: self._in_float64(name) for name in call.input if name})
 
     @cached_property
     def _computed_exactly(self) -> set[str]:
@@ -180,28 +209,35 @@ class Program:
         """What a call makes of `given` and constants, or None unless all machines would agree."""
         call = self._makers[value]
         inputs = {name: self.array(name) for name in call.input if name} | dict(given)
+        if operator(call) not in _INEXACT:
+            return self._run(value, inputs)
+        if (first := inputs[call.input[0]]) is None or first.dtype != np.float32:
+            return None
+        result = self._run(value, inputs | {call.input[0]: first.astype(np.float64)})
+        return None if result is None else result.astype(np.float32)
+
+    def _run(self, value: str, inputs: Mapping[str, Any]) -> Any:
         if any(x is None for x in inputs.values()):
             return None
-        op, helper = operator(call), self.onnx.helper
-        if op in _INEXACT:
-            if inputs[call.input[0]].dtype != np.float32:
-                return None
-            inputs[call.input[0]] = inputs[call.input[0]].astype(np.float64)
-        version = _DEQUANTISE_OPSET if op.endswith("izeLinear") else self.opset
+        call, helper = self._makers[value], self.onnx.helper
+        version = _DEQUANTISE_OPSET if call.op_type.endswith("izeLinear") else self.opset
         ends = ([*map(helper.make_empty_tensor_value_info, x)] for x in (inputs, [value]))
         # Given a bare call, the evaluator would take the operator's latest version.
         alone = helper.make_graph([call], "constant", *ends)
         try:
             evaluator = import_module("onnx.reference").ReferenceEvaluator(alone, {"": version})
-            result = np.asarray(evaluator.run(None, inputs)[0])
+            return np.asarray(evaluator.run(None, inputs)[0])
         except (TypeError, RuntimeError):  # it lacks some types and versions
             return None
-        return result.astype(np.float32) if op in _INEXACT else result
 
     def source(self, value: str) -> Tensor | None:
         """The largest stored tensor behind a constant, which lends it a name and a type."""
         tensors = [self.tensors[name] for name in self.ancestors(value) if name in self.tensors]
         return max(tensors, key=lambda tensor: np.prod(tensor.shape), default=None)
+
+
+def _is_float(array: Any) -> bool:
+    return array is not None and "float" in array.dtype.name
 
 
 def operator(call: Call) -> str:

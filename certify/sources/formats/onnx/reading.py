@@ -32,7 +32,7 @@ _CONSTANT = Translated(Node.of(Opaque("a constant", weighted=False)))
 
 
 def read_head(path: Path, choices: Choices, fetch: Callable[[str], Path]) -> Reading:
-    program, translation = _open(path, fetch, batched=not choices.raw_output)
+    program, translation = _open(path, fetch, raw=choices.raw_output)
     if choices.raw_output:
         return _raw_output(program, translation, choices)
     tensors = {name: tensor for name, tensor in program.tensors.items() if name == tensor.name}
@@ -59,21 +59,23 @@ def _raw_output(program: Program, translation: Translation, choices: Choices) ->
     ports = {types.get(name, "") for name in (*stored.inputs, choices.weight or stored.outputs[0])}
     for other in sorted(ports - set(_FLOATS)):
         raise InputError(f"{stored.path} takes or gives {other or 'an unknown type'}, not floats")
+    if program.drifts:
+        reading.unknown_rounding = "the model's arithmetic on its constants loses accuracy"
     for other in sorted(set(types.values()).intersection(_FLOATS) - {"float32"}):
         reading.unknown_rounding = f"the model computes in {other}"
     return reading
 
 
 def _open(
-    path: Path, fetch: Callable[[str], Path], *, batched: bool = True
+    path: Path, fetch: Callable[[str], Path], *, raw: bool = False
 ) -> tuple[Program, Translation]:
-    """Unless `batched`, the whole input is one sample, whatever its first axis is."""
+    """If `raw`, the whole input is one sample, whatever its first axis is, and it is ideal."""
     with parsing(path, "ONNX"):
-        program = Program(StoredModel(path, fetch))
+        program = Program(StoredModel(path, fetch), ideal=raw)
         for call in chain.from_iterable(map(program.stored.written_out, program.stored.calls)):
             _add(program, call)
         shapes.infer_shapes(program)
-        program.batch, program.batched = program.batch if batched else 1, batched
+        program.batch, program.batched = 1 if raw else program.batch, not raw
         table = input_table(program)
         values = translating.translate_values(program, table)
     outputs = {name: values.get(name, _CONSTANT) for name in program.stored.outputs}

@@ -76,7 +76,7 @@ class OnnxStep:
     def constant(self, position: int, attribute: str = "", default: Any = _REQUIRED) -> Any:
         """An input, which older versions of the operator have as `attribute`."""
         if self.name(position):
-            found = self.program.array(self.name(position))
+            found = self.program.meant(self.name(position))
             require(found is not None, "with an input that is not constant")
             return found
         found = self.options.take(attribute, default)
