@@ -22,7 +22,8 @@ MAX_FEATURES = 2**20
 MAX_INTEGER_BYTES = 2**17
 MAX_INTEGERS = 2**26
 
-_DTYPES = {"U8": "u1", "I32": "<i4", "I64": "<i8", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
+_DTYPES = {"U8": "u1", "U16": "<u2", "I32": "<i4", "I64": "<i8"}
+_DTYPES |= {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 FLOAT_TYPES = "F16 F32 F64"
 _ARRAY_FIELDS = {"dtype": str, "shape": list, "data_offsets": list}
 

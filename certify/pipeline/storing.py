@@ -16,7 +16,8 @@ from certify.kernel.certificate import Certificate
 from certify.kernel.errors import InputError, require
 from certify.kernel.evidence import RULES
 from certify.kernel.floats import Indices
-from certify.kernel.network.tree import LISTS, NEWER_LISTS
+from certify.kernel.network.numbers import joined
+from certify.kernel.network.tree import LISTS, NEWER_LISTS, narrowed
 from certify.kernel.questions import Argmax
 from certify.kernel.reader import FORMAT, parse_certificate
 from certify.kernel.rules.branching import Branching
@@ -190,13 +191,16 @@ def _tree_arrays(refutations: list[TreeRefutation]) -> dict[str, Any]:
     }
     for name, kind in LISTS.items():
         lists, label = [getattr(tree, name) for tree in trees], f"tree.{name}.values"
-        values = np.concatenate([each.values for each in lists])
+        values = joined([each.values for each in lists])
         if name in NEWER_LISTS and not len(values):
             continue
         arrays[f"tree.{name}.counts"] = np.concatenate([np.diff(each.starts) for each in lists])
-        arrays[f"tree.{name}.ids"] = np.concatenate([each.ids for each in lists])
+        arrays[f"tree.{name}.ids"] = joined([each.ids for each in lists])
         write = _integers if kind is int else _strings
         arrays |= {label: values} if kind is np.float32 else write(label, values)
+    # Most of a large tree is bounds, and format 2 has no narrow ids.
+    ids, is_newer = arrays["tree.bounds.ids"], any(f"tree.{x}.ids" in arrays for x in NEWER_LISTS)
+    arrays["tree.bounds.ids"] = narrowed(ids) if is_newer else ids.astype(np.int64, copy=False)
     return arrays
 
 

@@ -40,7 +40,9 @@ def read_list(arrays: Arrays, kind: str, node_count: int) -> list[Entries]:
     counts = arrays.indices(f"{name}.counts", node_count)
     form(min(counts) >= 0 and sum(counts) <= 2**26, f"{name} has a bad count")
     form(any(counts) or not optional, f"{name} is there, but has no entry")
-    ids = arrays.indices(f"{name}.ids", sum(counts))
+    # `bounds` is read first, so the lists of format 3 have not been taken yet.
+    narrow = kind == "bounds" and any(map(arrays.has, FORMAT_3_EVIDENCE))
+    ids = arrays.take(f"{name}.ids", "I64 U16" if narrow else "I64", sum(counts)).words()
     values: list[Any]
     if kind in FLOAT_LISTS:
         values = arrays.take(f"{name}.values", "F32", len(ids)).words()

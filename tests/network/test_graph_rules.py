@@ -8,6 +8,7 @@ import pytest
 
 from certify import InputBox, InputError, prove
 from certify.kernel.network.tree import INTERIOR
+from certify.kernel.network.walk import Stretch
 from certify.kernel.rules.combination import Refutation
 from certify.kernel.rules.point import Witness
 from certify.kernel.rules.spanning import Spanning
@@ -22,9 +23,10 @@ from certify.model.operators import (
     Relu,
     Reshape,
     Scale,
+    Select,
     Window,
 )
-from tests.kernel.checkers import REJECTED, UNREADABLE, VALID
+from tests.kernel.checkers import REJECTED, UNREADABLE, VALID, agreed, first
 from tests.kernel.editing import Draft
 from tests.network.networks import dense_model, model, model_of
 from tests.network.trees import BOX, ROOT_BOUNDS, TWINS, judged_on, node, tree, written
@@ -168,6 +170,28 @@ def test_the_parts_of_a_curve_have_their_own_lines_and_multipliers():
     wrong_side = [root, leaf(multipliers={2: 1}), leaf(lines=level)]
     assert_broken(head, wrong_side, "leaf 1", box, margin=0.51)
     assert_broken(head, [root, leaf(lines=level), leaf(lines=level)], "line of layer 0", box)
+
+
+def pooled(leak):
+    """On OFF both rectifiers are off, so without a leak the unit of their maximum is 0."""
+    pool = Select(np.array([[1, 0]])), MaxPool(Window.plain((2,))), Reshape((1,))
+    return scoring(LeakyRelu(leak), *pool, shape=(2,))
+
+
+OFF, ALL_DECIDED = InputBox(-(2.0**-80), -(2.0**-90)), {5: -(2.0**-91), 7: -(2.0**-91), 9: 0}
+
+
+def test_a_maximum_of_relus_that_are_off_needs_no_fractions(monkeypatch, tmp_path):
+    item = tree(leaf(intervals=ALL_DECIDED | {5: 0, 7: 0}))
+    paths = written(tmp_path / "net", pooled(0), item, InputBox(-2, -1), margin=1)
+    assert agreed(*paths).code == VALID
+    monkeypatch.delattr(Stretch, "_exact")
+    assert first(*paths).code == VALID
+
+
+@pytest.mark.parametrize("leak", [0.5, 2.0**-1000])
+def test_a_leak_is_never_taken_for_none(leak):
+    assert_broken(pooled(leak), [leaf(intervals=ALL_DECIDED)], "layer 1", OFF)
 
 
 def test_a_maximum_is_its_second_half_plus_a_relu():
@@ -345,6 +369,45 @@ def test_a_newer_list_is_whole_and_has_an_entry(tmp_path):
     draft["tree.lines.counts"][:] = 0
     draft |= {name: draft[name][:0] for name in ("tree.lines.ids", "tree.lines.values")}
     assert draft.answer(tmp_path).code == UNREADABLE
+
+
+@pytest.mark.parametrize(
+    ("tilts", "name", "kind", "code"),
+    [
+        ({0: b"3"}, "bounds", "u2", VALID),
+        ({0: b"3"}, "bounds", "i8", VALID),
+        ({0: b"3"}, "bounds", "i4", UNREADABLE),
+        ({0: b"3"}, "weights", "u2", UNREADABLE),
+        ({}, "bounds", "i8", VALID),
+        ({}, "bounds", "u2", UNREADABLE),
+    ],
+)
+def test_the_ids_of_bounds_may_be_narrow_beside_a_newer_list(tilts, name, kind, code, tmp_path):
+    written(tmp_path / "net", kinked(0, 5), tree(leaf(bounds=KINK, tilts=tilts)), margin=9)
+    draft = Draft("net", tmp_path)
+    assert draft["tree.bounds.ids"].dtype == ("u2" if tilts else "i8")
+    draft[f"tree.{name}.ids"] = draft[f"tree.{name}.ids"].astype(kind)
+    assert draft.answer(tmp_path).code == code
+
+
+@pytest.mark.parametrize("wide_bound", [False, True])
+def test_narrow_ids_do_not_wrap_in_a_network_with_more_units(wide_bound, tmp_path):
+    many = 2**16
+    head = scoring(Relu(), Dense(np.ones((many, 1))), Relu(), Select(np.array([0])), Relu())
+    lower_ends = dict.fromkeys(range(4, 2 * many + 6, 2), 0)
+    bounds = {2: 0} | ({4 + 2 * many: lower_ends.pop(4 + 2 * many)} if wide_bound else {})
+    item = tree(leaf(bounds=bounds, intervals=lower_ends))
+    paths = written(tmp_path / "net", head, item, InputBox(0.5, 1), margin=2)
+    assert Draft("net", tmp_path)["tree.bounds.ids"].dtype == ("i8" if wide_bound else "u2")
+    assert first(*paths).code == VALID
+
+
+def test_every_slice_of_a_tree_has_its_form_checked(monkeypatch):
+    monkeypatch.setattr("certify.kernel.network.tree.ENTRIES_AT_ONCE", 1)
+    for broken in range(3):
+        nodes = [node(0, bounds=KINK), leaf(), leaf()]
+        nodes[broken]["bounds"] |= {2**16 - 1: 0}
+        assert_broken(kinked(0, 5), nodes, "no such unit")
 
 
 def test_a_tree_of_one_bare_leaf_is_not_closed():

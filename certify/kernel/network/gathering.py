@@ -56,6 +56,10 @@ class Gather(Linear):
         return len(self.readers)
 
     @cached_property
+    def only_selects(self) -> bool:
+        return self.fan_in == 1 and bool((self.divisors == 1).all())
+
+    @cached_property
     def gain(self) -> Fraction:
         return Fraction(-int((-(self.positions != NOWHERE).sum(axis=0) // self.divisors).min()))
 

@@ -1,17 +1,18 @@
 """Interval arithmetic on parts of the box, and the noise of each step, which depends on it.
 
-In floats every end is moved outwards by more than its rounding, so these intervals contain the
-exact ones, and this noise is at least the exact noise.
+In floats every end that may be rounded is moved outwards by more than that, so these intervals
+contain the exact ones, and this noise is at least the exact noise.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from certify.kernel.floats import EPSILON_64, Floats, size
+from certify.kernel.floats import EPSILON_64, Floats, same_number, size
 from certify.kernel.network.arithmetic import Round
 from certify.kernel.network.bends import LOWER, UPPER, Bend, Ends, Rectifier
 from certify.kernel.network.curves import Curve
+from certify.kernel.network.gathering import Gather
 from certify.kernel.network.graph import Network, Step
 from certify.kernel.network.linear import Linear
 from certify.kernel.network.numbers import Numbers, is_exact, joined, like
@@ -40,7 +41,7 @@ class Intervals:
 
     def __init__(self, network: Network, box: Numbers, ranges: Floats) -> None:
         self.network, self.ranges, self._box = network, ranges, box
-        self._ends: list[Ends] = [(box[..., LOWER], box[..., UPPER])]
+        self._ends: list[Ends] = [self._outwards((box[..., LOWER], box[..., UPPER]))]
         self._noise: list[Numbers | None] = [None]
         self._largest = like(box, np.zeros((len(box), 1)))
         self.sums = [self._afresh(self._ends[0])] if network.float32 else []
@@ -51,9 +52,10 @@ class Intervals:
         return self._ends[value]
 
     def unit_ends(self, bend: int) -> Ends:
-        return self._outwards(
-            self.network.bend(bend).unit_ends(self._read(self.network.step(bend)))
-        )
+        """A zero is exact here. Keeping it decides the many maxima of ReLUs that are off."""
+        low, high = ends = self.network.bend(bend).unit_ends(self._read(self.network.step(bend)))
+        lower, higher = self._outwards(ends)
+        return np.where(low == 0, low, lower), np.where(high == 0, high, higher)
 
     def noise(self, value: int) -> Numbers | None:
         """How far each entry may be from what its step should give. None stands for 0."""
@@ -75,7 +77,9 @@ class Intervals:
         operator, noise = step.operator, self._grid_noise(step)
         if isinstance(operator, Bend):
             units = self._within(self.unit_ends(k), self.ranges[:, self.network.units[k]])
-            ends = self._outwards(operator.output_ends(self._read(step), units))
+            ends = operator.output_ends(self._read(step), units)
+            only_selects = isinstance(operator, Rectifier) and same_number(operator.leak, 0)
+            ends = ends if only_selects else self._outwards(ends)
             if self.network.float32:
                 noise = self._bend_noise(step, units)
         else:
@@ -91,6 +95,8 @@ class Intervals:
         self._noise.append(noise)
 
     def _image(self, operator: Linear, low: Numbers, high: Numbers) -> Ends:
+        if isinstance(operator, Gather) and operator.only_selects:
+            return operator.times(low), operator.times(high)
         middle = operator.times((low + high) / 2) + like(low, operator.bias)
         radius = operator.magnitudes.times((high - low) / 2)
         if not is_exact(low):

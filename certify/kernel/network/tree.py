@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from certify.kernel.errors import Rejected
-from certify.kernel.floats import Floats, Indices, Mask
+from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.integers import Integers, whole
 from certify.kernel.network.target import Target
 
@@ -20,6 +20,7 @@ LISTS |= {"intervals": np.float32, "lines": np.float32, "tilts": bytes}
 NEWER_LISTS = ("intervals", "lines", "tilts")
 # Beyond it, a whole number plus 1 may not be a float.
 MOST_WHOLE_CUT = 2.0**52
+ENTRIES_AT_ONCE = 2**16
 
 
 def demand(holds: Mask | bool, rule: str) -> None:
@@ -27,8 +28,17 @@ def demand(holds: Mask | bool, rule: str) -> None:
         raise Rejected(rule)
 
 
+def narrowed(ids: Indices) -> Indices:
+    """In 16 bits, if they all fit."""
+    fit = ids.min(initial=0) >= 0 and ids.max(initial=0) < 2**16
+    return ids.astype(np.uint16, copy=False) if fit else ids
+
+
 class Lists:
-    """For each node, some ids with a value each. Node i has those at `starts[i]:starts[i + 1]`."""
+    """For each node, some ids with a value each. Node i has those at `starts[i]:starts[i + 1]`.
+
+    A whole tree's ids may be of a narrow type, so arithmetic is done on those that `of` gives.
+    """
 
     def __init__(self, starts: Indices, ids: Indices, values: Integers) -> None:
         self.starts, self.ids, self.values = starts, ids, values
@@ -46,10 +56,11 @@ class Lists:
         values = np.zeros(0, kind if kind is np.float32 else object)
         return Lists(np.zeros(nodes + 1, np.int64), np.zeros(0, np.int64), values)
 
-    def of(self, nodes: slice) -> "Lists":
+    def of(self, nodes: slice, *, widen: bool = True) -> "Lists":
         starts = self.starts[nodes.start : nodes.stop + 1]
         entries = slice(starts[0], starts[-1])
-        return Lists(starts - starts[0], self.ids[entries], self.values[entries])
+        ids = self.ids[entries].astype(np.int64 if widen else self.ids.dtype, copy=False)
+        return Lists(starts - starts[0], ids, self.values[entries])
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +107,19 @@ class Tree:
         return int(self._descendants_from[first] - self._descendants_from[first + count])
 
     def require_form(self, target: Target) -> None:
-        count, cuts = len(self.splits), self.cuts[target.is_whole(self.splits)]
+        count = len(self.splits)
         demand((self.splits >= INTERIOR) & (self.splits < target.variables), "no such variable")
         demand(self.first_child[-1] <= count, "a node lacks a child")
         demand(self.first_child[:-1] > np.arange(count), "a node has no parent")
+        for nodes in row_slices(count, len(self.bounds.ids) // max(1, count), ENTRIES_AT_ONCE):
+            lists = (getattr(self, name).of(nodes) for name in LISTS)
+            Tree(self.splits[nodes], self.cuts[nodes], *lists)._require_entries(target)
+
+    def _require_entries(self, target: Target) -> None:
+        """These rules are about each node by itself, so any slice of a tree can be given."""
         floats = self.cuts, self.bounds.values, self.intervals.values, self.lines.values
         demand(all(map(_normal, floats)), "a cut, a bound or a line is no normal float32")
+        cuts = self.cuts[target.is_whole(self.splits)]
         demand((cuts % 1 == 0) & (np.abs(cuts) <= MOST_WHOLE_CUT), "a cut is no whole number")
         for name in LISTS:
             lists = getattr(self, name)
@@ -126,7 +144,7 @@ class Tree:
         )
         demand(~np.isin(intervals, bounds), "a node gives one end twice")
         of_leaf = (self.tilts.ids == OF_LEAF) & (self.splits[self.tilts.owners] == LEAF)
-        demand(of_leaf | np.isin(tilts, bounds), "tilts are for neither a bound nor a leaf")
+        demand(np.isin(tilts[~of_leaf], bounds), "tilts are for neither a bound nor a leaf")
 
 
 def _normal(numbers: Floats) -> bool:

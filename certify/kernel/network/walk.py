@@ -73,6 +73,7 @@ class Stretch:
         for ends in (self.bounds, self.intervals):
             self.ranges[ends.owners, ends.ids // 2, ends.ids % 2] = ends.values
         self.new_lines = new = tree.lines.of(self.nodes)
+        self.tilts = tree.tilts.of(self.nodes)
         if len(new.ids):
             self.lines[new.owners, new.ids // 4, new.ids % 4] = new.values
         own, curved = slice(self.network.variables), self.network.curved
@@ -162,27 +163,23 @@ class Stretch:
         ranges, lines = (x[:, units][changed[:, units]] for x in (self.ranges, self.lines))
         return curve.lines_hold(ranges, lines, use_floats=self.use_floats)
 
-    @cached_property
-    def _stored_tilts(self) -> dict[tuple[int, int], bytes]:
-        parts, ids, values = (x.tolist() for x in self.tree.tilts.of(self.nodes).columns)
-        return dict(zip(zip(parts, ids, strict=True), values, strict=True))
-
     def _tilts(self, parts: Indices, ids: Indices, variables: int) -> Numbers | None:
         """For ceilings that go through the first `variables`."""
-        keys = zip(parts.tolist(), ids.tolist(), strict=True) if self._stored_tilts else ()
-        found = {
-            i: self._stored_tilts[key] for i, key in enumerate(keys) if key in self._stored_tilts
-        }
-        if not found:
-            return None
-        places = np.zeros((len(parts), variables), bool)
-        places[list(found)] = self.tiltable[parts[list(found)], :variables]
-        counts = places[list(found)].sum(axis=1).tolist()
-        demand(
-            counts == list(map(len, found.values())), "tilts are not one for each undecided unit"
+        width, (owners, stored_ids, stored) = 2 * self.network.variables, self.tilts.columns
+        # The keys increase, and no key is as great as the last.
+        keys, wanted = (
+            np.append(owners * width + stored_ids, len(self.ranges) * width),
+            parts * width + ids,
         )
+        entries = keys.searchsorted(wanted)
+        if not len(found := np.flatnonzero(keys[entries] == wanted)):
+            return None
+        places, strings = np.zeros((len(parts), variables), bool), stored[entries[found]]
+        places[found] = self.tiltable[parts[found], :variables]
+        counts = places[found].sum(axis=1).tolist()
+        demand(counts == list(map(len, strings)), "tilts are not one for each undecided unit")
         tilts = np.full(places.shape, -1, np.int16)
-        tilts[places] = np.frombuffer(b"".join(found.values()), np.uint8)
+        tilts[places] = np.frombuffer(b"".join(strings), np.uint8)
         return tilts
 
     def _check_leaves(self) -> bool:

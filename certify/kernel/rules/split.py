@@ -38,11 +38,13 @@ class TreeRefutation(SingleItem):
         require(sizes.all(), "a tree has no node")
         splits = arrays.take("tree.splits", "I64", count := int(sizes.sum()))
         cuts = arrays.take("tree.cuts", "F32", count)
-        lists = [_take_lists(arrays, name, count) for name in LISTS]
-        return [
-            cls(claim, Tree(splits[nodes], cuts[nodes], *(each.of(nodes) for each in lists)))
-            for claim, nodes in zip(claims, runs(sizes), strict=True)
+        is_newer = any(f"tree.{name}.counts" in arrays.left for name in NEWER_LISTS)
+        lists = [_take_lists(arrays, name, count, is_newer=is_newer) for name in LISTS]
+        trees = [
+            Tree(splits[nodes], cuts[nodes], *(each.of(nodes, widen=False) for each in lists))
+            for nodes in runs(sizes)
         ]
+        return list(map(cls, claims, trees))
 
     def applies_to(self, question: Question) -> bool:
         """The rule is stated for any target, and only a question that has them gets a network."""
@@ -73,13 +75,15 @@ def _take_counts(arrays: Arrays, name: str, length: int) -> Indices:
     return counts
 
 
-def _take_lists(arrays: Arrays, name: str, nodes: int) -> Lists:
+def _take_lists(arrays: Arrays, name: str, nodes: int, *, is_newer: bool) -> Lists:
     if name in NEWER_LISTS and f"tree.{name}.counts" not in arrays.left:
         return Lists.empty(nodes, LISTS[name])
     starts = np.append(0, _take_counts(arrays, f"tree.{name}.counts", nodes).cumsum())
     count, values = int(starts[-1]), f"tree.{name}.values"
     require(count or name not in NEWER_LISTS, f"'tree.{name}.ids' is empty")
-    ids = arrays.take(f"tree.{name}.ids", "I64", count)
+    ids = arrays.take(
+        f"tree.{name}.ids", "I64 U16" if is_newer and name == "bounds" else "I64", count
+    )
     if LISTS[name] is np.float32:
         return Lists(starts, ids, arrays.take(values, "F32", count))
     take = arrays.take_integers if LISTS[name] is int else arrays.take_strings

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from certify.kernel.floats import Floats, Indices
-from certify.kernel.network.tree import INTERIOR, LEAF, LISTS, Lists, Tree
+from certify.kernel.network.tree import INTERIOR, LEAF, LISTS, Lists, Tree, narrowed
 
 ROOT = 0
 # In place of a split: a node that is still to be searched. No checker accepts it.
@@ -40,7 +40,10 @@ class TreeBuilder:
             (marked, tree.splits[marked], tree.cuts[marked], tree.first_child[marked])
         )
         for name in LISTS:
-            builder.add(name, *getattr(tree, name).columns)
+            lists = getattr(tree, name)
+            nodes = np.flatnonzero(counts := np.diff(lists.starts))
+            builder._entries[name].append(Runs(nodes, counts[nodes], lists.ids, lists.values))
+            builder.entries += len(lists.ids)
         return builder
 
     def going_on(self) -> "TreeBuilder":
@@ -68,6 +71,7 @@ class TreeBuilder:
         owners, numbers = (np.broadcast_to(x, typed.shape).astype(np.int64) for x in (nodes, ids))
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         counts = np.diff(firsts, append=len(owners))
+        numbers = narrowed(numbers) if name == "bounds" else numbers
         self._entries[name].append(Runs(owners[firsts], counts, numbers, typed))
         self.entries += len(typed)
 
@@ -95,12 +99,22 @@ class TreeBuilder:
         return Tree(splits[order], cuts[order], *(self._lists(name, position) for name in LISTS))
 
     def _lists(self, name: str, position: Indices) -> Lists:
-        owners, counts, ids, values = map(np.concatenate, zip(*self._entries[name], strict=True))
-        owners = position[owners]
+        parts = self._entries[name]
+        owners = position[np.concatenate([runs.nodes for runs in parts])]
+        counts = np.concatenate([runs.counts for runs in parts])
         starts = np.append(0, np.bincount(owners, counts, len(position)).cumsum()).astype(np.int64)
         # Runs are far fewer than entries, so it is they that are sorted.
-        firsts = counts.cumsum() - counts
-        runs = np.lexsort((ids[firsts], owners))
-        moves = firsts[runs] - (counts[runs].cumsum() - counts[runs])
-        order = np.arange(len(ids)) + moves.repeat(counts[runs])
-        return Lists(starts, ids[order], values[order])
+        first_ids = np.concatenate([runs.ids[_firsts(runs.counts)] for runs in parts])
+        order, places = np.lexsort((first_ids, owners)), np.empty_like(counts)
+        places[order] = _firsts(counts[order])
+        ids = np.empty(starts[-1], first_ids.dtype)
+        values = np.empty(starts[-1], parts[0].values.dtype)
+        for runs in parts:
+            own, places = np.split(places, [len(runs.counts)])
+            entries = np.arange(len(runs.ids)) + (own - _firsts(runs.counts)).repeat(runs.counts)
+            ids[entries], values[entries] = runs.ids, runs.values
+        return Lists(starts, ids, values)
+
+
+def _firsts(counts: Indices) -> Indices:
+    return counts.cumsum() - counts

@@ -59,9 +59,10 @@ def _leads_to_unfinished(tree: Tree) -> Mask:
 
 
 def _apply_entries(tree: Tree, nodes: Indices, ranges: Floats, stored: Floats) -> None:
-    """`nodes` are in increasing order."""
     for lists, table in ((tree.bounds, ranges), (tree.intervals, ranges), (tree.lines, stored)):
-        own = np.flatnonzero(np.isin(lists.owners, nodes))
-        table.reshape(len(nodes), -1 if len(nodes) else 0)[
-            nodes.searchsorted(lists.owners[own]), lists.ids[own]
-        ] = lists.values[own]
+        firsts, counts = lists.starts[nodes], lists.starts[nodes + 1] - lists.starts[nodes]
+        owners = np.arange(len(nodes)).repeat(counts)
+        own = np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]
+        table.reshape(len(nodes), -1 if len(nodes) else 0)[owners, lists.ids[own]] = lists.values[
+            own
+        ]
