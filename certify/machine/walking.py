@@ -1,5 +1,6 @@
 """Has several processes check one large tree, since threads would wait for each other's Python."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from threading import BoundedSemaphore
@@ -11,6 +12,10 @@ from certify.kernel.network.walk import Share, walk
 from certify.machine.budget import Budget
 from certify.machine.children import SolveFailed, isolated
 
+# For each share, whether it is strict, or the rule that it breaks.
+Outcomes = list[bool | Rejected]
+WalkShares = Callable[[Target, Tree, list[Share]], Outcomes]
+
 # A smaller tree takes about as long to check as a process takes to start.
 LEAST_BOUNDS, BOUNDS_A_NODE = 2**20, 12
 # Each process holds the whole tree.
@@ -18,22 +23,29 @@ MOST_PROCESSES = 8
 
 
 class Walkers:
-    def __init__(self, jobs: int) -> None:
-        self.count = min(jobs, MOST_PROCESSES)
+    def __init__(self, jobs: int, elsewhere: WalkShares | None = None) -> None:
+        """Without `elsewhere`, the shares go to children of this process."""
+        self.count = jobs if elsewhere else min(jobs, MOST_PROCESSES)
+        self._walk_shares = elsewhere or self.in_children
         self._places = BoundedSemaphore(self.count)
 
     def __call__(self, target: Target, tree: Tree) -> bool:
         """As the kernel's `walk`."""
         size = len(tree.bounds.ids) + BOUNDS_A_NODE * len(tree.splits)
-        if self.count == 1 or size < LEAST_BOUNDS:
+        if self.count <= 1 or size < LEAST_BOUNDS:
             return walk(target, tree)
         shares = [Share(number, self.count) for number in range(self.count)]
-        with ThreadPoolExecutor(self.count) as pool:
-            outcomes = list(pool.map(partial(self._apart, target, tree), shares))
-        for outcome in outcomes:
-            if isinstance(outcome, Rejected):
+        outcomes = self._walk_shares(target, tree, shares)
+        for _, outcome in zip(shares, outcomes, strict=True):
+            if not isinstance(outcome, bool):
                 raise outcome
         return all(outcomes)
+
+    def in_children(self, target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
+        if len(shares) == 1:
+            return [_outcome(target, tree, *shares)]
+        with ThreadPoolExecutor(self.count) as pool:
+            return list(pool.map(partial(self._apart, target, tree), shares))
 
     def _apart(self, target: Target, tree: Tree, share: Share) -> bool | Rejected:
         with self._places:

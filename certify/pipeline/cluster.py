@@ -4,16 +4,22 @@ import logging
 import threading
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
+from certify.kernel.network.target import Target
+from certify.kernel.network.tree import Tree
+from certify.kernel.network.walk import Share
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
+from certify.machine.walking import MOST_PROCESSES, Outcomes, Walkers
 from certify.model.head import Head
 from certify.model.origin import Origin
 from certify.model.whole import model_for
@@ -35,6 +41,8 @@ class _Job:
     head: Head | Origin
     statement: Statement
     settings: Settings
+    # For each share of a large tree's check, the worker that should get it.
+    walkers: list[str]
 
 
 @contextmanager
@@ -65,9 +73,10 @@ def open_cluster(
     with connected(client, settings.budget) as client:
         import distributed
 
-        job = _Job(
-            uuid.uuid4().hex, head.origin if head.origin.source else head, statement, settings
-        )
+        threads = client.nthreads().items()
+        walkers = [address for address, count in threads for _ in range(min(count, MOST_PROCESSES))]
+        sent = head.origin if head.origin.source else head
+        job = _Job(uuid.uuid4().hex, sent, statement, settings, walkers)
         try:
             yield Cluster(client, job)
         except Exception as error:
@@ -108,7 +117,8 @@ class Cluster:
     def __init__(self, client: Any, job: _Job) -> None:
         self.client, self.budget = client, job.settings.budget
         self.may_use_a_gpu = job.settings.device != "cpu"
-        self.jobs = max(1, sum(client.nthreads().values()))
+        threads = client.nthreads().values()
+        self.jobs, self.shares_python = max(1, sum(threads)), sum(threads) > len(threads)
         # Unlike scattered data, the result of a task is made again if its worker dies.
         self.job = client.submit(_same, job, key=f"job-{job.token}")
 
@@ -149,9 +159,30 @@ def _same(job: _Job) -> _Job:
 def _run(job: _Job, task: Task) -> Outcome:
     with _opening:
         if job.token not in _open:
-            _open[job.token] = Worker(_model(job), job.statement, job.settings)
+            walkers = Walkers(len(job.walkers), partial(_walk_on, job.walkers))
+            _open[job.token] = Worker(_model(job), job.statement, job.settings, walkers)
         worker = _open[job.token]
     return task.run(worker)
+
+
+def _walk_on(addresses: list[str], target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
+    """From within a task, which gives up its thread meanwhile."""
+    import distributed
+
+    by_worker = defaultdict(list)
+    for address, share in zip(addresses, shares, strict=True):
+        by_worker[address].append(share)
+    with distributed.worker_client() as client:
+        (both,) = client.scatter([(target, tree)], hash=False)
+        futures = [
+            client.submit(_walk, both, own, workers=address, allow_other_workers=True)
+            for address, own in by_worker.items()
+        ]
+        return [outcome for outcomes in client.gather(futures) for outcome in outcomes]
+
+
+def _walk(both: tuple[Target, Tree], shares: list[Share]) -> Outcomes:
+    return Walkers(len(shares)).in_children(*both, shares)
 
 
 def _model(job: _Job) -> Model:

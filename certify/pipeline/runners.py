@@ -6,7 +6,6 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from certify.kernel.checker import Checker, Judgement
@@ -19,6 +18,7 @@ from certify.kernel.rules.split import TreeRefutation
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
 from certify.machine.devices import blas_threads, may_be_a_gpu
+from certify.machine.walking import Walkers
 from certify.model.head import Head
 from certify.model.whole import model_for
 from certify.pipeline.cluster import Cluster, open_cluster
@@ -47,9 +47,9 @@ def open_runner(
         with open_cluster(client, head, statement, settings) as cluster:
             yield cluster
         return
-    settings = replace(settings, walkers=jobs)
     with thread_pool(jobs, settings.budget) as pool, blas_threads(jobs):
-        yield Threads(Worker(model_for(head, statement.domain), statement, settings), pool, jobs)
+        worker = Worker(model_for(head, statement.domain), statement, settings, Walkers(jobs))
+        yield Threads(worker, pool, jobs)
 
 
 @contextmanager
@@ -82,6 +82,7 @@ class Threads:
 
     def __init__(self, worker: Worker, pool: ThreadPoolExecutor, jobs: int) -> None:
         self.worker, self.pool, self.jobs = worker, pool, jobs
+        self.shares_python = jobs > 1
 
     @property
     def may_use_a_gpu(self) -> bool:

@@ -33,8 +33,6 @@ class Settings:
     device: str = "auto"
     solver: str = "auto"
     use_floats: bool = True
-    # How many processes may check one large tree.
-    walkers: int = 1
     budget: Budget = field(default_factory=Budget)
 
 
@@ -61,7 +59,9 @@ class Outcome:
 class Worker:
     """Holds one model and statement. Tasks may use it from several threads at once."""
 
-    def __init__(self, model: Model, statement: Statement, settings: Settings) -> None:
+    def __init__(
+        self, model: Model, statement: Statement, settings: Settings, walkers: Walkers | None = None
+    ) -> None:
         self.settings, self.budget = settings, settings.budget
         sweep = sweep_for(settings.device, statement)
         self.checker = Checker(
@@ -69,7 +69,7 @@ class Worker:
             statement,
             use_floats=settings.use_floats,
             sweep=sweep,
-            walker=Walkers(settings.walkers),
+            walker=walkers or Walkers(1),
         )
         self.problem = self.checker.problem
         self._shared: dict[object, Any] = {}

@@ -3,12 +3,13 @@
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_worker
 
 from certify import InputBox, Rejected, check, export, prove
 from certify.kernel.evidence import Evidence
@@ -147,6 +148,17 @@ def test_two_jobs_share_one_tree_in_processes_of_their_own(monkeypatch, searched
     assert check(result, MODEL, jobs=2).unargmaxable == tuple(HARD)
 
 
+@contextmanager
+def dask_client(workers, threads):
+    """Its workers are in this process, and so see what a test has patched."""
+    options = {"processes": False, "protocol": "tcp", "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=workers, threads_per_worker=threads, **options, **LOOPBACK) as local,
+        Client(local, set_as_default=False) as client,
+    ):
+        yield client
+
+
 def test_dask_workers_share_one_tree(monkeypatch):
     counts, handed_out = [], growing.GrowingTrees.handed_out
 
@@ -155,19 +167,42 @@ def test_dask_workers_share_one_tree(monkeypatch):
         return shares
 
     monkeypatch.setattr(growing.GrowingTrees, "handed_out", spy)
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "processes": False,
-        "protocol": "tcp",
-        "silence_logs": 50,
-    }
-    with (
-        LocalCluster(**options, **LOOPBACK) as local,
-        Client(local, set_as_default=False) as client,
-    ):
+    with dask_client(2, 1) as client:
         result = prove(MODEL, BOX, classes=HARD, client=client)
     assert max(counts) == 2 and check(result, MODEL).unargmaxable == tuple(HARD)
+
+
+def test_dask_workers_share_the_check_of_a_tree_and_miss_no_node(monkeypatch):
+    certificate, walked, walk = proved().certificate, {}, walking.walk
+
+    def spy(target, tree, share):
+        walked[share] = get_worker().address
+        return walk(target, tree, share=share)
+
+    monkeypatch.setattr(walking, "LEAST_BOUNDS", 0)
+    monkeypatch.setattr(walking, "walk", spy)
+    with dask_client(2, 1) as client:
+        assert check(certificate, MODEL, client=client).always_loses == tuple(HARD)
+        assert sorted(walked) == [(0, 2), (1, 2)] and len(set(walked.values())) == 2
+        assert_each_leaf_is_needed(certificate, client=client)
+
+
+def test_the_threads_of_a_dask_worker_get_processes_of_their_own(in_shares, searched):
+    with dask_client(1, 2) as client:
+        result = prove(MODEL, BOX, classes=HARD, client=client)
+    assert sorted(in_shares) == [(0, 2), (1, 2)]
+    assert sum(searched) < len(tree_of(result.certificate).splits)
+
+
+def assert_each_leaf_is_needed(certificate, **options):
+    weights = tree_of(certificate).weights
+    # The leaves lie at many depths, and so in all shares.
+    for leaf in np.unique(weights.owners)[::6]:
+        own, kept = weights.owners == leaf, weights.values.copy()
+        weights.values[own] = 0
+        with pytest.raises(Rejected, match=f"leaf {leaf} is not closed"):
+            check(certificate, MODEL, **options)
+        weights.values[:] = kept
 
 
 @pytest.fixture
@@ -188,14 +223,7 @@ def test_processes_share_the_check_of_a_tree_and_miss_no_node(in_shares):
     certificate = proved().certificate
     assert check(certificate, MODEL, jobs=3).always_loses == tuple(HARD)
     assert sorted(in_shares) == [(0, 3), (1, 3), (2, 3)]
-    weights = tree_of(certificate).weights
-    # The leaves lie at many depths, and so in all shares.
-    for leaf in np.unique(weights.owners)[::6]:
-        own, kept = weights.owners == leaf, weights.values.copy()
-        weights.values[own] = 0
-        with pytest.raises(Rejected, match=f"leaf {leaf} is not closed"):
-            check(certificate, MODEL, jobs=3)
-        weights.values[:] = kept
+    assert_each_leaf_is_needed(certificate, jobs=3)
 
 
 def test_a_share_whose_process_fails_is_checked_here(in_shares, monkeypatch):

@@ -19,7 +19,6 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.rules.split import TreeRefutation
 from certify.machine.devices import choose_device, may_be_a_gpu, on_device_thread
 from certify.pipeline.campaign import Campaign
-from certify.pipeline.runners import Threads
 from certify.pipeline.strategies.growing import GrowingTrees
 from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
@@ -36,7 +35,7 @@ from certify.sources.rules.book import ALREADY_BROKEN, RuleBook
 _Found = TypeVar("_Found")
 
 CLAIMS_A_TASK = 16
-ROUND_SECONDS = 1.5
+ROUND_SECONDS, SHORT_ROUND = 1.5, 1 / 3
 SMALL_TREE = 1000
 
 
@@ -70,9 +69,10 @@ class Splitting(_ThroughLayers):
         ledger, in_torch = campaign.ledger, uses_torch(campaign)
         trees = GrowingTrees(ledger, campaign.progress)
         trees.give_up(_needless(campaign), ALREADY_BROKEN)
-        tasks = [Task(begin, (k, trees.saved(k)), 1, in_torch) for k in trees.claims]
-        # Threads would wait for each other's Python, and a GPU is one process's.
-        apart = isinstance(campaign.runner, Threads) and not campaign.runner.may_use_a_gpu
+        jobs = campaign.runner.jobs
+        # Cores that no claim needs wait for the first round to end.
+        seconds = ROUND_SECONDS * (SHORT_ROUND if len(trees.claims) < jobs else 1)
+        tasks = [Task(begin, (k, trees.saved(k), seconds), 1, in_torch) for k in trees.claims]
         while tasks:
             for task, outcome in campaign.runner.run(tasks):
                 trees.record(cast(int, task.arguments[0]), task.arguments[1], outcome)
@@ -80,12 +80,13 @@ class Splitting(_ThroughLayers):
             trees.end_round(last=(last := campaign.budget.spent))
             if last:
                 break
-            tasks = [Task(begin, (k, None), 1, in_torch) for k in trees.to_begin_again()]
-            whole, shares = trees.whole(), trees.handed_out(campaign.runner.jobs)
-            several = apart and min(len(shares), campaign.runner.jobs) > 1
+            tasks = [Task(begin, (k, None, seconds), 1, in_torch) for k in trees.to_begin_again()]
+            whole, shares = trees.whole(), trees.handed_out(jobs)
+            # Threads would wait for each other's Python.
+            apart = campaign.runner.shares_python and len(shares) > 1
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
-            here_in_torch = uses_torch(campaign, at_length=True) and not several
-            tasks += [Task(extend, (k, share, several), 1, here_in_torch) for k, share in shares]
+            here_in_torch = uses_torch(campaign, at_length=not apart)
+            tasks += [Task(extend, (k, share, apart), 1, here_in_torch) for k, share in shares]
 
 
 def _first_wave(campaign: Campaign) -> int:
@@ -137,13 +138,13 @@ def ascend_again(worker: Worker, failed: Witness, attempt_number: int, whole: bo
     return outcome
 
 
-def begin(worker: Worker, claim: int, saved: Tree | None) -> Outcome:
+def begin(worker: Worker, claim: int, saved: Tree | None, seconds: float) -> Outcome:
     def search(goal: Goal) -> Ratios | Growth:
         growth = None
         # Saved work that makes no sense is done again.
         with suppress(IndexError, ValueError):
             growth = resumed(goal, saved) if saved else None
-        return by_branching(goal, worker.budget, growth, seconds=ROUND_SECONDS)
+        return by_branching(goal, worker.budget, growth, seconds=seconds)
 
     if saved and UNFINISHED not in saved.splits:
         return settle_tree(worker, claim, saved)
@@ -155,6 +156,8 @@ def begin(worker: Worker, claim: int, saved: Tree | None) -> Outcome:
 
 
 def extend(worker: Worker, claim: int, share: Growth, apart: bool) -> Outcome:
+    # A GPU is one process's.
+    apart = apart and not may_be_a_gpu(worker.settings.device)
     search = partial(
         by_branching, budget=worker.budget, growth=share, seconds=ROUND_SECONDS, apart=apart
     )
