@@ -140,5 +140,5 @@ def serve(lifeline: int) -> None:
             reply = True, function(*arguments)
         except Exception as error:
             reply = False, f"{type(error).__name__}: {error}"
-        replies.write(pickle.dumps(reply))
+        pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()

@@ -1,5 +1,6 @@
 """Has several processes check one large tree, since threads would wait for each other's Python."""
 
+import pickle
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -25,38 +26,37 @@ MOST_PROCESSES = 8
 class Walkers:
     def __init__(self, jobs: int, elsewhere: WalkShares | None = None) -> None:
         """Without `elsewhere`, the shares go to children of this process."""
-        self.count = jobs if elsewhere else min(jobs, MOST_PROCESSES)
-        self._walk_shares = elsewhere or self.in_children
+        self.count, self.elsewhere = jobs if elsewhere else min(jobs, MOST_PROCESSES), elsewhere
         self._places = BoundedSemaphore(self.count)
 
     def __call__(self, target: Target, tree: Tree) -> bool:
         """As the kernel's `walk`."""
         size = len(tree.bounds.ids) + BOUNDS_A_NODE * len(tree.splits)
-        if self.count <= 1 or size < LEAST_BOUNDS:
+        if size < LEAST_BOUNDS or (self.count == 1 and not self.elsewhere):
             return walk(target, tree)
         shares = [Share(number, self.count) for number in range(self.count)]
-        outcomes = self._walk_shares(target, tree, shares)
+        outcomes = (self.elsewhere or self.in_children)(target, tree, shares)
         for _, outcome in zip(shares, outcomes, strict=True):
             if not isinstance(outcome, bool):
                 raise outcome
         return all(outcomes)
 
     def in_children(self, target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
-        if len(shares) == 1:
-            return [_outcome(target, tree, *shares)]
+        # Once for all, since a tree may hold millions of Python's integers.
+        both = pickle.dumps((target, tree), pickle.HIGHEST_PROTOCOL)
         with ThreadPoolExecutor(self.count) as pool:
-            return list(pool.map(partial(self._apart, target, tree), shares))
+            return list(pool.map(partial(self._apart, both), shares))
 
-    def _apart(self, target: Target, tree: Tree, share: Share) -> bool | Rejected:
+    def _apart(self, both: bytes, share: Share) -> bool | Rejected:
         with self._places:
             try:
-                return isolated(_outcome, target, tree, share, budget=Budget())
+                return isolated(_outcome, both, share, budget=Budget())
             except (SolveFailed, OSError):
-                return _outcome(target, tree, share)
+                return _outcome(both, share)
 
 
-def _outcome(target: Target, tree: Tree, share: Share) -> bool | Rejected:
+def _outcome(both: bytes, share: Share) -> bool | Rejected:
     try:
-        return walk(target, tree, share=share)
+        return walk(*pickle.loads(both), share=share)
     except Rejected as broken:
         return broken

@@ -45,11 +45,12 @@ class Ledger:
     def pending(self) -> Indices:
         return np.flatnonzero(self.open)
 
-    def record(self, outcome: Outcome) -> None:
+    def record(self, outcome: Outcome, *, is_saved: bool = False) -> None:
+        """`is_saved` says that its evidence is in a file already, and so can be stored."""
         self.reasons.update(outcome.reasons)
         fresh = []
         for stage, judgement in outcome.judgements:
-            evidence = self._close_all(judgement.accepted)
+            evidence = self._close_all(judgement.accepted, is_saved)
             claims = evidence.claims.tolist()
             self.judgements.append(Judgement(evidence, judgement.strict.intersection(claims)))
             self.decided_by[stage] += len(claims)
@@ -57,7 +58,7 @@ class Ledger:
                 fresh.append(evidence)
         self.leads.update(outcome.leads)
         self.warnings += outcome.warnings
-        if self.saved and fresh:
+        if self.saved and fresh and not is_saved:
             self.saved.save(Evidence.join(fresh), second=self.statement.lenient)
 
     def exchange(self, witness: Witness) -> None:
@@ -67,12 +68,13 @@ class Ledger:
                 others = judgement.accepted.about(claims[claims != witness.claim])
                 self.judgements[i] = replace(judgement, accepted=Evidence((*others.items, witness)))
 
-    def _close_all(self, evidence: Evidence) -> Evidence:
+    def _close_all(self, evidence: Evidence, is_storable: bool) -> Evidence:
         """As `_close` for each item, but at once in the usual case that nothing is left out."""
         claims = evidence.claims
         with suppress(InputError):
             if self.open[claims].all() and len(np.unique(claims)) == len(claims):
-                require_storable(*evidence.items)
+                if not is_storable:
+                    require_storable(*evidence.items)
                 self.open[claims] = False
                 return evidence
         return Evidence.of(map(self._close, evidence.items))

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 import uuid
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -41,8 +42,8 @@ class _Job:
     head: Head | Origin
     statement: Statement
     settings: Settings
-    # For each share of a large tree's check, the worker that should get it.
-    walkers: list[str]
+    # The workers' addresses, each once for every share of a tree that it can take.
+    places: list[str]
 
 
 @contextmanager
@@ -74,9 +75,9 @@ def open_cluster(
         import distributed
 
         threads = client.nthreads().items()
-        walkers = [address for address, count in threads for _ in range(min(count, MOST_PROCESSES))]
+        places = [address for address, count in threads for _ in range(min(count, MOST_PROCESSES))]
         sent = head.origin if head.origin.source else head
-        job = _Job(uuid.uuid4().hex, sent, statement, settings, walkers)
+        job = _Job(uuid.uuid4().hex, sent, statement, settings, places)
         try:
             yield Cluster(client, job)
         except Exception as error:
@@ -115,17 +116,22 @@ def _wait_for_a_worker(client: Any, budget: Budget) -> None:
 
 class Cluster:
     def __init__(self, client: Any, job: _Job) -> None:
-        self.client, self.budget = client, job.settings.budget
+        self.client, self.budget, self.places = client, job.settings.budget, job.places
         self.may_use_a_gpu = job.settings.device != "cpu"
-        threads = client.nthreads().values()
-        self.jobs, self.shares_python = max(1, sum(threads)), sum(threads) > len(threads)
+        self.jobs = max(1, sum(client.nthreads().values()))
         # Unlike scattered data, the result of a task is made again if its worker dies.
         self.job = client.submit(_same, job, key=f"job-{job.token}")
+
+    def needs_children(self, tasks: int) -> bool:
+        """Dask has its workers hand back all freed memory at once, which halves their speed."""
+        return True
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, Outcome]]:
         import distributed
 
-        submitted = {self.client.submit(_run, self.job, task, pure=False): task for task in tasks}
+        # Left to itself, the scheduler queues a few tasks at the one worker that has the job.
+        places = self.places if len(tasks) <= len(self.places) else [None] * len(tasks)
+        submitted = {self._submit(x, place): x for x, place in zip(tasks, places, strict=False)}
         # Workers stop at the deadline themselves; this covers having none left.
         patience = min(max(0.0, self.budget.deadline - time.time()) + 60, 1e9)
         try:
@@ -138,6 +144,13 @@ class Cluster:
         finally:
             if _connected(self.client):
                 self.client.cancel(list(submitted))
+
+    def _submit(self, task: Task, place: str | None) -> Any:
+        where = {"workers": place, "allow_other_workers": True} if place else {}
+        with warnings.catch_warnings():
+            # Its advice is for data that is sent more than once.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self.client.submit(_run, self.job, task, pure=False, **where)
 
 
 def _outcome(future: Any, task: Task) -> Outcome:
@@ -159,7 +172,9 @@ def _same(job: _Job) -> _Job:
 def _run(job: _Job, task: Task) -> Outcome:
     with _opening:
         if job.token not in _open:
-            walkers = Walkers(len(job.walkers), partial(_walk_on, job.walkers))
+            walkers = (
+                Walkers(len(job.places), partial(_walk_on, job.places)) if job.places else None
+            )
             _open[job.token] = Worker(_model(job), job.statement, job.settings, walkers)
         worker = _open[job.token]
     return task.run(worker)

@@ -112,7 +112,7 @@ def _pooled(claim: int, mixes: Iterable[_Mix]) -> Refutation:
 
 def _leaves(tree: Tree) -> Iterator[_Mix]:
     rows, weights = tree.weights.ids.tolist(), tree.weights.values.tolist()
-    for start, stop in pairwise(tree.weights.starts.tolist()):
+    for start, stop in pairwise(np.unique(tree.weights.starts).tolist()):
         yield rows[start:stop], weights[start:stop]
 
 

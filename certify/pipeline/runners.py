@@ -82,7 +82,10 @@ class Threads:
 
     def __init__(self, worker: Worker, pool: ThreadPoolExecutor, jobs: int) -> None:
         self.worker, self.pool, self.jobs = worker, pool, jobs
-        self.shares_python = jobs > 1
+
+    def needs_children(self, tasks: int) -> bool:
+        """For tasks that are mostly Python, for which threads would wait."""
+        return min(tasks, self.jobs) > 1
 
     @property
     def may_use_a_gpu(self) -> bool:

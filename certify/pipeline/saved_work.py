@@ -97,18 +97,25 @@ class SavedWork:
                 return item.tree
         return None
 
-    def save_tree(self, claim: int, tree: Tree | None) -> None:
-        """None forgets it."""
-        if tree is None:
-            self._tree_path(claim).unlink(missing_ok=True)
-        else:
-            self._write(Evidence.of([TreeRefutation(claim, tree)]), self._tree_path(claim))
+    def save_tree(self, claim: int, tree: Tree) -> None:
+        self._write(Evidence.of([TreeRefutation(claim, tree)]), self._tree_path(claim))
+
+    def close_tree(self, claim: int, *, is_evidence: bool) -> None:
+        """The claim is decided. If it was by the saved tree, that becomes a block."""
+        with contextlib.suppress(OSError):
+            if is_evidence:
+                self._tree_path(claim).replace(self._new_block())
+            else:
+                self._tree_path(claim).unlink()
 
     def _tree_path(self, claim: int) -> Path:
         return self.folder / f"tree-{claim}.cert"
 
     def save(self, evidence: Evidence, *, second: bool = False) -> None:
-        self._write(evidence, self.folder / f"block-{secrets.token_hex(8)}.cert", second=second)
+        self._write(evidence, self._new_block(), second=second)
+
+    def _new_block(self) -> Path:
+        return self.folder / f"block-{secrets.token_hex(8)}.cert"
 
     def _write(self, evidence: Evidence, path: Path, *, second: bool = False) -> None:
         if not self.marker.exists():

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
 
-from certify import InputBox, Rejected, check, export, prove
+from certify import InputBox, InputError, Rejected, check, export, prove
 from certify.kernel.evidence import Evidence
 from certify.machine import walking
 from certify.machine.children import SolveFailed
+from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.storing import read_certificate, write_certificate
 from certify.pipeline.strategies import growing, network
 from certify.search.network import branching, deciding
@@ -113,6 +114,26 @@ def test_a_run_that_is_killed_has_saved_its_tree(here, searched):
     assert check("c", "net.npz").unargmaxable == tuple(HARD)
 
 
+def test_a_tree_that_was_checked_is_resumed_as_any_evidence_is(tmp_path, monkeypatch):
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(SavedWork, "finish", crash)
+        proved(output=tmp_path / "c")
+    assert not list(tmp_path.glob("**/tree-*.cert"))
+    assert proved(output=tmp_path / "c").decided_by["resumed"] == 1
+
+
+def test_a_tree_that_cannot_be_saved_ends_the_run(tmp_path, monkeypatch):
+    def full(*_):
+        raise InputError("no space left")
+
+    monkeypatch.setattr(SavedWork, "save_tree", full)
+    with pytest.raises(InputError, match="no space left"):
+        proved(output=tmp_path / "c")
+
+
 def test_an_unfinished_tree_is_no_proof(tmp_path, monkeypatch):
     cut_short(monkeypatch, tmp_path / "c")
     with pytest.raises(Rejected):
@@ -173,14 +194,14 @@ def test_dask_workers_share_one_tree(monkeypatch):
 
 
 def test_dask_workers_share_the_check_of_a_tree_and_miss_no_node(monkeypatch):
-    certificate, walked, walk = proved().certificate, {}, walking.walk
+    certificate, walked, walk = proved().certificate, {}, walking.Walkers.in_children
 
-    def spy(target, tree, share):
-        walked[share] = get_worker().address
-        return walk(target, tree, share=share)
+    def spy(walkers, target, tree, shares):
+        walked.update(dict.fromkeys(shares, get_worker().address))
+        return walk(walkers, target, tree, shares)
 
     monkeypatch.setattr(walking, "LEAST_BOUNDS", 0)
-    monkeypatch.setattr(walking, "walk", spy)
+    monkeypatch.setattr(walking.Walkers, "in_children", spy)
     with dask_client(2, 1) as client:
         assert check(certificate, MODEL, client=client).always_loses == tuple(HARD)
         assert sorted(walked) == [(0, 2), (1, 2)] and len(set(walked.values())) == 2
@@ -210,9 +231,9 @@ def in_shares(monkeypatch):
     """Lists the shares that other processes were given."""
     shares, isolated = [], walking.isolated
 
-    def spy(function, target, tree, share, budget):
+    def spy(function, both, share, budget):
         shares.append(share)
-        return isolated(function, target, tree, share, budget=budget)
+        return isolated(function, both, share, budget=budget)
 
     monkeypatch.setattr(walking, "LEAST_BOUNDS", 0)
     monkeypatch.setattr(walking, "isolated", spy)

@@ -73,18 +73,23 @@ class Stretch:
         for ends in (self.bounds, self.intervals):
             self.ranges[ends.owners, ends.ids // 2, ends.ids % 2] = ends.values
         self.new_lines = new = tree.lines.of(self.nodes)
-        self.tilts = tree.tilts.of(self.nodes)
         if len(new.ids):
             self.lines[new.owners, new.ids // 4, new.ids % 4] = new.values
-        own, curved = slice(self.network.variables), self.network.curved
-        self.tiltable = undecided(self.ranges[:, own]) & ~curved
-        self.tiltable[:, : self.network.inputs] = False
-        bounded = np.isfinite(self.ranges[:, own][self.tiltable | curved])
-        demand(bounded, "an undecided unit lacks a bound")
-        demand(~np.isnan(self.lines[:, own][:, curved]), "a curve's unit lacks a line")
+        self.tilts = tree.tilts.of(self.nodes)
+
+    @cached_property
+    def tiltable(self) -> Mask:
+        tiltable = undecided(self.ranges[:, : self.network.variables]) & ~self.network.curved
+        tiltable[:, : self.network.inputs] = False
+        return tiltable
 
     def check(self) -> bool:
         """Whether the inequalities of all its leaves are strict."""
+        own, curved = slice(self.network.variables), self.network.curved
+        finite = np.isfinite(self.ranges[:, own])
+        bounded = finite[..., LOWER] & finite[..., UPPER]
+        demand(bounded | ~(self.tiltable | curved), "an undecided unit lacks a bound")
+        demand(~np.isnan(self.lines[:, own][:, curved]), "a curve's unit lacks a line")
         if self.network.float32 and self.nodes.start == 0:
             fits = self.use_floats and self._filter.relaxation.intervals.fit_float32()
             demand(fits or self._exact(0).intervals.fit_float32(), "float32 could overflow")

@@ -2,18 +2,21 @@
 
 import math
 import time
-from typing import cast
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self, cast
 
 import numpy as np
 
 from certify.kernel.network.tree import Tree
 from certify.pipeline.campaign import Ledger
 from certify.pipeline.runners import Progress
+from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.worker import Outcome
 from certify.search.network.branching import Growth
+from certify.search.network.builder import UNFINISHED
 
-# Saving takes at most this share of the time.
-SAVING_SHARE = 0.05
+# Saving goes on for at most this share of the time.
+SAVING_SHARE = 0.1
 
 
 class GrowingTrees:
@@ -24,7 +27,19 @@ class GrowingTrees:
         self._away: dict[Growth, int] = {}
         self._resumed: set[int] = set()
         self._shown, self._next_save = -1, 0.0
+        # Trees are written while the next round runs.
+        self._unsaved: list[tuple[int, Tree]] = []
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
         self._show()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._writer:
+            self._start_writing()
+            self._finish_writing()
 
     def saved(self, claim: int) -> Tree | None:
         if tree := self.ledger.saved.unfinished_tree(claim) if self.ledger.saved else None:
@@ -39,13 +54,17 @@ class GrowingTrees:
 
     def record(self, claim: int, given: object, outcome: Outcome) -> None:
         """`given` is what the task had to go on from."""
-        self.ledger.record(outcome)
+        is_whole = isinstance(given, Tree) and UNFINISHED not in given.splits
+        if is_saved := is_whole and self.ledger.saved is not None:
+            self._finish_writing()
+        self.ledger.record(outcome, is_saved=is_saved)
         is_share = isinstance(given, Growth) and given in self._away
         if outcome.growth is None and (outcome.reasons or outcome.warnings or outcome.judgements):
             self.trees.pop(claim, None)
             # After a crash, the next run can still go on from what is saved.
-            if not self.ledger.open[claim]:
-                self._save(claim, None)
+            if self.ledger.saved and not self.ledger.open[claim]:
+                self._finish_writing()
+                self.ledger.saved.close_tree(claim, is_evidence=is_saved)
         elif outcome.growth and not is_share:
             self.trees[claim] = outcome.growth
         elif outcome.growth and claim in self.trees:
@@ -67,12 +86,9 @@ class GrowingTrees:
                 self.trees[claim].take_back(share)
         self._away.clear()
         self._show()
-        if last or time.monotonic() >= self._next_save:
-            started = time.monotonic()
-            for claim, growth in self.trees.items() if self.ledger.saved else ():
-                if last or growth.frontier:
-                    self._save(claim, growth.tree())
-            self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
+        self._finish_writing()
+        if self.ledger.saved and (last or time.monotonic() >= self._next_save):
+            self._unsaved = [(k, x.tree()) for k, x in self.trees.items() if last or x.frontier]
         for claim, growth in self.trees.items() if last else ():
             percent = math.floor(1000 * growth.closed_share) / 10
             reason = f"the time limit was reached with {percent}% of the box closed"
@@ -82,18 +98,30 @@ class GrowingTrees:
         """The trees that are finished. They are saved, since checking one takes a while."""
         done = [claim for claim, growth in self.trees.items() if not growth.frontier]
         trees = [(claim, self.trees.pop(claim).tree()) for claim in done]
-        for claim, tree in trees:
-            self._save(claim, tree)
+        self._unsaved += trees
         return trees
 
     def handed_out(self, jobs: int) -> list[tuple[int, Growth]]:
         each = -(-jobs // max(1, len(self.trees)))
         self._away = {share: k for k, growth in self.trees.items() for share in growth.shares(each)}
+        self._start_writing()
         return [(claim, share) for share, claim in self._away.items()]
 
-    def _save(self, claim: int, tree: Tree | None) -> None:
-        if self.ledger.saved:
-            self.ledger.saved.save_tree(claim, tree)
+    def _start_writing(self) -> None:
+        trees, self._unsaved = self._unsaved, []
+        if trees and self.ledger.saved:
+            self._finish_writing()
+            self._writing = self._writer.submit(self._write, self.ledger.saved, trees)
+
+    def _write(self, saved: SavedWork, trees: list[tuple[int, Tree]]) -> None:
+        started = time.monotonic()
+        for claim, tree in trees:
+            saved.save_tree(claim, tree)
+        self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
+
+    def _finish_writing(self) -> None:
+        if self._writing:
+            self._writing.result()
 
     def _show(self) -> None:
         """How much of the box is closed, as a mean over the claims."""

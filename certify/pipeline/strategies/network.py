@@ -66,10 +66,12 @@ class Splitting(_ThroughLayers):
     stages, screens = ("splitting",), False
 
     def run(self, campaign: Campaign) -> None:
-        ledger, in_torch = campaign.ledger, uses_torch(campaign)
-        trees = GrowingTrees(ledger, campaign.progress)
+        with GrowingTrees(campaign.ledger, campaign.progress) as trees:
+            self._grow(campaign, trees)
+
+    def _grow(self, campaign: Campaign, trees: GrowingTrees) -> None:
         trees.give_up(_needless(campaign), ALREADY_BROKEN)
-        jobs = campaign.runner.jobs
+        jobs, in_torch = campaign.runner.jobs, uses_torch(campaign)
         # Cores that no claim needs wait for the first round to end.
         seconds = ROUND_SECONDS * (SHORT_ROUND if len(trees.claims) < jobs else 1)
         tasks = [Task(begin, (k, trees.saved(k), seconds), 1, in_torch) for k in trees.claims]
@@ -82,8 +84,7 @@ class Splitting(_ThroughLayers):
                 break
             tasks = [Task(begin, (k, None, seconds), 1, in_torch) for k in trees.to_begin_again()]
             whole, shares = trees.whole(), trees.handed_out(jobs)
-            # Threads would wait for each other's Python.
-            apart = campaign.runner.shares_python and len(shares) > 1
+            apart = campaign.runner.needs_children(len(shares))
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
             here_in_torch = uses_torch(campaign, at_length=not apart)
             tasks += [Task(extend, (k, share, apart), 1, here_in_torch) for k, share in shares]

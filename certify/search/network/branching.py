@@ -106,7 +106,8 @@ def grow(
     space = Space.bounded(goal.passes, goal.target.whole, growth.ranges, growth.stored)
     search = Search(goal, space, growth.builder, budget, growth.tied)
     climber = Climber(goal, budget)
-    size, pause, growth.pace = _batch_size(search), time.monotonic() + seconds, 0
+    started, growth.pace = time.monotonic(), 0
+    size = largest = _batch_size(search)
     is_noisy = space.network.float32 or bool(space.network.values_of(Round))
     for batches in itertools.count(1):
         if not growth.frontier or growth.pace >= most_nodes:
@@ -132,8 +133,11 @@ def grow(
             break
         growth.builder.absorb(search.builder)
         growth.tied, growth.pace = search.tied, growth.pace + len(nodes.numbers)
-        if time.monotonic() >= pause:
+        if (spent := time.monotonic() - started) >= seconds:
             break
+        # The last batch is cut to fit, so that the shares of a tree end together.
+        fitting = growth.pace * (seconds - spent) / spent if spent else largest
+        size = int(np.clip(fitting, max(2, largest // 8), largest))
     return None
 
 
