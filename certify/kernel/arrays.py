@@ -68,16 +68,36 @@ class Arrays:
         yield section
         self.left |= {prefix + name: array for name, array in section.left.items()}
 
-    def take_strings(self, name: str, count: int) -> list[bytes]:
+    def _take_bytes(self, name: str, count: int) -> tuple[Indices, Any]:
         require(count <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
         lengths = self.take(f"{name}.lengths", "I64", count)
         require((lengths >= 1).all(), f"{name!r} has an integer without bytes")
         require((lengths <= MAX_INTEGER_BYTES).all(), "an integer is over the limit of 128 KiB")
-        data = self.take(f"{name}.bytes", "U8", int(lengths.sum())).tobytes()
-        return [data[part] for part in runs(lengths)]
+        return lengths, self.take(f"{name}.bytes", "U8", int(lengths.sum()))
+
+    def take_strings(self, name: str, count: int) -> list[bytes]:
+        return _strings(*self._take_bytes(name, count))
 
     def take_integers(self, name: str, count: int) -> list[int]:
-        return [int.from_bytes(x, "little", signed=True) for x in self.take_strings(name, count)]
+        return self.take_integer_array(name, count).tolist()
+
+    def take_integer_array(self, name: str, count: int) -> Any:
+        """Of int64 if none has more than its 8 bytes, and else of Python's integers."""
+        lengths, data = self._take_bytes(name, count)
+        if lengths.max(initial=0) > 8:
+            strings = _strings(lengths, data)
+            return np.array([int.from_bytes(x, "little", signed=True) for x in strings], object)
+        # Each fills the high end of its word, so that the shift extends its sign.
+        words = np.zeros((count, 8), np.uint8)
+        words[np.arange(8) >= 8 - lengths[:, None]] = data
+        return words.view("<i8").ravel() >> 8 * (8 - lengths)
+
+
+def _strings(lengths: Indices, data: Any) -> list[bytes]:
+    whole = data.tobytes()
+    return [
+        whole[start:stop] for start, stop in itertools.pairwise([0, *lengths.cumsum().tolist()])
+    ]
 
 
 def runs(lengths: Indices) -> list[slice]:

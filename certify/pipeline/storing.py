@@ -236,9 +236,19 @@ def _indices(values: Iterable[int]) -> Indices:
 
 
 def _integers(name: str, values: Iterable[int]) -> dict[str, Any]:
+    if isinstance(values, np.ndarray) and values.dtype == np.int64:
+        return _words(name, values)
     return _strings(
         name, [x.to_bytes(x.bit_length() // 8 + 1, "little", signed=True) for x in values]
     )
+
+
+def _words(name: str, values: Indices) -> dict[str, Any]:
+    """A large tree has millions, and is saved again and again."""
+    require(len(values) <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
+    lengths = 1 + (2 ** np.arange(7, 63, 8)).searchsorted(np.maximum(values, ~values), "right")
+    data = values.astype("<i8").view(np.uint8).reshape(-1, 8)[np.arange(8) < lengths[:, None]]
+    return {f"{name}.lengths": lengths, f"{name}.bytes": data}
 
 
 def _strings(name: str, values: Iterable[bytes]) -> dict[str, Any]:

@@ -7,13 +7,16 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from certify import InputError
 from certify.kernel import floats
+from certify.kernel.arrays import Arrays
 from certify.kernel.integers import fraction
 from certify.kernel.model import Model
 from certify.kernel.network.enclosures import Effort
 from certify.kernel.network.forward import enclosed_features
+from certify.pipeline import storing
 from tests.kernel.arithmetic import flushing_with_torch
 from tests.kernel.oracle import exactly
 from tests.network.trees import chain
@@ -83,3 +86,14 @@ def test_subnormal_numbers_are_widened_whole_in_a_thread_that_flushes_them():
     with flushing_with_torch():
         wide = floats.widen(values)
     assert wide.tolist() == [sign * step * 2.0**-149 for sign in (1, -1) for step in steps.tolist()]
+
+
+@pytest.mark.parametrize("longest", [1, 8, 9])
+def test_short_integers_are_stored_and_read_as_long_ones_are(longest):
+    edges = [x + step for k in range(8 * longest) for x in (2**k, -(2**k)) for step in (-1, 0)]
+    values = [x for x in edges if x.bit_length() < 8 * longest]
+    stored = [storing._integers("x", values)]
+    if longest <= 8:
+        stored.append(storing._integers("x", np.array(values)))
+    for arrays in stored:
+        assert Arrays(safetensors.numpy.save(arrays)).take_integers("x", len(values)) == values

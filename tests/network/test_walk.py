@@ -1,5 +1,7 @@
 """The walk over a tree looks at every node and bound, and gives the filter the right numbers."""
 
+from itertools import chain as chained
+
 import numpy as np
 import pytest
 
@@ -145,3 +147,25 @@ def test_a_bound_that_fails_by_less_than_float64_resolves(use_floats):
     assert walked(-(2.0**-80))
     with pytest.raises(Rejected, match="bound on a unit"):
         walked(2.0**-80)
+
+
+@pytest.mark.parametrize("run", [1, 3, 99])
+@pytest.mark.parametrize("shares", [1, 2, 5])
+def test_the_shares_of_a_walk_check_each_node_once(monkeypatch, shares, run):
+    random, nodes, waiting = np.random.default_rng(run), [], 1
+    while waiting:
+        is_inner = len(nodes) < 600 and (waiting < 3 or random.random() < 0.6)
+        nodes.append(node(split=0) if is_inner else node())
+        waiting += 1 if is_inner else -1
+    checked = [[] for _ in range(shares)]
+    monkeypatch.setattr(walking, "row_slices", lambda count, *_: row_slices(count, 1, run))
+    for number, own in enumerate(checked):
+
+        def check(stretch, own=own):
+            own.extend(range(stretch.nodes.start, stretch.nodes.stop))
+            return True
+
+        monkeypatch.setattr(walking.Stretch, "check", check)
+        share = walking.Share(number, shares)
+        walking.walk(target([(0, -1)], network=chain(1)), tree(*nodes).tree, share=share)
+    assert sorted(chained(*checked)) == list(range(len(nodes))) and all(checked)

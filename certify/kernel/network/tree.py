@@ -37,7 +37,8 @@ def narrowed(ids: Indices) -> Indices:
 class Lists:
     """For each node, some ids with a value each. Node i has those at `starts[i]:starts[i + 1]`.
 
-    A whole tree's ids may be of a narrow type, so arithmetic is done on those that `of` gives.
+    A whole tree's ids and integers may be of types that overflow, so arithmetic is done on those
+    that `of` gives.
     """
 
     def __init__(self, starts: Indices, ids: Indices, values: Integers) -> None:
@@ -59,8 +60,11 @@ class Lists:
     def of(self, nodes: slice, *, widen: bool = True) -> "Lists":
         starts = self.starts[nodes.start : nodes.stop + 1]
         entries = slice(starts[0], starts[-1])
-        ids = self.ids[entries].astype(np.int64 if widen else self.ids.dtype, copy=False)
-        return Lists(starts - starts[0], ids, self.values[entries])
+        ids, values = self.ids[entries], self.values[entries]
+        if widen:
+            ids = ids.astype(np.int64, copy=False)
+            values = values.astype(object) if values.dtype == np.int64 else values
+        return Lists(starts - starts[0], ids, values)
 
 
 @dataclass(frozen=True, eq=False)

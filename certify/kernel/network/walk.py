@@ -18,7 +18,7 @@ from certify.kernel.network.tree import INTERIOR, LEAF, OF_LEAF, Lists, Tree, de
 
 # How many numbers are handled at once, so that they stay in the cache.
 CELLS_OF_RANGES, CELLS_OF_ROWS = 2**17, 2**15
-LEAST_ROWS = 32
+LEAST_ROWS, SUBTREES_A_SHARE = 32, 32
 
 
 class Inherited(NamedTuple):
@@ -31,9 +31,9 @@ class Inherited(NamedTuple):
 
 
 class Share(NamedTuple):
-    """Every `of`-th stretch of a walk, from the given one on. Together the shares check all."""
+    """One of so many walks over a tree, which together check all its nodes."""
 
-    first: int = 0
+    number: int = 0
     of: int = 1
 
 
@@ -46,19 +46,28 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True, share: Share = 
     demand(not target.network.values_of(Multiplication), "a product of two values has no lines")
     tree.require_form(target)
 
-    def smallest_last(nodes: Inherited) -> int:
-        """The last are visited first. So few wait, however deep the tree is."""
-        return -tree.descendants(nodes.first, len(nodes.ranges))
+    def size(nodes: Inherited) -> int:
+        return tree.descendants(nodes.first, len(nodes.ranges))
 
     lines = np.full((1, target.variables, 4 * target.network.curved.any()), np.nan)
-    pending = [Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)]
-    strict, visited = True, 0
+    root = Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)
+    # With each, whether this share has taken it already, as part of a whole subtree.
+    pending, loads, strict = [(root, False)], [0] * share.of, True
     while pending:
-        stretch = Stretch(target, tree, pending.pop(), use_floats=use_floats)
-        if visited % share.of == share.first:
+        nodes, whole = pending.pop()
+        is_own = whole
+        if not whole:
+            # All shares come to these stretches, in the same order, and so deal them out alike.
+            taker = loads.index(min(loads))
+            whole = size(nodes) * SUBTREES_A_SHARE * share.of <= len(tree.splits)
+            loads[taker] += size(nodes) if whole else len(nodes.ranges)
+            if not (is_own := taker == share.number) and whole:
+                continue
+        stretch = Stretch(target, tree, nodes, use_floats=use_floats)
+        if is_own:
             strict &= stretch.check()
-        pending += sorted(stretch.children(), key=smallest_last)
-        visited += 1
+        # The smallest are visited first. So few wait, however deep the tree is.
+        pending += [(x, whole) for x in sorted(stretch.children(), key=size, reverse=True)]
     return strict
 
 

@@ -86,5 +86,6 @@ def _take_lists(arrays: Arrays, name: str, nodes: int, *, is_newer: bool) -> Lis
     )
     if LISTS[name] is np.float32:
         return Lists(starts, ids, arrays.take(values, "F32", count))
-    take = arrays.take_integers if LISTS[name] is int else arrays.take_strings
-    return Lists(starts, ids, np.array(take(values, count), object))
+    if LISTS[name] is int:
+        return Lists(starts, ids, arrays.take_integer_array(values, count))
+    return Lists(starts, ids, np.array(arrays.take_strings(values, count), object))

@@ -145,6 +145,15 @@ class Batch:
         of_units = slack.tolerance * np.vecdot(multipliers.sum(axis=2), self.fact_sizes())
         return PADDING * (of_rows + of_units)
 
+    def steepness(self) -> Floats:
+        """The most by which a ceiling moves if every weight and multiplier moves by 1."""
+        slack, count = self.slack, len(self.nodes.numbers)
+        terms = np.abs(self.goal.rows).sum(axis=0, keepdims=True).repeat(count, axis=0)
+        of_rows = slack.of(
+            np.arange(count) * self.search.tightens, self.goal.target.functions(terms)
+        )
+        return of_rows / slack.tolerance + 2 * self.fact_sizes().sum(axis=1)
+
     def losses(self) -> Floats:
         """By live unit: how much of the ceiling is due to its lines at the corner."""
         space, lines, z = self.space, self.lines, self.trial.values

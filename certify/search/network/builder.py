@@ -1,6 +1,7 @@
 """Collects a tree's nodes in any order, and numbers them as the certificate does."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,6 +69,9 @@ class TreeBuilder:
     def add(self, name: str, nodes: ArrayLike, ids: ArrayLike, values: Any) -> None:
         """A node's entries stand together, in the order of their ids."""
         typed = np.asarray(values, np.float32 if LISTS[name] is np.float32 else object)
+        if LISTS[name] is int:
+            with suppress(OverflowError):
+                typed = typed.astype(np.int64)
         owners, numbers = (np.broadcast_to(x, typed.shape).astype(np.int64) for x in (nodes, ids))
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         counts = np.diff(firsts, append=len(owners))
@@ -108,7 +112,7 @@ class TreeBuilder:
         order, places = np.lexsort((first_ids, owners)), np.empty_like(counts)
         places[order] = _firsts(counts[order])
         ids = np.empty(starts[-1], first_ids.dtype)
-        values = np.empty(starts[-1], parts[0].values.dtype)
+        values = np.empty(starts[-1], np.result_type(*{runs.values.dtype for runs in parts}))
         for runs in parts:
             own, places = np.split(places, [len(runs.counts)])
             entries = np.arange(len(runs.ids)) + (own - _firsts(runs.counts)).repeat(runs.counts)

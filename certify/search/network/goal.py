@@ -107,11 +107,11 @@ class Goal:
         rows[on_features, -1] -= int(lead * 2.0**BITS) << self.exponents[on_features]
         return replace(self, target=replace(self.target, rows=rows, denominator=denominator))
 
-    def whole_weights(self, rows: Indices, weights: Floats, scale: float) -> Integers:
+    def whole_weights(self, rows: Indices, weights: Floats, scale: Floats | float) -> Integers:
         """Weights on some of the scaled rows, as integers on the exact ones."""
         return _whole(weights * scale) << (self._common_exponent - self.exponents[rows])
 
-    def whole_multipliers(self, multipliers: Floats, scale: float) -> Integers:
+    def whole_multipliers(self, multipliers: Floats, scale: Floats | float) -> Integers:
         """On the scale of `whole_weights`."""
         return (_whole(multipliers * scale) << self._common_exponent) // self.target.denominator
 

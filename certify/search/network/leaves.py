@@ -33,6 +33,8 @@ CHEAPER_TO_HALVE = 8
 TIE = 16
 # How far from a whole number an input must be to call for a split.
 FRACTIONAL = 1e-6
+# Reports show the weights of leaves, so they keep some digits.
+LEAST_SCALE = 2.0**22
 
 
 class Found(Exception):
@@ -99,11 +101,14 @@ class Closing:
         numbers, weights, on_units = (
             x[closing] for x in (self.numbers, batch.choice.weights, multipliers)
         )
+        # Short integers will do where rounding to them takes only a part of the room below zero.
+        enough = (4 * batch.steepness() / (-padding - batch.trial.ceiling))[closing]
+        scales = np.fmin(2 ** np.ceil(np.log2(np.maximum(enough, LEAST_SCALE))), self.scale)
         owners, rows = np.nonzero(weights)
-        whole = self.goal.whole_weights(rows, weights[owners, rows], self.scale)
+        whole = self.goal.whole_weights(rows, weights[owners, rows], scales[owners])
         self.builder.add("weights", numbers[owners], self.goal.target.row_ids[rows], whole)
         owners, units, sides = np.nonzero(on_units)
-        whole = self.goal.whole_multipliers(on_units[owners, units, sides], self.scale)
+        whole = self.goal.whole_multipliers(on_units[owners, units, sides], scales[owners])
         self.builder.add(
             "multipliers", numbers[owners], 2 * batch.space.units[units] + sides, whole
         )
