@@ -35,7 +35,7 @@ from certify.sources.rules.book import ALREADY_BROKEN, RuleBook
 _Found = TypeVar("_Found")
 
 CLAIMS_A_TASK = 16
-ROUND_SECONDS, SHORT_ROUND = 1.5, 1 / 3
+ROUND_SECONDS, SHORT_ROUND, LONG_ROUND = 1.5, 1 / 3, 2.5
 SMALL_TREE = 1000
 
 
@@ -159,9 +159,9 @@ def begin(worker: Worker, claim: int, saved: Tree | None, seconds: float) -> Out
 def extend(worker: Worker, claim: int, share: Growth, apart: bool) -> Outcome:
     # A GPU is one process's.
     apart = apart and not may_be_a_gpu(worker.settings.device)
-    search = partial(
-        by_branching, budget=worker.budget, growth=share, seconds=ROUND_SECONDS, apart=apart
-    )
+    # Nodes are sent there and back for each round.
+    seconds = ROUND_SECONDS * (LONG_ROUND if apart and share.rounds > 1 else 1)
+    search = partial(by_branching, budget=worker.budget, growth=share, seconds=seconds, apart=apart)
     return _branching(worker, claim, search, at_length=not apart)
 
 

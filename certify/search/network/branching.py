@@ -31,8 +31,8 @@ MOST_ENTRIES = MAX_INTEGERS // 2
 MOST_UNDECIDED = 2**15
 # Once there is a tie, a node with no more undecided units than this splits no input.
 UNITS_NEAR_A_TIE = 16
-# A search gets through some nodes for each that it is given, as it goes on with their children.
-LEAST_SHARE, NODES_FROM_ONE, FIRST_CLIMB = 256, 2, 8
+LEAST_SHARE, FIRST_CLIMB = 512, 8
+LARGEST_START = 2.0**100
 TOO_CLOSE = "it is too close to call through a curve, whose lines stay about 1e-5 clear of it"
 
 
@@ -57,8 +57,9 @@ class Growth:
     builder: TreeBuilder
     frontier: Frontier
     tied: bool = False
-    # How many nodes the last search got through.
+    # How many nodes the last search got through, and how many of those it did not make itself.
     pace: int = 0
+    appetite: int = 0
     # How often it has been shared out.
     rounds: int = 0
 
@@ -83,7 +84,9 @@ class Growth:
     def shares(self, count: int) -> list["Growth"]:
         """Hands out its next nodes, in turn. Each share has enough to last for a search."""
         self.rounds += 1
-        nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace // NODES_FROM_ONE))
+        nodes = self.frontier.pop(count * max(LEAST_SHARE, 3 * self.appetite, self.pace // 2))
+        # It is the greatest of recent searches, so it must fade.
+        self.appetite = 3 * self.appetite // 4
         parts = [Frontier(nodes.select(slice(i, None, count))) for i in range(count)]
         return [replace(self, builder=self.builder.going_on(), frontier=x) for x in parts if x]
 
@@ -92,6 +95,7 @@ class Growth:
         for nodes in share.frontier.parts:
             self.frontier.push(nodes._replace(numbers=renumbered(nodes.numbers)))
         self.tied, self.pace = self.tied or share.tied, share.pace
+        self.appetite = max(self.appetite, share.appetite)
 
 
 def grow(
@@ -106,7 +110,8 @@ def grow(
     space = Space.bounded(goal.passes, goal.target.whole, growth.ranges, growth.stored)
     search = Search(goal, space, growth.builder, budget, growth.tied)
     climber = Climber(goal, budget)
-    started, growth.pace = time.monotonic(), 0
+    started, given = time.monotonic(), growth.builder.nodes
+    growth.pace = growth.appetite = 0
     size = largest = _batch_size(search)
     is_noisy = space.network.float32 or bool(space.network.values_of(Round))
     for batches in itertools.count(1):
@@ -133,6 +138,7 @@ def grow(
             break
         growth.builder.absorb(search.builder)
         growth.tied, growth.pace = search.tied, growth.pace + len(nodes.numbers)
+        growth.appetite += int(np.count_nonzero(nodes.numbers < given))
         if (spent := time.monotonic() - started) >= seconds:
             break
         # The last batch is cut to fit, so that the shares of a tree end together.
@@ -189,7 +195,11 @@ def _halves(closing: Closing) -> Nodes:
         last_split=space.columns[columns],
         undecided=closing.undecided,
         stalled=stalled,
-        **batch.choice._asdict(),
+        # They are only where the next steps start, and nodes are sent between processes.
+        **{
+            k: x.clip(max=LARGEST_START).astype(np.float32)
+            for k, x in batch.choice._asdict().items()
+        },
     ).select(parents.repeat(2))
     columns, cuts, lower_half = columns[parents], cuts[parents], 2 * np.arange(len(parents))
     on_unit, is_whole = columns >= inputs, np.isin(space.columns[columns], space.whole)

@@ -64,7 +64,7 @@ def first_nodes(goal: Goal, space: Space, builder: TreeBuilder) -> Nodes:
 
 def like_the_root(goal: Goal, space: Space, cases: Indices) -> Nodes:
     own = (goal.target.cases == cases[:, None]) & ~goal.constraints
-    units, none = space.ranges[space.units], np.zeros((len(cases), len(space.units)))
+    units, none = space.ranges[space.units], np.zeros((len(cases), len(space.units)), np.float32)
 
     def each(values: ArrayLike) -> Any:
         return np.repeat([values], len(cases), axis=0)
@@ -80,7 +80,7 @@ def like_the_root(goal: Goal, space: Space, cases: Indices) -> Nodes:
         undecided=each(len(space.ranges)),
         stalled=each(0),
         weights=own / own.sum(axis=1, keepdims=True),
-        tilts=each(units[:, UPPER] > -units[:, LOWER]).astype(float),
+        tilts=each(units[:, UPPER] > -units[:, LOWER]).astype(np.float32),
         pulls=none.copy(),
     )
 

@@ -21,7 +21,7 @@ def resumed(goal: Goal, tree: Tree) -> Growth:
     own = slice(network.variables)
     space = Space.bounded(goal.passes, target.whole, ranges[0, own].copy(), stored[0, own].copy())
     frontier, leads_on = Frontier(), _leads_to_unfinished(tree)
-    nodes, signs = np.array([ROOT]), np.zeros(ranges.shape[:2])
+    nodes, signs = np.array([ROOT]), np.zeros(ranges.shape[:2], np.float32)
     shares, last_split = np.ones(1), np.array([-1])
     while len(nodes):
         found = tree.splits[nodes] == UNFINISHED
