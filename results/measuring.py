@@ -7,6 +7,7 @@ import math
 import os
 import platform
 import re
+import select
 import subprocess
 import sys
 import tempfile
@@ -56,7 +57,7 @@ def process(command: list[object], patience: float = math.inf, cwd: Path | None 
         tempfile.TemporaryFile("w+") as output,
         psutil.Popen(list(map(str, command)), stdout=output, cwd=cwd) as running,
     ):
-        polls, children = itertools.count(), []
+        polls, children, ending = itertools.count(), [], os.pidfd_open(running.pid)
         while running.poll() is None:
             with contextlib.suppress(psutil.Error, OSError):
                 # Finding the children reads every process, which would take time from the run.
@@ -65,8 +66,9 @@ def process(command: list[object], patience: float = math.inf, cwd: Path | None 
                 peak = max(peak, sum(map(_high_water, alive)))
             if time.perf_counter() - started > patience:
                 running.kill()
-            time.sleep(0.05)
+            select.select([ending], [], [], 0.05)
         seconds = time.perf_counter() - started
+        os.close(ending)
         output.seek(0)
         return Process(seconds, peak / 1e9, output.read(), running.returncode)
 
