@@ -13,7 +13,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import certify as library
 from certify.cli.supports import CAPABILITIES
@@ -379,4 +379,47 @@ def test_a_constant_that_float32_absorbs(verify):
 def test_a_constant_that_the_runtime_gets_far_wrong_gives_no_answer(verify):
     derived("Mul", ("Add", 2.0**24), ("Sub", 2.0**24))
     ask_of_derived("(>= Y[0,0] 1)")
-    assert "disagree" in verify(code=2)
+    assert "arithmetic on its constants loses accuracy" in verify(code=2)
+
+
+def through(*calls, **constants):
+    """Puts calls between the derived constant, `c`, and its use, which takes `d`."""
+    stored = onnx.load("n.onnx")
+    graph, use = stored.graph, stored.graph.node.pop()
+    graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in constants.items())
+    graph.node[-1].output[0], use.input[1] = "c", "d"
+    graph.node.extend([*calls, use])
+    onnx.save(stored, "n.onnx")
+
+
+def casts(*kinds):
+    values = ["c", *(f"cast{i}" for i in range(1, len(kinds))), "d"]
+    steps = zip(values, values[1:], kinds, strict=False)
+    return [helper.make_node("Cast", [x], [y], to=getattr(TensorProto, k)) for x, y, k in steps]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "least", "word"),
+    [
+        (["FLOAT"], "1.00000001", "unsat"),
+        (["FLOAT"], "0.99999999", "sat"),
+        # In float16, a third is too small by 8e-5.
+        (["FLOAT16", "FLOAT"], "0.9998", "unsat"),
+        (["FLOAT16", "FLOAT"], "0.9997", "sat"),
+    ],
+)
+def test_only_a_narrowing_cast_rounds_a_constant(verify, kinds, least, word):
+    derived("Mul", ("Div", 3))
+    through(*casts(*kinds))
+    ask_of_derived(f"(>= Y[0,0] {least})")
+    assert verify().split()[0] == word
+
+
+def test_the_scale_of_quantised_weights_is_computed_as_a_real_number(verify):
+    derived("MatMul", ("Div", 3))
+    flat = helper.make_node("Reshape", ["c", "scalar"], ["scale"])
+    weights = helper.make_node("DequantizeLinear", ["codes", "scale"], ["d"])
+    through(flat, weights, codes=np.ones((1, 1), "i1"), scalar=np.zeros(0, "i8"))
+    for least, word in (("1.00000001", "unsat"), ("0.99999999", "sat")):
+        ask_of_derived(f"(>= Y[0,0] {least})")
+        assert verify().split()[0] == word

@@ -39,6 +39,10 @@ _ON_VECTORS = (ops.Activation, ops.Clip, ops.Norm, ops.Relu)
 _in_a_hurry = ContextVar("in a hurry", default=False)
 
 
+class Misread(InputError):
+    """The graph and the model's own runtime disagree."""
+
+
 @contextmanager
 def without_slow_runtimes() -> Iterator[None]:
     """For a check, which accepts only the reading that `prove` had, and had the chance to test."""
@@ -174,7 +178,7 @@ def _compare(
     for part in [{node: x} for node, x in found.items()] if _rounds(nodes) else [found]:
         if mismatch := disagreement(given, part, runtime.precision):
             require_finite(nodes, source)
-            raise InputError(
+            raise Misread(
                 f"{source} was misread: its layers as read and {runtime.name} disagree ({mismatch})"
             )
         given |= part

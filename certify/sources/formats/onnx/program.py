@@ -1,7 +1,7 @@
 """A model's calls of plain operators, by the values that they make, and its constants."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from typing import Any
@@ -147,7 +147,7 @@ class Program:
             options = self.attributes(call)
             dims = self.dims.get(call.input[0], ())[options.get("start") : options.get("end")]
             return None if None in dims or not dims else np.array(dims, np.int64)
-        if (exact := self._dequantised(value)) is not None:
+        if (exact := self._dequantised(value, self.array)) is not None:
             return exact.astype(self.array(call.input[1]).dtype)
         return self.evaluate(value, {})
 
@@ -158,7 +158,8 @@ class Program:
         exact. Elsewhere they are rounded to the scale's type, which certificates' hashes rely on,
         unless the program is ideal.
         """
-        exact = self._dequantised(value) if output in self._computed_exactly else None
+        is_exact = output in self._computed_exactly
+        exact = self._dequantised(value, self.meant) if is_exact else None
         return self.meant(value, _COVERED_DRIFT) if exact is None else exact
 
     def meant(self, value: str, covered_drift: float = 0) -> Any:
@@ -179,10 +180,13 @@ class Program:
         own, call = self.array(value), self.maker(value, *_ROUNDING, *_INEXACT, *_KEEPING)
         if not _is_float(own):
             return own
-        if call is None:
-            exact = self._dequantised(value)
-            return own.astype(np.float64) if exact is None else exact
-        return self._run(value, {name: self._in_float64(name) for name in call.input if name})
+        if call:
+            return self._run(value, {name: self._in_float64(name) for name in call.input if name})
+        # A cast that keeps every number rounds nothing.
+        if (cast := self.maker(value, "Cast")) and _holds(own, self.array(cast.input[0])):
+            return self._in_float64(cast.input[0])
+        exact = self._dequantised(value, self._in_float64)
+        return own.astype(np.float64) if exact is None else exact
 
     @cached_property
     def _computed_exactly(self) -> set[str]:
@@ -192,12 +196,12 @@ class Program:
         taken = [call.input[0] for call in self.calls if call.op_type in _PRODUCTS]
         return set(self.ancestors(*taken) if rounds else ())
 
-    def _dequantised(self, value: str) -> Any:
+    def _dequantised(self, value: str, read: Callable[[str], Any]) -> Any:
         """In float64, if it is a tensor of integers with one scale, or one for each channel."""
         call = self.maker(value, "DequantizeLinear")
         if call is None or self.attributes(call).keys() - {"axis"}:
             return None
-        codes, scale, zero = [*(self.array(name) for name in call.input if name), np.zeros(())][:3]
+        codes, scale, zero = [*(read(name) for name in call.input if name), np.zeros(())][:3]
         if codes is None or scale is None or zero is None:
             return None
         axis = self.attributes(call).get("axis", 1) % max(codes.ndim, 1)
@@ -238,6 +242,11 @@ class Program:
 
 def _is_float(array: Any) -> bool:
     return array is not None and "float" in array.dtype.name
+
+
+def _holds(wider: Any, array: Any) -> bool:
+    """Whether the type of `wider` has every number of the type of `array`, which is a float."""
+    return _is_float(array) and np.can_cast(array.dtype, wider.dtype)
 
 
 def operator(call: Call) -> str:

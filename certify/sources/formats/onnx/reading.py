@@ -9,6 +9,7 @@ from pathlib import Path
 from certify.kernel.errors import InputError, require
 from certify.model.graph import Node, NotUnderstood
 from certify.model.operators import Opaque
+from certify.model.passes.self_test import Misread
 from certify.model.translation import Translation
 from certify.sources.choices import Choices
 from certify.sources.formats.onnx import blocks, classifiers, fused, runtime, shapes, translating
@@ -27,6 +28,7 @@ _REWRITES = (
 _LABEL_KEYS = ("names", "labels", "classes", "class_names", "id2label")
 # skl2onnx writes out an estimator's probabilities if it has any, and else passes on its scores.
 _BARE_SCORES = "the file gives the estimator's scores, and no probabilities"
+_DRIFTS = "the model's arithmetic on its constants loses accuracy"
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 _CONSTANT = Translated(Node.of(Opaque("a constant", weighted=False)))
 
@@ -54,13 +56,21 @@ def _raw_output(program: Program, translation: Translation, choices: Choices) ->
     """The graph holds real numbers, so the file must take and give those, and not their codes."""
     stored = program.stored
     require(len(stored.inputs) == 1, f"{stored.path} has {len(stored.inputs)} inputs, and not one")
-    reading = read_translation(translation, choices, str(stored.path))
+    try:
+        reading = read_translation(translation, choices, str(stored.path))
+    except Misread as error:
+        if not program.drifts:
+            raise
+        raise InputError(
+            f"{stored.path} gives other outputs in real numbers than as it runs, and {_DRIFTS}: "
+            "fold them when you export it"
+        ) from error
     types = {name: stored.dtype(code) for name, code in program.types.items() if code}
     ports = {types.get(name, "") for name in (*stored.inputs, choices.weight or stored.outputs[0])}
     for other in sorted(ports - set(_FLOATS)):
         raise InputError(f"{stored.path} takes or gives {other or 'an unknown type'}, not floats")
     if program.drifts:
-        reading.unknown_rounding = "the model's arithmetic on its constants loses accuracy"
+        reading.unknown_rounding = _DRIFTS
     for other in sorted(set(types.values()).intersection(_FLOATS) - {"float32"}):
         reading.unknown_rounding = f"the model computes in {other}"
     return reading
