@@ -68,22 +68,26 @@ class Arrays:
         yield section
         self.left |= {prefix + name: array for name, array in section.left.items()}
 
-    def _take_bytes(self, name: str, count: int) -> tuple[Indices, Any]:
+    def take_indices(self, name: str, dtypes: str, count: int) -> Indices:
+        """As int64, in which their sums and differences cannot wrap."""
+        return self.take(name, dtypes, count).astype(np.int64, copy=False)
+
+    def _take_bytes(self, name: str, count: int, length_types: str) -> tuple[Indices, Any]:
         require(count <= MAX_INTEGERS, f"{name!r} is over the limit of 2^26 integers")
-        lengths = self.take(f"{name}.lengths", "I64", count)
+        lengths = self.take_indices(f"{name}.lengths", length_types, count)
         require((lengths >= 1).all(), f"{name!r} has an integer without bytes")
         require((lengths <= MAX_INTEGER_BYTES).all(), "an integer is over the limit of 128 KiB")
         return lengths, self.take(f"{name}.bytes", "U8", int(lengths.sum()))
 
-    def take_strings(self, name: str, count: int) -> list[bytes]:
-        return _strings(*self._take_bytes(name, count))
+    def take_strings(self, name: str, count: int, length_types: str) -> list[bytes]:
+        return _strings(*self._take_bytes(name, count, length_types))
 
     def take_integers(self, name: str, count: int) -> list[int]:
-        return self.take_integer_array(name, count).tolist()
+        return self.take_integer_array(name, count, "I64").tolist()
 
-    def take_integer_array(self, name: str, count: int) -> Any:
+    def take_integer_array(self, name: str, count: int, length_types: str) -> Any:
         """Of int64 if none has more than its 8 bytes, and else of Python's integers."""
-        lengths, data = self._take_bytes(name, count)
+        lengths, data = self._take_bytes(name, count, length_types)
         if lengths.max(initial=0) > 8:
             strings = _strings(lengths, data)
             return np.array([int.from_bytes(x, "little", signed=True) for x in strings], object)
@@ -95,9 +99,7 @@ class Arrays:
 
 def _strings(lengths: Indices, data: Any) -> list[bytes]:
     whole = data.tobytes()
-    return [
-        whole[start:stop] for start, stop in itertools.pairwise([0, *lengths.cumsum().tolist()])
-    ]
+    return [whole[run] for run in runs(lengths)]
 
 
 def runs(lengths: Indices) -> list[slice]:

@@ -9,12 +9,12 @@ from threading import BoundedSemaphore
 from certify.kernel.errors import Rejected
 from certify.kernel.network.target import Target
 from certify.kernel.network.tree import Tree
-from certify.kernel.network.walk import Share, walk
+from certify.kernel.network.walk import Share, Walked, together, walk, walk_share
 from certify.machine.budget import Budget
 from certify.machine.children import SolveFailed, isolated
 
-# For each share, whether it is strict, or the rule that it breaks.
-Outcomes = list[bool | Rejected]
+# For each share, what it has checked, or the rule that is broken there.
+Outcomes = list[Walked | Rejected]
 WalkShares = Callable[[Target, Tree, list[Share]], Outcomes]
 
 # A smaller tree takes about as long to check as a process takes to start.
@@ -35,19 +35,20 @@ class Walkers:
         if size < LEAST_BOUNDS or (self.count == 1 and not self.elsewhere):
             return walk(target, tree)
         shares = [Share(number, self.count) for number in range(self.count)]
-        outcomes = (self.elsewhere or self.in_children)(target, tree, shares)
-        for _, outcome in zip(shares, outcomes, strict=True):
-            if not isinstance(outcome, bool):
+        walks = []
+        for outcome in (self.elsewhere or self.in_children)(target, tree, shares):
+            if isinstance(outcome, Rejected):
                 raise outcome
-        return all(outcomes)
+            walks.append(outcome)
+        return together(tree, walks)
 
     def in_children(self, target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
-        # Once for all, since a tree may hold millions of Python's integers.
+        # Once for all, since pickling holds the GIL.
         both = pickle.dumps((target, tree), pickle.HIGHEST_PROTOCOL)
         with ThreadPoolExecutor(self.count) as pool:
             return list(pool.map(partial(self._apart, both), shares))
 
-    def _apart(self, both: bytes, share: Share) -> bool | Rejected:
+    def _apart(self, both: bytes, share: Share) -> Walked | Rejected:
         with self._places:
             try:
                 return isolated(_outcome, both, share, budget=Budget())
@@ -55,8 +56,9 @@ class Walkers:
                 return _outcome(both, share)
 
 
-def _outcome(both: bytes, share: Share) -> bool | Rejected:
+def _outcome(both: bytes, share: Share) -> Walked | Rejected:
     try:
-        return walk(*pickle.loads(both), share=share)
+        target, tree = pickle.loads(both)
+        return walk_share(target, tree, share)
     except Rejected as broken:
         return broken

@@ -46,11 +46,11 @@ class Ledger:
         return np.flatnonzero(self.open)
 
     def record(self, outcome: Outcome, *, is_saved: bool = False) -> None:
-        """`is_saved` says that its evidence is in a file already, and so can be stored."""
+        """`is_saved` says that its evidence is on disk already."""
         self.reasons.update(outcome.reasons)
         fresh = []
         for stage, judgement in outcome.judgements:
-            evidence = self._close_all(judgement.accepted, is_saved)
+            evidence = self._close_all(judgement.accepted)
             claims = evidence.claims.tolist()
             self.judgements.append(Judgement(evidence, judgement.strict.intersection(claims)))
             self.decided_by[stage] += len(claims)
@@ -68,13 +68,12 @@ class Ledger:
                 others = judgement.accepted.about(claims[claims != witness.claim])
                 self.judgements[i] = replace(judgement, accepted=Evidence((*others.items, witness)))
 
-    def _close_all(self, evidence: Evidence, is_storable: bool) -> Evidence:
+    def _close_all(self, evidence: Evidence) -> Evidence:
         """As `_close` for each item, but at once in the usual case that nothing is left out."""
         claims = evidence.claims
         with suppress(InputError):
             if self.open[claims].all() and len(np.unique(claims)) == len(claims):
-                if not is_storable:
-                    require_storable(*evidence.items)
+                require_storable(*evidence.items)
                 self.open[claims] = False
                 return evidence
         return Evidence.of(map(self._close, evidence.items))

@@ -1,10 +1,11 @@
 """What earlier runs left, and what this one leaves: the output, and finished blocks beside it.
 
 The folder of blocks holds `statement.cert`, which has no evidence, and a small certificate a block.
-A tree that is not finished is one too, in which -3 marks the nodes that are still to be searched.
+So is each shoot of a large tree, in which -3 marks the nodes that are still to be searched.
 """
 
 import contextlib
+import itertools
 import secrets
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -91,31 +92,31 @@ class SavedWork:
         same_claims = np.array_equal(saved.claims, self.statement.claims)
         return differences(saved, self.statement) + ["it covers other classes"] * (not same_claims)
 
-    def unfinished_tree(self, claim: int) -> Tree | None:
-        with contextlib.suppress(CertifyError):
-            for item in read_certificate(self._tree_path(claim)).evidence.of_kind(TreeRefutation):
-                return item.tree
-        return None
+    def shoots(self, claim: int) -> list[Tree]:
+        """Of the claim's tree, up to the first that is missing or cannot be read."""
+        shoots = []
+        with contextlib.suppress(CertifyError, ValueError):
+            for number in itertools.count():
+                evidence = read_certificate(self._shoot_path(claim, number)).evidence
+                (item,) = evidence.of_kind(TreeRefutation)
+                shoots.append(item.tree)
+        return shoots
 
-    def save_tree(self, claim: int, tree: Tree) -> None:
-        self._write(Evidence.of([TreeRefutation(claim, tree)]), self._tree_path(claim))
+    def save_shoot(self, claim: int, number: int, shoot: Tree) -> None:
+        # Any that follow are of another tree.
+        self.drop_shoots(claim, number + 1)
+        self._write(Evidence.of([TreeRefutation(claim, shoot)]), self._shoot_path(claim, number))
 
-    def close_tree(self, claim: int, *, is_evidence: bool) -> None:
-        """The claim is decided. If it was by the saved tree, that becomes a block."""
+    def drop_shoots(self, claim: int, first: int = 0) -> None:
         with contextlib.suppress(OSError):
-            if is_evidence:
-                self._tree_path(claim).replace(self._new_block())
-            else:
-                self._tree_path(claim).unlink()
+            for number in itertools.count(first):
+                self._shoot_path(claim, number).unlink()
 
-    def _tree_path(self, claim: int) -> Path:
-        return self.folder / f"tree-{claim}.cert"
+    def _shoot_path(self, claim: int, number: int) -> Path:
+        return self.folder / f"tree-{claim}-{number}.cert"
 
     def save(self, evidence: Evidence, *, second: bool = False) -> None:
-        self._write(evidence, self._new_block(), second=second)
-
-    def _new_block(self) -> Path:
-        return self.folder / f"block-{secrets.token_hex(8)}.cert"
+        self._write(evidence, self.folder / f"block-{secrets.token_hex(8)}.cert", second=second)
 
     def _write(self, evidence: Evidence, path: Path, *, second: bool = False) -> None:
         if not self.marker.exists():

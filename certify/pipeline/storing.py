@@ -198,9 +198,11 @@ def _tree_arrays(refutations: list[TreeRefutation]) -> dict[str, Any]:
         arrays[f"tree.{name}.ids"] = joined([each.ids for each in lists])
         write = _integers if kind is int else _strings
         arrays |= {label: values} if kind is np.float32 else write(label, values)
-    # Most of a large tree is bounds, and format 2 has no narrow ids.
-    ids, is_newer = arrays["tree.bounds.ids"], any(f"tree.{x}.ids" in arrays for x in NEWER_LISTS)
-    arrays["tree.bounds.ids"] = narrowed(ids) if is_newer else ids.astype(np.int64, copy=False)
+    # Most of a large tree would be the zeros in these, but format 2 has them only in 64 bits.
+    is_newer = any(f"tree.{name}.ids" in arrays for name in NEWER_LISTS)
+    for name, array in arrays.items():
+        if name.endswith((".counts", ".ids", ".lengths")):
+            arrays[name] = narrowed(array) if is_newer else array.astype(np.int64, copy=False)
     return arrays
 
 

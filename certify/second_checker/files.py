@@ -128,17 +128,18 @@ class Arrays:
     def reals(self, name: str, count: int | None) -> Vector:
         return self.take(name, "F64", count).values()
 
-    def indices(self, name: str, count: int | None = None) -> list[int]:
-        return self.take(name, "I64", count).words()
+    def indices(self, name: str, count: int | None = None, dtypes: str = "I64") -> list[int]:
+        return self.take(name, dtypes, count).words()
 
-    def strings(self, name: str, count: int) -> list[bytes]:
+    def strings(self, name: str, count: int, length_types: str = "I64") -> list[bytes]:
         form(count <= 2**26, f"{name} holds too many integers")
-        lengths = self.indices(f"{name}.lengths", count)
+        lengths = self.indices(f"{name}.lengths", count, length_types)
         form(all(1 <= length <= 2**17 for length in lengths), f"{name} has a bad length")
         return split(self.take(f"{name}.bytes", "U8", sum(lengths)).data, lengths)
 
-    def integers(self, name: str, count: int) -> list[int]:
-        return [int.from_bytes(part, "little", signed=True) for part in self.strings(name, count)]
+    def integers(self, name: str, count: int, length_types: str = "I64") -> list[int]:
+        parts = self.strings(name, count, length_types)
+        return [int.from_bytes(part, "little", signed=True) for part in parts]
 
     def ends(self, name: str, count: int, infinity: int) -> list[Fraction | None]:
         """One side of a box, with None for the one infinity that this side may hold."""

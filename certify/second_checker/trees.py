@@ -32,23 +32,21 @@ class Node(NamedTuple):
         return self.variable in (LEAF, INTERIOR_LEAF)
 
 
-def read_list(arrays: Arrays, kind: str, node_count: int) -> list[Entries]:
+def read_list(arrays: Arrays, kind: str, node_count: int, index_types: str) -> list[Entries]:
     name = f"tree.{kind}"
     optional = f"{name}." in FORMAT_3_EVIDENCE
     if optional and not arrays.has(f"{name}."):
         return [[]] * node_count
-    counts = arrays.indices(f"{name}.counts", node_count)
+    counts = arrays.indices(f"{name}.counts", node_count, index_types)
     form(min(counts) >= 0 and sum(counts) <= 2**26, f"{name} has a bad count")
     form(any(counts) or not optional, f"{name} is there, but has no entry")
-    # `bounds` is read first, so the lists of format 3 have not been taken yet.
-    narrow = kind == "bounds" and any(map(arrays.has, FORMAT_3_EVIDENCE))
-    ids = arrays.take(f"{name}.ids", "I64 U16" if narrow else "I64", sum(counts)).words()
+    ids = arrays.indices(f"{name}.ids", sum(counts), index_types)
     values: list[Any]
     if kind in FLOAT_LISTS:
         values = arrays.take(f"{name}.values", "F32", len(ids)).words()
     else:
         read = arrays.integers if kind in INTEGER_LISTS else arrays.strings
-        values = read(f"{name}.values", len(ids))
+        values = read(f"{name}.values", len(ids), index_types)
     return split(list(zip(ids, values, strict=True)), counts)
 
 
@@ -60,7 +58,8 @@ def read_trees(arrays: Arrays, statement: Statement) -> list[tuple[int, list[Nod
     form(claims and min(sizes) >= 1 and sum(sizes) <= 2**26, "a tree's size is out of bounds")
     variables = arrays.indices("tree.splits", sum(sizes))
     cuts = arrays.take("tree.cuts", "F32", sum(sizes)).words()
-    lists = [read_list(arrays, kind, sum(sizes)) for kind in Node._fields[2:]]
+    index_types = "I64 U8 U16" if any(map(arrays.has, FORMAT_3_EVIDENCE)) else "I64"
+    lists = [read_list(arrays, kind, sum(sizes), index_types) for kind in Node._fields[2:]]
     nodes = list(map(Node, variables, cuts, *lists))
     return list(zip(claims, split(nodes, sizes), strict=True))
 

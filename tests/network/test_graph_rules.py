@@ -371,23 +371,18 @@ def test_a_newer_list_is_whole_and_has_an_entry(tmp_path):
     assert draft.answer(tmp_path).code == UNREADABLE
 
 
+@pytest.mark.parametrize("tilts", [{0: b"3"}, {}])
+@pytest.mark.parametrize("kind", ["u1", "u2", "i4", "i8"])
 @pytest.mark.parametrize(
-    ("tilts", "name", "kind", "code"),
-    [
-        ({0: b"3"}, "bounds", "u2", VALID),
-        ({0: b"3"}, "bounds", "i8", VALID),
-        ({0: b"3"}, "bounds", "i4", UNREADABLE),
-        ({0: b"3"}, "weights", "u2", UNREADABLE),
-        ({}, "bounds", "i8", VALID),
-        ({}, "bounds", "u2", UNREADABLE),
-    ],
+    "name", ["bounds.ids", "bounds.counts", "weights.ids", "weights.values.lengths", "sizes"]
 )
-def test_the_ids_of_bounds_may_be_narrow_beside_a_newer_list(tilts, name, kind, code, tmp_path):
+def test_the_indices_of_lists_may_be_narrow_beside_a_newer_list(tilts, name, kind, tmp_path):
     written(tmp_path / "net", kinked(0, 5), tree(leaf(bounds=KINK, tilts=tilts)), margin=9)
-    draft = Draft("net", tmp_path)
-    assert draft["tree.bounds.ids"].dtype == ("u2" if tilts else "i8")
-    draft[f"tree.{name}.ids"] = draft[f"tree.{name}.ids"].astype(kind)
-    assert draft.answer(tmp_path).code == code
+    draft, may_be_narrow = Draft("net", tmp_path), tilts and name != "sizes"
+    assert draft[f"tree.{name}"].dtype == ("u1" if may_be_narrow else "i8")
+    draft[f"tree.{name}"] = draft[f"tree.{name}"].astype(kind)
+    is_valid = kind == "i8" or (may_be_narrow and kind != "i4")
+    assert draft.answer(tmp_path).code == (VALID if is_valid else UNREADABLE)
 
 
 @pytest.mark.parametrize("wide_bound", [False, True])
@@ -398,8 +393,34 @@ def test_narrow_ids_do_not_wrap_in_a_network_with_more_units(wide_bound, tmp_pat
     bounds = {2: 0} | ({4 + 2 * many: lower_ends.pop(4 + 2 * many)} if wide_bound else {})
     item = tree(leaf(bounds=bounds, intervals=lower_ends))
     paths = written(tmp_path / "net", head, item, InputBox(0.5, 1), margin=2)
-    assert Draft("net", tmp_path)["tree.bounds.ids"].dtype == ("i8" if wide_bound else "u2")
+    assert Draft("net", tmp_path)["tree.bounds.ids"].dtype == ("i8" if wide_bound else "u1")
     assert first(*paths).code == VALID
+
+
+def test_narrow_counts_may_add_up_to_more_than_their_type_holds(tmp_path):
+    head, ends = scoring(*CANCELLING), {2: 0, 3: 0}
+    nodes = [node(0, intervals=WIDE)] * 255 + [leaf(bounds=ends)] * 256
+    written(tmp_path / "net", head, tree(*nodes), margin=0.5)
+    draft = Draft("net", tmp_path)
+    for name in ("bounds", "intervals", "weights"):
+        counts = draft[f"tree.{name}.counts"]
+        assert counts.dtype == "u1" and counts.sum() > 255
+    assert draft.answer(tmp_path).code == VALID
+    draft["tree.weights.values.bytes"][-1] = 0
+    assert "leaf 510 is not closed" in draft.answer(tmp_path).message
+
+
+@pytest.mark.parametrize(("kind", "length"), [("u1", 8), ("u1", 255), ("u2", 65535)])
+def test_narrow_lengths_may_add_up_to_more_than_their_type_holds(kind, length, tmp_path):
+    nodes = [node(0, intervals=WIDE)] * 32 + [leaf()] * 33
+    written(tmp_path / "net", scoring(*CANCELLING), tree(*nodes), margin=9)
+    draft = Draft("net", tmp_path)
+    draft["tree.weights.values.lengths"] = np.full(33, length, kind)
+    # The last weight is 1, and then the least integer of its length.
+    for last, code in ((1, VALID), (-(2 ** (8 * length - 1)), REJECTED)):
+        data = b"".join(x.to_bytes(length, "little", signed=True) for x in [1] * 32 + [last])
+        draft["tree.weights.values.bytes"] = np.frombuffer(data, np.uint8)
+        assert draft.answer(tmp_path).code == code
 
 
 def test_every_slice_of_a_tree_has_its_form_checked(monkeypatch):

@@ -28,10 +28,10 @@ MODEL, BOX = dense_model(random_matrices((4, 16, 16, 6), seed=2)), InputBox(-1, 
 HARD = [5]
 
 KILLED_AFTER_SOME_ROUNDS = f"""
-import itertools, math, os, signal
+import itertools, os, signal
 from certify import InputBox, prove
 from certify.pipeline.strategies import growing, network
-network.ROUND_SECONDS, growing.SAVING_SHARE = 0, math.inf
+network.ROUND_SECONDS = 0
 rounds, handed_out = itertools.count(), growing.GrowingTrees.handed_out
 def fatal(*arguments):
     if next(rounds) == 4:
@@ -77,9 +77,15 @@ def cut_short(monkeypatch, output, batches=7):
         return proved(output=output)
 
 
-def saved_tree(folder):
-    (path,) = Path(folder).glob("**/tree-*.cert")
-    return path
+def shoot_paths(folder):
+    paths = Path(folder).glob("**/tree-*.cert")
+    return sorted(paths, key=lambda path: int(path.stem.rpartition("-")[2]))
+
+
+def nodes_saved(folder):
+    """How many are finished, by shoot."""
+    shoots = [tree_of(read_certificate(path)) for path in shoot_paths(folder)]
+    return [np.count_nonzero(shoot.splits != UNFINISHED) for shoot in shoots]
 
 
 def test_progress_shows_how_much_of_the_box_is_closed():
@@ -108,52 +114,79 @@ def test_a_run_that_is_killed_has_saved_its_tree(here, searched):
     export(MODEL, "net.npz")
     killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_SOME_ROUNDS], check=False)
     assert killed.returncode == -signal.SIGKILL
-    done = np.count_nonzero(tree_of(read_certificate(saved_tree("."))).splits != UNFINISHED)
+    done = sum(nodes_saved("."))
     whole = proved("net.npz", output="c")
     assert done > 10 and done + sum(searched) == len(tree_of(whole.certificate).splits)
     assert check("c", "net.npz").unargmaxable == tuple(HARD)
 
 
-def test_a_tree_that_was_checked_is_resumed_as_any_evidence_is(tmp_path, monkeypatch):
+def test_a_tree_that_is_cut_short_again_and_again_loses_no_node(tmp_path, monkeypatch, searched):
+    for _ in range(3):
+        cut_short(monkeypatch, tmp_path / "c", batches=2)
+        assert sum(nodes_saved(tmp_path)) == sum(searched)
+    whole = proved(output=tmp_path / "c")
+    assert sum(searched) == len(tree_of(whole.certificate).splits)
+    assert check(tmp_path / "c", MODEL).unargmaxable == tuple(HARD)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_whole_tree_is_not_searched_again(tmp_path, monkeypatch, searched, jobs, is_small):
     def crash(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(SavedWork, "finish", crash)
-        proved(output=tmp_path / "c")
-    assert not list(tmp_path.glob("**/tree-*.cert"))
-    assert proved(output=tmp_path / "c").decided_by["resumed"] == 1
+        proved(output=tmp_path / "c", jobs=jobs)
+    saved = sum(nodes_saved(tmp_path))
+    searched.clear()
+    monkeypatch.setattr(network, "SMALL_TREE", 2 * saved * is_small)
+    assert len(tree_of(proved(output=tmp_path / "c").certificate).splits) == saved
+    assert not searched and [path.name for path in tmp_path.iterdir()] == ["c"]
 
 
 def test_a_tree_that_cannot_be_saved_ends_the_run(tmp_path, monkeypatch):
     def full(*_):
         raise InputError("no space left")
 
-    monkeypatch.setattr(SavedWork, "save_tree", full)
+    monkeypatch.setattr(SavedWork, "save_shoot", full)
     with pytest.raises(InputError, match="no space left"):
         proved(output=tmp_path / "c")
 
 
 def test_an_unfinished_tree_is_no_proof(tmp_path, monkeypatch):
     cut_short(monkeypatch, tmp_path / "c")
-    with pytest.raises(Rejected):
-        check(saved_tree(tmp_path), MODEL)
+    assert len(shoot_paths(tmp_path)) > 3
+    for path in shoot_paths(tmp_path):
+        with pytest.raises(Rejected):
+            check(path, MODEL)
 
 
-@pytest.mark.parametrize("damage", ["bytes", "calls every open node a leaf", "false bounds"])
-def test_a_damaged_tree_is_grown_again(tmp_path, monkeypatch, damage):
+@pytest.mark.parametrize("damage", ["calls every open node a leaf", "false bounds", "no parent"])
+@pytest.mark.parametrize("shoot", [0, 3, -1])
+def test_a_damaged_tree_is_grown_again(tmp_path, monkeypatch, damage, shoot):
     cut_short(monkeypatch, tmp_path / "c")
-    saved = read_certificate(path := saved_tree(tmp_path))
+    saved = read_certificate(path := shoot_paths(tmp_path)[shoot])
     (item,), tree = saved.evidence.items, tree_of(saved)
     if damage == "false bounds":
         tree.bounds.values = tree.bounds.values / 2
     else:
-        item = replace(item, tree=replace(tree, splits=np.maximum(tree.splits, -1)))
+        splits = tree.splits[::-1] if damage == "no parent" else np.maximum(tree.splits, -1)
+        item = replace(item, tree=replace(tree, splits=splits))
     write_certificate(replace(saved, evidence=Evidence.of([item])), path)
-    if damage == "bytes":
-        path.write_bytes(path.read_bytes()[:-9])
     assert proved(output=tmp_path / "c").unargmaxable == tuple(HARD)
     assert check(tmp_path / "c", MODEL).unargmaxable == tuple(HARD)
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_lost_shoot_costs_only_the_later_ones(tmp_path, monkeypatch, searched, damage):
+    cut_short(monkeypatch, tmp_path / "c")
+    kept = sum(nodes_saved(tmp_path)[:4])
+    damage(shoot_paths(tmp_path)[4])
+    searched.clear()
+    cut_short(monkeypatch, tmp_path / "c", batches=0)
+    whole = proved(output=tmp_path / "c")
+    assert kept + sum(searched) == len(tree_of(whole.certificate).splits)
 
 
 def test_two_jobs_share_one_tree_in_processes_of_their_own(monkeypatch, searched):
@@ -247,6 +280,19 @@ def test_processes_share_the_check_of_a_tree_and_miss_no_node(in_shares):
     assert_each_leaf_is_needed(certificate, jobs=3)
 
 
+@pytest.mark.parametrize("dealt", [[(0, 2), (0, 2)], [(0, 2), (1, 3)], [(0, 2), (2, 2)], [(1, 2)]])
+def test_shares_that_leave_a_node_out_prove_nothing(in_shares, monkeypatch, dealt):
+    certificate, walk = proved().certificate, walking.Walkers.in_children
+
+    def of_another_release(walkers, target, tree, _):
+        return walk(walkers, target, tree, [walking.Share(*share) for share in dealt])
+
+    monkeypatch.setattr(walking.Walkers, "in_children", of_another_release)
+    with pytest.raises(InputError, match="left part of a tree unchecked"):
+        check(certificate, MODEL, jobs=2)
+    assert "left part of a tree unchecked" in proved(jobs=2).certificate.undecided[HARD[0]]
+
+
 def test_a_share_whose_process_fails_is_checked_here(in_shares, monkeypatch):
     def crash(*_, **__):
         raise SolveFailed("it crashed")
@@ -264,7 +310,7 @@ def test_a_search_that_crashes_leaves_the_saved_tree(tmp_path, monkeypatch):
         raise MemoryError
 
     cut_short(monkeypatch, tmp_path / "c")
-    before = saved_tree(tmp_path).read_bytes()
+    before = list(map(Path.read_bytes, shoot_paths(tmp_path)))
     monkeypatch.setattr(branching, "_halves", crash)
     assert "MemoryError" in proved(output=tmp_path / "c").certificate.undecided[HARD[0]]
-    assert saved_tree(tmp_path).read_bytes() == before
+    assert before and list(map(Path.read_bytes, shoot_paths(tmp_path))) == before

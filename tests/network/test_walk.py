@@ -167,5 +167,6 @@ def test_the_shares_of_a_walk_check_each_node_once(monkeypatch, shares, run):
 
         monkeypatch.setattr(walking.Stretch, "check", check)
         share = walking.Share(number, shares)
-        walking.walk(target([(0, -1)], network=chain(1)), tree(*nodes).tree, share=share)
+        walked = walking.walk_share(target([(0, -1)], network=chain(1)), tree(*nodes).tree, share)
+        assert walked.checked.nonzero()[0].tolist() == sorted(own)
     assert sorted(chained(*checked)) == list(range(len(nodes))) and all(checked)

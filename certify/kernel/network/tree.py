@@ -28,10 +28,12 @@ def demand(holds: Mask | bool, rule: str) -> None:
         raise Rejected(rule)
 
 
-def narrowed(ids: Indices) -> Indices:
-    """In 16 bits, if they all fit."""
-    fit = ids.min(initial=0) >= 0 and ids.max(initial=0) < 2**16
-    return ids.astype(np.uint16, copy=False) if fit else ids
+def narrowed(indices: Indices) -> Indices:
+    """In 8 or 16 bits, if they all fit."""
+    least, most = indices.min(initial=0), indices.max(initial=0)
+    if least < 0 or most >= 2**16:
+        return indices
+    return indices.astype(np.min_scalar_type(most), copy=False)
 
 
 class Lists:

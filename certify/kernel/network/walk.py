@@ -1,11 +1,12 @@
 """The walk over a tree, which verifies each of its bounds, lines and leaves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from certify.kernel.errors import require
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.network.arithmetic import Multiplication
 from certify.kernel.network.bends import LOWER, UPPER, undecided
@@ -33,16 +34,33 @@ class Inherited(NamedTuple):
 class Share(NamedTuple):
     """One of so many walks over a tree, which together check all its nodes."""
 
-    number: int = 0
-    of: int = 1
+    number: int
+    of: int
 
 
-WHOLE = Share()
+class Walked(NamedTuple):
+    """The nodes that a share has checked, and whether the inequalities of its leaves are strict."""
+
+    checked: Mask
+    strict: bool
+
+
+def walk(target: Target, tree: Tree, *, use_floats: bool = True) -> bool:
+    """Whether every leaf's inequality is strict. A broken rule raises Rejected."""
+    return together(tree, [walk_share(target, tree, Share(0, 1), use_floats=use_floats)])
+
+
+def together(tree: Tree, walks: Sequence[Walked]) -> bool:
+    """As `walk`. Nothing rests on how shares are dealt out, which may differ between releases."""
+    checked = np.zeros(len(tree.splits), bool)
+    for walked in walks:
+        checked |= walked.checked
+    require(checked.all(), "the workers left part of a tree unchecked: give all the same release")
+    return all(walked.strict for walked in walks)
 
 
 @np.errstate(all="ignore")
-def walk(target: Target, tree: Tree, *, use_floats: bool = True, share: Share = WHOLE) -> bool:
-    """Whether every leaf's inequality is strict. A broken rule raises Rejected."""
+def walk_share(target: Target, tree: Tree, share: Share, *, use_floats: bool = True) -> Walked:
     demand(not target.network.values_of(Multiplication), "a product of two values has no lines")
     tree.require_form(target)
 
@@ -53,6 +71,7 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True, share: Share = 
     root = Inherited(0, np.full((1, target.variables, 2), (-np.inf, np.inf)), lines)
     # With each, whether this share has taken it already, as part of a whole subtree.
     pending, loads, strict = [(root, False)], [0] * share.of, True
+    checked = np.zeros(len(tree.splits), bool)
     while pending:
         nodes, whole = pending.pop()
         is_own = whole
@@ -66,9 +85,10 @@ def walk(target: Target, tree: Tree, *, use_floats: bool = True, share: Share = 
         stretch = Stretch(target, tree, nodes, use_floats=use_floats)
         if is_own:
             strict &= stretch.check()
+            checked[stretch.nodes] = True
         # The smallest are visited first. So few wait, however deep the tree is.
         pending += [(x, whole) for x in sorted(stretch.children(), key=size, reverse=True)]
-    return strict
+    return Walked(checked, strict)
 
 
 class Stretch:

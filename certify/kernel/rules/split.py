@@ -34,12 +34,13 @@ class TreeRefutation(SingleItem):
             return []
         claims = arrays.take("tree.classes", "I64", None).tolist()
         require(claims, "'tree.classes' is empty")
-        sizes = _take_counts(arrays, "tree.sizes", len(claims))
+        sizes = _take_counts(arrays, "tree.sizes", "I64", len(claims))
         require(sizes.all(), "a tree has no node")
         splits = arrays.take("tree.splits", "I64", count := int(sizes.sum()))
         cuts = arrays.take("tree.cuts", "F32", count)
         is_newer = any(f"tree.{name}.counts" in arrays.left for name in NEWER_LISTS)
-        lists = [_take_lists(arrays, name, count, is_newer=is_newer) for name in LISTS]
+        dtypes = "I64 U16 U8" if is_newer else "I64"
+        lists = [_take_lists(arrays, name, dtypes, count) for name in LISTS]
         trees = [
             Tree(splits[nodes], cuts[nodes], *(each.of(nodes, widen=False) for each in lists))
             for nodes in runs(sizes)
@@ -57,7 +58,7 @@ class TreeRefutation(SingleItem):
         if not (whole(self.claim) and 0 <= self.claim < question.count):
             return self.ruling(f"no such {question.noun}")
         try:
-            ids = np.unique(self.tree.weights.ids)
+            ids = np.unique(self.tree.weights.ids).astype(np.int64)
             demand(problem.has_rows(self.claim, ids), "a weight is on a row that is not asked")
             # Scaling rests on all the claim's rows. Anything else needs only those with a weight.
             target = problem.target(self.claim, None if INTERIOR in self.tree.splits else ids)
@@ -68,24 +69,23 @@ class TreeRefutation(SingleItem):
         return self.ruling(None, strict=strict)
 
 
-def _take_counts(arrays: Arrays, name: str, length: int) -> Indices:
-    counts = arrays.take(name, "I64", length)
+def _take_counts(arrays: Arrays, name: str, dtypes: str, length: int) -> Indices:
+    counts = arrays.take_indices(name, dtypes, length)
     in_range = ((counts >= 0) & (counts <= MAX_INTEGERS)).all() and counts.sum() <= MAX_INTEGERS
     require(in_range, f"{name!r} has a negative count, or is over the limit of 2^26 in all")
     return counts
 
 
-def _take_lists(arrays: Arrays, name: str, nodes: int, *, is_newer: bool) -> Lists:
+def _take_lists(arrays: Arrays, name: str, dtypes: str, nodes: int) -> Lists:
+    """`dtypes` are those that its counts, ids and lengths may have."""
     if name in NEWER_LISTS and f"tree.{name}.counts" not in arrays.left:
         return Lists.empty(nodes, LISTS[name])
-    starts = np.append(0, _take_counts(arrays, f"tree.{name}.counts", nodes).cumsum())
+    starts = np.append(0, _take_counts(arrays, f"tree.{name}.counts", dtypes, nodes).cumsum())
     count, values = int(starts[-1]), f"tree.{name}.values"
     require(count or name not in NEWER_LISTS, f"'tree.{name}.ids' is empty")
-    ids = arrays.take(
-        f"tree.{name}.ids", "I64 U16" if is_newer and name == "bounds" else "I64", count
-    )
+    ids = arrays.take(f"tree.{name}.ids", dtypes, count)
     if LISTS[name] is np.float32:
         return Lists(starts, ids, arrays.take(values, "F32", count))
     if LISTS[name] is int:
-        return Lists(starts, ids, arrays.take_integer_array(values, count))
-    return Lists(starts, ids, np.array(arrays.take_strings(values, count), object))
+        return Lists(starts, ids, arrays.take_integer_array(values, count, dtypes))
+    return Lists(starts, ids, np.array(arrays.take_strings(values, count, dtypes), object))

@@ -1,7 +1,6 @@
 """The trees that are not finished: shared out, put together again, saved, and shown."""
 
 import math
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self, cast
 
@@ -10,13 +9,8 @@ import numpy as np
 from certify.kernel.network.tree import Tree
 from certify.pipeline.campaign import Ledger
 from certify.pipeline.runners import Progress
-from certify.pipeline.saved_work import SavedWork
 from certify.pipeline.worker import Outcome
 from certify.search.network.branching import Growth
-from certify.search.network.builder import UNFINISHED
-
-# Saving goes on for at most this share of the time.
-SAVING_SHARE = 0.1
 
 
 class GrowingTrees:
@@ -26,11 +20,10 @@ class GrowingTrees:
         # The shares that are with tasks, and their claims.
         self._away: dict[Growth, int] = {}
         self._resumed: set[int] = set()
-        self._shown, self._next_save = -1, 0.0
-        # Trees are written while the next round runs.
-        self._unsaved: list[tuple[int, Tree]] = []
+        self._shown = -1
+        # Shoots are written while the next round runs.
         self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._writing: list[Future[None]] = []
         self._show()
 
     def __enter__(self) -> Self:
@@ -38,13 +31,12 @@ class GrowingTrees:
 
     def __exit__(self, *_: object) -> None:
         with self._writer:
-            self._start_writing()
             self._finish_writing()
 
-    def saved(self, claim: int) -> Tree | None:
-        if tree := self.ledger.saved.unfinished_tree(claim) if self.ledger.saved else None:
+    def saved(self, claim: int) -> list[Tree]:
+        if shoots := self.ledger.saved.shoots(claim) if self.ledger.saved else []:
             self._resumed.add(claim)
-        return tree
+        return shoots
 
     def to_begin_again(self) -> list[int]:
         """The claims whose saved tree came to nothing, since it may have been damaged."""
@@ -54,17 +46,14 @@ class GrowingTrees:
 
     def record(self, claim: int, given: object, outcome: Outcome) -> None:
         """`given` is what the task had to go on from."""
-        is_whole = isinstance(given, Tree) and UNFINISHED not in given.splits
-        if is_saved := is_whole and self.ledger.saved is not None:
-            self._finish_writing()
+        is_saved = isinstance(given, Tree)
         self.ledger.record(outcome, is_saved=is_saved)
         is_share = isinstance(given, Growth) and given in self._away
         if outcome.growth is None and (outcome.reasons or outcome.warnings or outcome.judgements):
             self.trees.pop(claim, None)
             # After a crash, the next run can still go on from what is saved.
-            if self.ledger.saved and not self.ledger.open[claim]:
-                self._finish_writing()
-                self.ledger.saved.close_tree(claim, is_evidence=is_saved)
+            if self.ledger.saved and not (self.ledger.open[claim] or is_saved):
+                self._writing.append(self._writer.submit(self.ledger.saved.drop_shoots, claim))
         elif outcome.growth and not is_share:
             self.trees[claim] = outcome.growth
         elif outcome.growth and claim in self.trees:
@@ -86,42 +75,33 @@ class GrowingTrees:
                 self.trees[claim].take_back(share)
         self._away.clear()
         self._show()
-        self._finish_writing()
-        if self.ledger.saved and (last or time.monotonic() >= self._next_save):
-            self._unsaved = [(k, x.tree()) for k, x in self.trees.items() if last or x.frontier]
+        self._save()
         for claim, growth in self.trees.items() if last else ():
             percent = math.floor(1000 * growth.closed_share) / 10
             reason = f"the time limit was reached with {percent}% of the box closed"
             self.ledger.reasons[claim] = reason
 
     def whole(self) -> list[tuple[int, Tree]]:
-        """The trees that are finished. They are saved, since checking one takes a while."""
         done = [claim for claim, growth in self.trees.items() if not growth.frontier]
-        trees = [(claim, self.trees.pop(claim).tree()) for claim in done]
-        self._unsaved += trees
-        return trees
+        return [(claim, self.trees.pop(claim).tree()) for claim in done]
 
     def handed_out(self, jobs: int) -> list[tuple[int, Growth]]:
         each = -(-jobs // max(1, len(self.trees)))
         self._away = {share: k for k, growth in self.trees.items() for share in growth.shares(each)}
-        self._start_writing()
         return [(claim, share) for share, claim in self._away.items()]
 
-    def _start_writing(self) -> None:
-        trees, self._unsaved = self._unsaved, []
-        if trees and self.ledger.saved:
-            self._finish_writing()
-            self._writing = self._writer.submit(self._write, self.ledger.saved, trees)
-
-    def _write(self, saved: SavedWork, trees: list[tuple[int, Tree]]) -> None:
-        started = time.monotonic()
-        for claim, tree in trees:
-            saved.save_tree(claim, tree)
-        self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
+    def _save(self) -> None:
+        self._finish_writing()
+        for claim, growth in self.trees.items():
+            # A tree that was saved whole has no tips.
+            if (saved := self.ledger.saved) and len(growth.builder.tips):
+                number = growth.builder.shoots
+                shoot = growth.builder.next_shoot(growth.frontier.numbers)
+                self._writing.append(self._writer.submit(saved.save_shoot, claim, number, shoot))
 
     def _finish_writing(self) -> None:
-        if self._writing:
-            self._writing.result()
+        while self._writing:
+            self._writing.pop().result()
 
     def _show(self) -> None:
         """How much of the box is closed, as a mean over the claims."""

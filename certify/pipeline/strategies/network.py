@@ -24,7 +24,6 @@ from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.network.ascent import Climber
 from certify.search.network.branching import Growth
-from certify.search.network.builder import UNFINISHED
 from certify.search.network.deciding import by_ascent, by_branching, input_or_tree
 from certify.search.network.goal import Goal
 from certify.search.network.passes import Passes, is_faster_in_torch, on_the_cpu, torch_backend
@@ -82,7 +81,7 @@ class Splitting(_ThroughLayers):
             trees.end_round(last=(last := campaign.budget.spent))
             if last:
                 break
-            tasks = [Task(begin, (k, None, seconds), 1, in_torch) for k in trees.to_begin_again()]
+            tasks = [Task(begin, (k, [], seconds), 1, in_torch) for k in trees.to_begin_again()]
             whole, shares = trees.whole(), trees.handed_out(jobs)
             apart = campaign.runner.needs_children(len(shares))
             tasks += [Task(settle_tree, (k, tree), 1) for k, tree in whole]
@@ -139,7 +138,7 @@ def ascend_again(worker: Worker, failed: Witness, attempt_number: int, whole: bo
     return outcome
 
 
-def begin(worker: Worker, claim: int, saved: Tree | None, seconds: float) -> Outcome:
+def begin(worker: Worker, claim: int, saved: list[Tree], seconds: float) -> Outcome:
     def search(goal: Goal) -> Ratios | Growth:
         growth = None
         # Saved work that makes no sense is done again.
@@ -147,8 +146,6 @@ def begin(worker: Worker, claim: int, saved: Tree | None, seconds: float) -> Out
             growth = resumed(goal, saved) if saved else None
         return by_branching(goal, worker.budget, growth, seconds=seconds)
 
-    if saved and UNFINISHED not in saved.splits:
-        return settle_tree(worker, claim, saved)
     outcome = _branching(worker, claim, search)
     # A small tree is checked at once. A large one is saved first.
     if (growth := outcome.growth) and not growth.frontier and growth.builder.nodes < SMALL_TREE:

@@ -139,20 +139,17 @@ class Batch:
 
     def padding(self, multipliers: Floats) -> Floats:
         """How far below zero a ceiling must be for the checker's filter to see it."""
-        slack, terms = self.slack, self.choice.weights @ np.abs(self.goal.rows)
-        parts = np.arange(len(terms)) * self.search.tightens
-        of_rows = slack.of(parts, self.goal.target.functions(terms))
-        of_units = slack.tolerance * np.vecdot(multipliers.sum(axis=2), self.fact_sizes())
-        return PADDING * (of_rows + of_units)
+        of_units = self.slack.tolerance * np.vecdot(multipliers.sum(axis=2), self.fact_sizes())
+        return PADDING * (self._slack_of_rows(self.choice.weights) + of_units)
 
     def steepness(self) -> Floats:
         """The most by which a ceiling moves if every weight and multiplier moves by 1."""
-        slack, count = self.slack, len(self.nodes.numbers)
-        terms = np.abs(self.goal.rows).sum(axis=0, keepdims=True).repeat(count, axis=0)
-        of_rows = slack.of(
-            np.arange(count) * self.search.tightens, self.goal.target.functions(terms)
-        )
-        return of_rows / slack.tolerance + 2 * self.fact_sizes().sum(axis=1)
+        of_rows = self._slack_of_rows(np.ones_like(self.choice.weights))
+        return of_rows / self.slack.tolerance + 2 * self.fact_sizes().sum(axis=1)
+
+    def _slack_of_rows(self, weights: Floats) -> Floats:
+        terms = self.goal.target.functions(weights @ np.abs(self.goal.rows))
+        return self.slack.of(np.arange(len(weights)) * self.search.tightens, terms)
 
     def losses(self) -> Floats:
         """By live unit: how much of the ceiling is due to its lines at the corner."""

@@ -78,8 +78,7 @@ class Growth:
         return max(0.0, 1 - sum(float(part.shares.sum()) for part in self.frontier.parts))
 
     def tree(self) -> Tree:
-        unfinished = [part.numbers for part in self.frontier.parts]
-        return self.builder.tree(np.concatenate(unfinished) if unfinished else None)
+        return self.builder.tree(self.frontier.numbers)[0]
 
     def shares(self, count: int) -> list["Growth"]:
         """Hands out its next nodes, in turn. Each share has enough to last for a search."""

@@ -116,6 +116,10 @@ class Frontier:
     def __len__(self) -> int:
         return sum(len(part.numbers) for part in self.parts)
 
+    @property
+    def numbers(self) -> Indices:
+        return np.concatenate([np.zeros(0, np.int64), *(part.numbers for part in self.parts)])
+
     def push(self, nodes: Nodes) -> None:
         self.parts += [nodes] * bool(len(nodes.numbers))
 

@@ -6,14 +6,17 @@ from certify.kernel.floats import Floats, Indices, Mask
 from certify.kernel.network.bends import LOWER, UPPER
 from certify.kernel.network.tree import Tree
 from certify.search.network.branching import Growth
-from certify.search.network.builder import ROOT, UNFINISHED, TreeBuilder
+from certify.search.network.builder import ROOT, UNFINISHED, TreeBuilder, spans
 from certify.search.network.goal import Goal
 from certify.search.network.nodes import Frontier, like_the_root
 from certify.search.network.space import Space
 
 
-def resumed(goal: Goal, tree: Tree) -> Growth:
-    target, network = goal.target, goal.target.network
+def resumed(goal: Goal, shoots: list[Tree]) -> Growth:
+    target, network, builder = goal.target, goal.target.network, TreeBuilder()
+    for shoot in shoots:
+        builder.graft(shoot)
+    tree, numbers = builder.tree(builder.tips)
     ranges = np.full((1, target.variables, 2), (-np.inf, np.inf))
     ranges[0, : network.inputs] = target.box
     stored = np.full((1, target.variables, 4 * network.curved.any()), np.nan)
@@ -29,7 +32,7 @@ def resumed(goal: Goal, tree: Tree) -> Growth:
         fresh = like_the_root(goal, space, (switches >= 1).argmax(axis=1))
         frontier.push(
             fresh._replace(
-                numbers=nodes[found],
+                numbers=numbers[nodes[found]],
                 shares=fresh.shares * shares[found],
                 ranges=ranges[found][:, space.columns],
                 stored=stored[found][:, space.units],
@@ -47,7 +50,7 @@ def resumed(goal: Goal, tree: Tree) -> Growth:
         ranges[each, last_split, UPPER - sides] = cuts + sides * target.is_whole(last_split)
         signs[each, last_split] = 2 * sides - 1
         _apply_entries(tree, nodes, ranges, stored)
-    return Growth(space.ranges, space.stored, TreeBuilder.of(tree), frontier)
+    return Growth(space.ranges, space.stored, builder, frontier)
 
 
 def _leads_to_unfinished(tree: Tree) -> Mask:
@@ -61,8 +64,6 @@ def _leads_to_unfinished(tree: Tree) -> Mask:
 def _apply_entries(tree: Tree, nodes: Indices, ranges: Floats, stored: Floats) -> None:
     for lists, table in ((tree.bounds, ranges), (tree.intervals, ranges), (tree.lines, stored)):
         firsts, counts = lists.starts[nodes], lists.starts[nodes + 1] - lists.starts[nodes]
-        owners = np.arange(len(nodes)).repeat(counts)
-        own = np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]
-        table.reshape(len(nodes), -1 if len(nodes) else 0)[owners, lists.ids[own]] = lists.values[
-            own
-        ]
+        owners, own = np.arange(len(nodes)).repeat(counts), spans(firsts, counts)
+        by_id = table.reshape(len(nodes), -1 if len(nodes) else 0)
+        by_id[owners, lists.ids[own]] = lists.values[own]
