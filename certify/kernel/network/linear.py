@@ -12,7 +12,7 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from certify.kernel.floats import Floats
+from certify.kernel.floats import Floats, Mask, row_slices
 from certify.kernel.integers import Ratios, integers
 from certify.kernel.network.enclosures import Effort, Enclosure
 from certify.kernel.network.limbs import MOST_TERMS, long_product, weight_limbs
@@ -25,6 +25,9 @@ LEAST_TERMS = 8
 LEAST_EXPONENT = -500
 # Takes a batch and the weights, in whatever type, and is linear in both.
 Bilinear = Callable[[Numbers, Numbers], Numbers]
+# Parts of a matrix, by their rows and columns. They are used if they are at most this share of it.
+Blocks = list[tuple[slice, slice]]
+BLOCK_WIDTH, BLOCKS_SHARE = 32, 1 / 3
 
 
 class Linear(Operation):
@@ -136,19 +139,43 @@ class Matrix(Weighted):
     kind = 1
 
     def product(self, x: Numbers, weights: Numbers) -> Numbers:
-        return _each_vector(x, weights.T)
+        return _each_vector(x, weights.T, self._blocks[0])
 
     def transposed_product(self, rows: Numbers, weights: Numbers) -> Numbers:
-        return _each_vector(rows, weights)
+        return _each_vector(rows, weights, self._blocks[1])
 
     @property
     def fan_out(self) -> int:
         return len(self.weights)
 
+    @cached_property
+    def _blocks(self) -> tuple[Blocks, Blocks]:
+        # By its bits, since a thread that flushes subnormal numbers would take one for zero.
+        nonzero = self.weights.view(np.uint64) << 1 != 0
+        return _nonzero_blocks(nonzero.T), _nonzero_blocks(nonzero)
 
-def _each_vector(batch: Numbers, matrix: Numbers) -> Numbers:
+
+def _nonzero_blocks(nonzero: Mask) -> Blocks:
+    """Blocks side by side, above and below which all is zero; or none, if they save little."""
+    blocks, area = [], 0
+    for columns in row_slices(nonzero.shape[1], 1, BLOCK_WIDTH):
+        used = np.flatnonzero(nonzero[:, columns].any(axis=1))
+        rows = slice(used[0], used[-1] + 1) if len(used) else slice(1)
+        blocks.append((rows, columns))
+        area += nonzero[rows, columns].size
+    return blocks if area <= BLOCKS_SHARE * nonzero.size else []
+
+
+def _each_vector(batch: Numbers, matrix: Numbers, blocks: Blocks) -> Numbers:
     inputs, outputs = matrix.shape
-    products = batch.reshape(-1, inputs) @ matrix
+    vectors = batch.reshape(-1, inputs)
+    # The search also passes tensors, which a GPU multiplies faster in one piece.
+    if blocks and isinstance(vectors, np.ndarray):
+        products = np.empty((len(vectors), outputs), np.result_type(vectors, matrix))
+        for rows, columns in blocks:
+            np.matmul(vectors[:, rows], matrix[rows, columns], out=products[:, columns])
+    else:
+        products = vectors @ matrix
     return products.reshape(len(batch), batch.shape[1] // inputs * outputs)
 
 
