@@ -15,7 +15,8 @@ from certify.machine.children import SolveFailed, isolated
 
 # For each share, what it has checked, or the rule that is broken there.
 Outcomes = list[Walked | Rejected]
-WalkShares = Callable[[Target, Tree, list[Share]], Outcomes]
+# Takes a target and a tree, which are pickled once for all, since that holds the GIL.
+WalkShares = Callable[[bytes, list[Share]], Outcomes]
 
 # A smaller tree takes about as long to check as a process takes to start.
 LEAST_BOUNDS, BOUNDS_A_NODE = 2**20, 12
@@ -35,16 +36,14 @@ class Walkers:
         if size < LEAST_BOUNDS or (self.count == 1 and not self.elsewhere):
             return walk(target, tree)
         shares = [Share(number, self.count) for number in range(self.count)]
-        walks = []
-        for outcome in (self.elsewhere or self.in_children)(target, tree, shares):
+        both, walks = pickle.dumps((target, tree), pickle.HIGHEST_PROTOCOL), []
+        for outcome in (self.elsewhere or self.in_children)(both, shares):
             if isinstance(outcome, Rejected):
                 raise outcome
             walks.append(outcome)
         return together(tree, walks)
 
-    def in_children(self, target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
-        # Once for all, since pickling holds the GIL.
-        both = pickle.dumps((target, tree), pickle.HIGHEST_PROTOCOL)
+    def in_children(self, both: bytes, shares: list[Share]) -> Outcomes:
         with ThreadPoolExecutor(self.count) as pool:
             return list(pool.map(partial(self._apart, both), shares))
 

@@ -15,8 +15,6 @@ from typing import Any
 
 from certify.kernel.errors import InputError, require
 from certify.kernel.model import Model
-from certify.kernel.network.target import Target
-from certify.kernel.network.tree import Tree
 from certify.kernel.network.walk import Share
 from certify.kernel.statement import Statement
 from certify.machine.budget import Budget
@@ -180,7 +178,7 @@ def _run(job: _Job, task: Task) -> Outcome:
     return task.run(worker)
 
 
-def _walk_on(addresses: list[str], target: Target, tree: Tree, shares: list[Share]) -> Outcomes:
+def _walk_on(addresses: list[str], both: bytes, shares: list[Share]) -> Outcomes:
     """From within a task, which gives up its thread meanwhile."""
     import distributed
 
@@ -188,16 +186,16 @@ def _walk_on(addresses: list[str], target: Target, tree: Tree, shares: list[Shar
     for address, share in zip(addresses, shares, strict=True):
         by_worker[address].append(share)
     with distributed.worker_client() as client:
-        (both,) = client.scatter([(target, tree)], hash=False)
+        (sent,) = client.scatter([both], hash=False)
         futures = [
-            client.submit(_walk, both, own, workers=address, allow_other_workers=True)
+            client.submit(_walk, sent, own, workers=address, allow_other_workers=True)
             for address, own in by_worker.items()
         ]
         return [outcome for outcomes in client.gather(futures) for outcome in outcomes]
 
 
-def _walk(both: tuple[Target, Tree], shares: list[Share]) -> Outcomes:
-    return Walkers(len(shares)).in_children(*both, shares)
+def _walk(both: bytes, shares: list[Share]) -> Outcomes:
+    return Walkers(len(shares)).in_children(both, shares)
 
 
 def _model(job: _Job) -> Model:

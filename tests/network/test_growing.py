@@ -145,6 +145,16 @@ def test_a_whole_tree_is_not_searched_again(tmp_path, monkeypatch, searched, job
     assert not searched and [path.name for path in tmp_path.iterdir()] == ["c"]
 
 
+def test_a_tree_is_saved_without_waiting_for_the_others(tmp_path, monkeypatch):
+    def crash(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(growing.GrowingTrees, "end_round", crash)
+    with pytest.raises(KeyboardInterrupt):
+        proved(output=tmp_path / "c")
+    assert nodes_saved(tmp_path) == [1]
+
+
 def test_a_tree_that_cannot_be_saved_ends_the_run(tmp_path, monkeypatch):
     def full(*_):
         raise InputError("no space left")
@@ -229,9 +239,9 @@ def test_dask_workers_share_one_tree(monkeypatch):
 def test_dask_workers_share_the_check_of_a_tree_and_miss_no_node(monkeypatch):
     certificate, walked, walk = proved().certificate, {}, walking.Walkers.in_children
 
-    def spy(walkers, target, tree, shares):
+    def spy(walkers, both, shares):
         walked.update(dict.fromkeys(shares, get_worker().address))
-        return walk(walkers, target, tree, shares)
+        return walk(walkers, both, shares)
 
     monkeypatch.setattr(walking, "LEAST_BOUNDS", 0)
     monkeypatch.setattr(walking.Walkers, "in_children", spy)
@@ -284,8 +294,8 @@ def test_processes_share_the_check_of_a_tree_and_miss_no_node(in_shares):
 def test_shares_that_leave_a_node_out_prove_nothing(in_shares, monkeypatch, dealt):
     certificate, walk = proved().certificate, walking.Walkers.in_children
 
-    def of_another_release(walkers, target, tree, _):
-        return walk(walkers, target, tree, [walking.Share(*share) for share in dealt])
+    def of_another_release(walkers, both, _):
+        return walk(walkers, both, [walking.Share(*share) for share in dealt])
 
     monkeypatch.setattr(walking.Walkers, "in_children", of_another_release)
     with pytest.raises(InputError, match="left part of a tree unchecked"):

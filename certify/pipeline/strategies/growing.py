@@ -1,7 +1,9 @@
 """The trees that are not finished: shared out, put together again, saved, and shown."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Self, cast
 
 import numpy as np
@@ -21,9 +23,9 @@ class GrowingTrees:
         self._away: dict[Growth, int] = {}
         self._resumed: set[int] = set()
         self._shown = -1
-        # Shoots are written while the next round runs.
+        # Shoots are written while the next tasks run.
         self._writer = ThreadPoolExecutor(1)
-        self._writing: list[Future[None]] = []
+        self._writing: Future[None] | None = None
         self._show()
 
     def __enter__(self) -> Self:
@@ -53,12 +55,12 @@ class GrowingTrees:
             self.trees.pop(claim, None)
             # After a crash, the next run can still go on from what is saved.
             if self.ledger.saved and not (self.ledger.open[claim] or is_saved):
-                self._writing.append(self._writer.submit(self.ledger.saved.drop_shoots, claim))
+                self._write(partial(self.ledger.saved.drop_shoots, claim))
         elif outcome.growth and not is_share:
             self.trees[claim] = outcome.growth
-        elif outcome.growth and claim in self.trees:
-            self.trees[claim].take_back(outcome.growth)
-            del self._away[cast(Growth, given)]
+            self._save(claim)
+        elif outcome.growth:
+            self._take_back(cast(Growth, given), outcome.growth)
         if not self._away:
             self._show()
 
@@ -70,12 +72,9 @@ class GrowingTrees:
 
     def end_round(self, *, last: bool) -> None:
         """A share that the time limit kept from coming back is taken as it was sent."""
-        for share, claim in self._away.items():
-            if claim in self.trees:
-                self.trees[claim].take_back(share)
-        self._away.clear()
+        for share in list(self._away):
+            self._take_back(share, share)
         self._show()
-        self._save()
         for claim, growth in self.trees.items() if last else ():
             percent = math.floor(1000 * growth.closed_share) / 10
             reason = f"the time limit was reached with {percent}% of the box closed"
@@ -90,18 +89,26 @@ class GrowingTrees:
         self._away = {share: k for k, growth in self.trees.items() for share in growth.shares(each)}
         return [(claim, share) for share, claim in self._away.items()]
 
-    def _save(self) -> None:
+    def _take_back(self, sent: Growth, grown: Growth) -> None:
+        if (claim := self._away.pop(sent)) in self.trees:
+            self.trees[claim].take_back(grown)
+            if claim not in self._away.values():
+                self._save(claim)
+
+    def _save(self, claim: int) -> None:
+        builder, unfinished = self.trees[claim].builder, self.trees[claim].frontier.numbers
+        # A tree that was saved whole has no tips.
+        if (saved := self.ledger.saved) and len(builder.tips):
+            number = builder.shoots
+            self._write(partial(saved.save_shoot, claim, number, builder.next_shoot(unfinished)))
+
+    def _write(self, change: Callable[[], None]) -> None:
         self._finish_writing()
-        for claim, growth in self.trees.items():
-            # A tree that was saved whole has no tips.
-            if (saved := self.ledger.saved) and len(growth.builder.tips):
-                number = growth.builder.shoots
-                shoot = growth.builder.next_shoot(growth.frontier.numbers)
-                self._writing.append(self._writer.submit(saved.save_shoot, claim, number, shoot))
+        self._writing = self._writer.submit(change)
 
     def _finish_writing(self) -> None:
-        while self._writing:
-            self._writing.pop().result()
+        if self._writing:
+            self._writing.result()
 
     def _show(self) -> None:
         """How much of the box is closed, as a mean over the claims."""

@@ -32,6 +32,8 @@ MOST_UNDECIDED = 2**15
 # Once there is a tie, a node with no more undecided units than this splits no input.
 UNITS_NEAR_A_TIE = 16
 LEAST_SHARE, FIRST_CLIMB = 512, 8
+# Narrower nodes get no larger batches, which would only leave more open nodes to send around.
+LEAST_WIDTH = 512
 LARGEST_START = 2.0**100
 TOO_CLOSE = "it is too close to call through a curve, whose lines stay about 1e-5 clear of it"
 
@@ -57,9 +59,8 @@ class Growth:
     builder: TreeBuilder
     frontier: Frontier
     tied: bool = False
-    # How many nodes the last search got through, and how many of those it did not make itself.
+    # How many nodes the last search got through.
     pace: int = 0
-    appetite: int = 0
     # How often it has been shared out.
     rounds: int = 0
 
@@ -83,9 +84,7 @@ class Growth:
     def shares(self, count: int) -> list["Growth"]:
         """Hands out its next nodes, in turn. Each share has enough to last for a search."""
         self.rounds += 1
-        nodes = self.frontier.pop(count * max(LEAST_SHARE, 3 * self.appetite, self.pace // 2))
-        # It is the greatest of recent searches, so it must fade.
-        self.appetite = 3 * self.appetite // 4
+        nodes = self.frontier.pop(count * max(LEAST_SHARE, self.pace))
         parts = [Frontier(nodes.select(slice(i, None, count))) for i in range(count)]
         return [replace(self, builder=self.builder.going_on(), frontier=x) for x in parts if x]
 
@@ -94,7 +93,6 @@ class Growth:
         for nodes in share.frontier.parts:
             self.frontier.push(nodes._replace(numbers=renumbered(nodes.numbers)))
         self.tied, self.pace = self.tied or share.tied, share.pace
-        self.appetite = max(self.appetite, share.appetite)
 
 
 def grow(
@@ -109,8 +107,7 @@ def grow(
     space = Space.bounded(goal.passes, goal.target.whole, growth.ranges, growth.stored)
     search = Search(goal, space, growth.builder, budget, growth.tied)
     climber = Climber(goal, budget)
-    started, given = time.monotonic(), growth.builder.nodes
-    growth.pace = growth.appetite = 0
+    started, growth.pace = time.monotonic(), 0
     size = largest = _batch_size(search)
     is_noisy = space.network.float32 or bool(space.network.values_of(Round))
     for batches in itertools.count(1):
@@ -137,7 +134,6 @@ def grow(
             break
         growth.builder.absorb(search.builder)
         growth.tied, growth.pace = search.tied, growth.pace + len(nodes.numbers)
-        growth.appetite += int(np.count_nonzero(nodes.numbers < given))
         if (spent := time.monotonic() - started) >= seconds:
             break
         # The last batch is cut to fit, so that the shares of a tree end together.
@@ -163,7 +159,8 @@ def _climb_from_corners(closing: Closing) -> None:
 def _batch_size(search: Search) -> int:
     """Small enough for the cache, and for the time limit to be looked at often."""
     passes, space = search.goal.passes, search.space
-    cells, width = 4 * passes.backend.cells, space.network.variables + len(search.goal.rows)
+    cells = 4 * passes.backend.cells
+    width = max(LEAST_WIDTH, space.network.variables + len(search.goal.rows))
     passes_a_node = len(space.units) if search.tightens else 32
     return max(2, min(max(32, cells // width), cells**2 // (1 + passes.products * passes_a_node)))
 
