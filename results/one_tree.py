@@ -3,10 +3,15 @@
 usage: python results/one_tree.py
 """
 
+import contextlib
 import itertools
 import os
 import statistics
+import subprocess
 import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
@@ -18,22 +23,26 @@ from distributed import Client, LocalCluster
 import certify
 
 # By what is split: the network's widths, and how far class 0 is lowered so that it never wins.
-CASES = {"Inputs": ((5, 72, 72, 72, 2), 2.1), "Units": ((40, 100, 2), 14.2)}
-KILLED_AFTER, REPEATS, REPEATS_ON_DASK = 20, 5, 3
+CASES = {"Inputs": ((5, 84, 84, 84, 2), 2.0), "Units": ((40, 100, 2), 14.2)}
+KILLED_AFTER, PATIENCE = 20, 600
+MOST_RUNS, REPEATS = 10, 5
+TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
+ONE_CORE = TWO_CORES[:1]
 LOOPBACK = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
 PAGE = """# One hard tree
 
 Made by `python results/one_tree.py` on {hardware}.
 
 Each seeded ReLU network has a class that never wins. Each time is that of a whole `prove`, with its
-own check and the certificate. It is the median of {repeats} runs, or {on_dask} on Dask, on one core
-and on two in turn. A Dask cluster is already running, with a worker for each core, and its
-scheduler shares the cores.
+own check and the certificate. It is the median of {repeats} runs, on one core and on two in turn.
+A Dask cluster is already running, with a worker for each core, and its scheduler shares the cores.
+"Not shared" is what the machine allows: two separate runs at once, and the time for each proof.
 
 {speeds}
 
-These are single tries on one core, with SIGKILL every {killed_after} s. No file is trusted to say
-what has been checked, so the check of a whole tree must fit in one run.
+On one core, with SIGKILL every {killed_after} s, the same command ran until it finished. Each try
+followed an unbroken run. No file is trusted to say what has been checked, so the check of a whole
+tree must fit in one run.
 
 {kills}
 """
@@ -48,60 +57,83 @@ def network(widths: tuple[int, ...], handicap: float) -> torch.nn.Module:
     return torch.nn.Sequential(*[x for layer in layers for x in (layer, torch.nn.ReLU())][:-1])
 
 
-def first_cores(count: int) -> list[int]:
-    return sorted(os.sched_getaffinity(0))[:count]
-
-
-def prove(model: Path, cores: int, *flags: object, patience: float = 600) -> measuring.Process:
-    """The certificate of a run that ends is checked, and removed so that none resumes from it."""
-    proof, allowed = model.with_suffix(".cert"), ",".join(map(str, first_cores(cores)))
+def timed(proof: Path, model: Path, cores: list[int], *flags: object, patience: float) -> float:
+    """In seconds. After `patience` the run is killed, and this raises TimeoutExpired."""
     asked = [model, "--input-lower", -1, "--input-upper", 1, "--classes", 0, "-o", proof, *flags]
-    ended = measuring.process(
-        ["taskset", "-c", allowed, *measuring.CERTIFY, "prove", *asked], patience
-    )
-    if ended.code >= 0:
-        if certify.check(proof, model).unargmaxable != (0,):
-            raise AssertionError(f"{proof} does not refute the class")
-        proof.unlink()
-    return ended
+    command = ["taskset", "-c", ",".join(map(str, cores)), *measuring.CERTIFY, "prove", *asked]
+    started = time.perf_counter()
+    subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, timeout=patience, check=True)
+    return time.perf_counter() - started
 
 
-def on_dask(model: Path, cores: int) -> measuring.Process:
+def check_and_remove(proof: Path, model: Path) -> None:
+    """If it stayed, the next run would resume from it."""
+    if certify.check(proof, model).unargmaxable != (0,):
+        raise AssertionError(f"{proof} does not refute the class")
+    proof.unlink()
+
+
+def prove(model: Path, cores: list[int], *flags: object, patience: float = PATIENCE) -> float:
+    seconds = timed(proof := model.with_suffix(".cert"), model, cores, *flags, patience=patience)
+    check_and_remove(proof, model)
+    return seconds
+
+
+def side_by_side(model: Path) -> float:
+    """The seconds for each proof, if each core makes one of its own."""
+    proofs = {core: model.with_suffix(f".{core}.cert") for core in TWO_CORES}
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(timed, x, model, [k], patience=PATIENCE) for k, x in proofs.items()]
+    for proof in proofs.values():
+        check_and_remove(proof, model)
+    return statistics.harmonic_mean([run.result() for run in runs]) / len(runs)
+
+
+def on_dask(model: Path, cores: list[int]) -> float:
     here, everywhere = psutil.Process(), psutil.Process().cpu_affinity()
     # The scheduler's thread and the workers inherit this.
-    here.cpu_affinity(first_cores(cores))
-    options = {"n_workers": cores, "threads_per_worker": 1, **LOOPBACK}
+    here.cpu_affinity(cores)
+    options = {"n_workers": len(cores), "threads_per_worker": 1, **LOOPBACK}
     # Dask sets its workers' variables in this process too, where they would slow later runs.
     with patch.dict(os.environ):
         cluster = LocalCluster(**options)
     here.cpu_affinity(everywhere)
     with cluster, Client(cluster) as client:
-        client.wait_for_workers(cores)
+        client.wait_for_workers(len(cores))
         return prove(model, cores, "--scheduler", cluster.scheduler_address)
 
 
-def speeds(model: Path) -> list[list[str]]:
-    rows = []
-    for name, run, repeats in (
-        ("Processes", prove, REPEATS),
-        ("Dask workers", on_dask, REPEATS_ON_DASK),
-    ):
-        pairs = [[run(model, cores).seconds for cores in (1, 2)] for _ in range(repeats)]
-        one, two = map(statistics.median, zip(*pairs, strict=True))
-        ratios = sorted(first / second for first, second in pairs)
-        spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
-        rows.append([name, f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}", spread])
-        print(model.stem, rows[-1], flush=True)
-    return rows
+def with_kills(model: Path) -> tuple[int, float]:
+    """How many runs it took, and their seconds in all."""
+    for killed in range(MOST_RUNS):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return killed + 1, killed * KILLED_AFTER + prove(model, ONE_CORE, patience=KILLED_AFTER)
+    raise AssertionError(f"{model} does not get finished")
 
 
-def kills(model: Path) -> list[str]:
-    runs = [prove(model, 1, patience=KILLED_AFTER)]
-    while runs[-1].code:
-        if len(runs) == 10:
-            raise AssertionError(f"{model} does not get finished")
-        runs.append(prove(model, 1, patience=KILLED_AFTER))
-    return [str(len(runs)), f"{sum(run.seconds for run in runs):.1f} s"]
+def speed(ones: Sequence[float], twos: Sequence[float]) -> list[str]:
+    one, two = statistics.median(ones), statistics.median(twos)
+    ratios = sorted(first / second for first, second in zip(ones, twos, strict=True))
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
+    return [f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}", spread]
+
+
+def measured(model: Path) -> tuple[list[list[str]], list[str]]:
+    """Its rows in the table of speeds, and in that of kills."""
+    tries = []
+    for _ in range(REPEATS):
+        here = side_by_side(model), prove(model, TWO_CORES), prove(model, ONE_CORE)
+        killed, dask = with_kills(model), (on_dask(model, ONE_CORE), on_dask(model, TWO_CORES))
+        tries.append((*here, *killed, *dask))
+        print(model.stem, tries[-1], flush=True)
+    apart, twos, ones, runs, totals, *on_workers = zip(*tries, strict=True)
+    speeds = [
+        ["Processes", *speed(ones, twos)],
+        ["Dask workers", *speed(*on_workers)],
+        ["Not shared", *speed(ones, apart)],
+    ]
+    unbroken, in_all = (", ".join(f"{x:.0f}" for x in each) for each in (ones, totals))
+    return speeds, [unbroken, ", ".join(map(str, runs)), in_all]
 
 
 def main() -> None:
@@ -110,17 +142,17 @@ def main() -> None:
         head = certify.load(network(widths, handicap).eval(), input_shape=widths[:1])
         with tempfile.TemporaryDirectory() as folder:
             certify.export(head, model := Path(folder, f"{splits}.npz"))
-            speed_rows += [[splits, "-".join(map(str, widths)), *row] for row in speeds(model)]
-            kill_rows.append([splits, *kills(model)])
+            speeds, kills = measured(model)
+        speed_rows += [[splits, "-".join(map(str, widths)), *row] for row in speeds]
+        kill_rows.append([splits, *kills])
     header = ["What is split", "Widths", "Shared among", "One core", "Two cores", "Times as fast"]
     header.append("In single pairs")
     page = PAGE.format(
         hardware=measuring.hardware(),
         repeats=REPEATS,
-        on_dask=REPEATS_ON_DASK,
         killed_after=KILLED_AFTER,
         speeds=measuring.table(header, speed_rows),
-        kills=measuring.table(["What is split", "Runs", "Time in all"], kill_rows),
+        kills=measuring.table(["What is split", "Unbroken, s", "Runs", "In all, s"], kill_rows),
     )
     print(page)
     (measuring.RESULTS / "one-tree.md").write_text(page)
