@@ -50,13 +50,19 @@ def unit_functions(network: Network, bend: int, units: Indices, signs: Floats) -
             and len(before.reads) == 1
         ):
             # A row of the matrix is had without a sum or a product, either of which could round.
-            table = np.column_stack([matrix.weights[units], matrix.bias[units]])
-            np.negative(table, out=table, where=signs[:, None] < 0)
-            return Functions({before.reads[0]: table[:, :-1]}, table[:, -1])
+            weights = _signed(matrix.weights.take(units, axis=0), signs[:, None])
+            return Functions({before.reads[0]: weights}, _signed(matrix.bias.take(units), signs))
     chosen = np.zeros((len(units), step.size))
     chosen[np.arange(len(units)), units] = signs
     network.hand_back(network.bend(bend).on_read(chosen, 0), step, rows)
     return Functions(rows, np.zeros(len(units)))
+
+
+def _signed(values: Floats, signs: Floats) -> Floats:
+    """In place, and by their sign bits alone."""
+    bits = values.view(np.uint64)
+    bits ^= (signs < 0).astype(np.uint64) << 63
+    return values
 
 
 class Relaxation:
@@ -113,10 +119,13 @@ class Relaxation:
             facts = operator.facts(functions.multipliers[:, units], ranges)
         on_outputs = rows + facts.on_outputs if facts else rows
         rising = np.maximum(on_outputs, 0)
-        falling = on_outputs - rising
-        on_units, offsets = rising * roof + falling * floor, np.vecdot(rising, lift)
+        falling, offsets = on_outputs - rising, np.vecdot(rising, lift)
         if isinstance(operator, Curve):
             offsets = offsets + np.vecdot(falling, of_parts(lines.base, parts))
+        # In place, so that all stays in the cache.
+        rising *= roof
+        falling *= floor
+        on_units = np.add(rising, falling, out=rising)
         if facts:
             on_units, offsets = on_units + facts.on_units, offsets + facts.offsets
         return operator.on_read(on_units, rows), offsets
@@ -124,4 +133,4 @@ class Relaxation:
 
 def of_parts(values: Numbers, parts: Indices) -> Numbers:
     """One part may stand for all."""
-    return values if len(values) == 1 else values[parts]
+    return values if len(values) == 1 else values.take(parts, axis=0)

@@ -18,7 +18,7 @@ from certify.kernel.network.target import Target
 from certify.kernel.network.tree import INTERIOR, LEAF, OF_LEAF, Lists, Tree, demand
 
 # How many numbers are handled at once, so that they stay in the cache.
-CELLS_OF_RANGES, CELLS_OF_ROWS = 2**17, 2**15
+CELLS_OF_RANGES, CELLS_OF_ROWS = 2**17, 2**16
 LEAST_ROWS, SUBTREES_A_SHARE = 32, 32
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from certify.kernel.network.ceilings import of_parts
 from certify.kernel.network.linear import Linear
 
 # An array or a tensor.
@@ -28,6 +29,9 @@ class Backend:
 
     def get(self, values: Array) -> NDArray[Any]:
         return np.asarray(values)
+
+    def of_parts(self, values: Array, parts: Array) -> Array:
+        return of_parts(values, parts)
 
     def zeros(self, shape: tuple[int, ...], like: Array) -> Array:
         return self.xp.zeros(shape, dtype=like.dtype, device=self.device)

@@ -6,7 +6,7 @@ import numpy as np
 
 from certify.kernel.floats import Floats, Indices, Mask, row_slices
 from certify.kernel.network.bends import LOWER, UPPER, undecided
-from certify.kernel.network.ceilings import Relaxation, of_parts, unit_functions
+from certify.kernel.network.ceilings import Relaxation, unit_functions
 from certify.kernel.network.curves import Curve
 from certify.kernel.network.numbers import fractions
 from certify.kernel.network.slack import Slack
@@ -104,7 +104,10 @@ class Bounds:
         passes, count = self.space.passes, len(nodes)
         both = unit_functions(self.network, bend, units.repeat(2), np.tile(SIGNS, count))
         functions, owners = passes.put_functions(both), passes.backend.put(nodes)
-        lifts = passes.backend.zeros((count, 2), functions.offsets)
+        lifts, of_parts = (
+            passes.backend.zeros((count, 2), functions.offsets),
+            passes.backend.of_parts,
+        )
 
         def add(rows: Array, by_node: Array) -> None:
             lifts[...] += (rows.reshape(count, 2, -1) @ of_parts(by_node, owners)[:, :, None])[

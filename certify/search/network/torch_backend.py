@@ -25,6 +25,9 @@ class TorchBackend(Backend):
     def get(self, values: Tensor) -> NDArray[Any]:
         return values.cpu().numpy()
 
+    def of_parts(self, values: Tensor, parts: Tensor) -> Tensor:
+        return values if len(values) == 1 else values[parts]
+
     def maps(self, operator: Linear, dtype: type) -> tuple[Map, Map]:
         if isinstance(operator, Gather):
             weights = self.put(operator.weights.astype(dtype))
