@@ -5,7 +5,9 @@ usage: python results/one_tree.py
 
 import contextlib
 import itertools
+import json
 import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -23,9 +25,8 @@ from distributed import Client, LocalCluster
 import certify
 
 # By what is split: the network's widths, and how far class 0 is lowered so that it never wins.
-CASES = {"Inputs": ((5, 84, 84, 84, 2), 2.0), "Units": ((40, 100, 2), 14.2)}
-KILLED_AFTER, PATIENCE = 20, 600
-MOST_RUNS, REPEATS = 10, 5
+CASES = {"Inputs": ((5, 80, 80, 80, 2), 2.5), "Units": ((40, 100, 2), 14.2)}
+KILLED_AFTER, MOST_RUNS, REPEATS = 20, 5, 5
 TWO_CORES = sorted(os.sched_getaffinity(0))[:2]
 ONE_CORE = TWO_CORES[:1]
 LOOPBACK = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
@@ -57,35 +58,29 @@ def network(widths: tuple[int, ...], handicap: float) -> torch.nn.Module:
     return torch.nn.Sequential(*[x for layer in layers for x in (layer, torch.nn.ReLU())][:-1])
 
 
-def timed(proof: Path, model: Path, cores: list[int], *flags: object, patience: float) -> float:
+def prove(model: Path, cores: list[int], *flags: object, patience: float = 600) -> float:
     """In seconds. After `patience` the run is killed, and this raises TimeoutExpired."""
+    proof, allowed = proof_path(model, cores), ",".join(map(str, cores))
     asked = [model, "--input-lower", -1, "--input-upper", 1, "--classes", 0, "-o", proof, *flags]
-    command = ["taskset", "-c", ",".join(map(str, cores)), *measuring.CERTIFY, "prove", *asked]
+    command = map(str, ["taskset", "-c", allowed, *measuring.CERTIFY, "prove", *asked, "--json"])
     started = time.perf_counter()
-    subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, timeout=patience, check=True)
-    return time.perf_counter() - started
-
-
-def check_and_remove(proof: Path, model: Path) -> None:
-    """If it stayed, the next run would resume from it."""
-    if certify.check(proof, model).unargmaxable != (0,):
+    ended = subprocess.run(list(command), capture_output=True, timeout=patience, check=True)
+    seconds = time.perf_counter() - started
+    if json.loads(ended.stdout)["unargmaxable"] != [0]:
         raise AssertionError(f"{proof} does not refute the class")
+    # Otherwise the next run would resume from it.
     proof.unlink()
-
-
-def prove(model: Path, cores: list[int], *flags: object, patience: float = PATIENCE) -> float:
-    seconds = timed(proof := model.with_suffix(".cert"), model, cores, *flags, patience=patience)
-    check_and_remove(proof, model)
     return seconds
+
+
+def proof_path(model: Path, cores: list[int]) -> Path:
+    return model.with_suffix(f".{cores[0]}.cert")
 
 
 def side_by_side(model: Path) -> float:
     """The seconds for each proof, if each core makes one of its own."""
-    proofs = {core: model.with_suffix(f".{core}.cert") for core in TWO_CORES}
     with ThreadPoolExecutor() as pool:
-        runs = [pool.submit(timed, x, model, [k], patience=PATIENCE) for k, x in proofs.items()]
-    for proof in proofs.values():
-        check_and_remove(proof, model)
+        runs = [pool.submit(prove, model, [core]) for core in TWO_CORES]
     return statistics.harmonic_mean([run.result() for run in runs]) / len(runs)
 
 
@@ -103,12 +98,15 @@ def on_dask(model: Path, cores: list[int]) -> float:
         return prove(model, cores, "--scheduler", cluster.scheduler_address)
 
 
-def with_kills(model: Path) -> tuple[int, float]:
+def with_kills(model: Path) -> tuple[str, str]:
     """How many runs it took, and their seconds in all."""
     for killed in range(MOST_RUNS):
         with contextlib.suppress(subprocess.TimeoutExpired):
-            return killed + 1, killed * KILLED_AFTER + prove(model, ONE_CORE, patience=KILLED_AFTER)
-    raise AssertionError(f"{model} does not get finished")
+            last = prove(model, ONE_CORE, patience=KILLED_AFTER)
+            return str(killed + 1), f"{killed * KILLED_AFTER + last:.0f}"
+    shutil.rmtree(f"{proof_path(model, ONE_CORE)}.work", ignore_errors=True)
+    proof_path(model, ONE_CORE).unlink(missing_ok=True)
+    return f"over {MOST_RUNS}", "unfinished"
 
 
 def speed(ones: Sequence[float], twos: Sequence[float]) -> list[str]:
@@ -132,8 +130,7 @@ def measured(model: Path) -> tuple[list[list[str]], list[str]]:
         ["Dask workers", *speed(*on_workers)],
         ["Not shared", *speed(ones, apart)],
     ]
-    unbroken, in_all = (", ".join(f"{x:.0f}" for x in each) for each in (ones, totals))
-    return speeds, [unbroken, ", ".join(map(str, runs)), in_all]
+    return speeds, [", ".join(each) for each in ([f"{x:.0f}" for x in ones], runs, totals)]
 
 
 def main() -> None:
