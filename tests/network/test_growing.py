@@ -1,11 +1,13 @@
 """One tree, grown in rounds: shown, shared among cores, saved, and taken up again."""
 
+import itertools
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -324,3 +326,33 @@ def test_a_search_that_crashes_leaves_the_saved_tree(tmp_path, monkeypatch):
     monkeypatch.setattr(branching, "_halves", crash)
     assert "MemoryError" in proved(output=tmp_path / "c").certificate.undecided[HARD[0]]
     assert before and list(map(Path.read_bytes, shoot_paths(tmp_path))) == before
+
+
+def fail_once(monkeypatch, error, batch):
+    halves, count = branching._halves, itertools.count()
+
+    def failing(closing):
+        if next(count) == batch:
+            raise error
+        return halves(closing)
+
+    monkeypatch.setattr(branching, "_halves", failing)
+
+
+def test_a_search_that_is_begun_again_leaves_a_larger_saved_tree(tmp_path, monkeypatch, searched):
+    cut_short(monkeypatch, tmp_path / "c")
+    before = nodes_saved(tmp_path)
+    searched.clear()
+    fail_once(monkeypatch, MemoryError(), batch=0)
+    cut_short(monkeypatch, tmp_path / "c", batches=3)
+    assert searched[1:4] == [1, 2, 4] and nodes_saved(tmp_path) == before
+
+
+def test_a_tree_loses_no_node_when_the_gpu_fails_in_the_middle(monkeypatch):
+    monkeypatch.setattr(network, "may_be_a_gpu", lambda _: True)
+    monkeypatch.setattr(network, "choose_device", lambda _: SimpleNamespace(type="cuda"))
+    monkeypatch.setattr(network, "on_device_thread", lambda _, function, x: function(x))
+    monkeypatch.setattr(network, "_on_the_gpu", network._on_the_cpu)
+    fail_once(monkeypatch, RuntimeError("out of memory"), batch=3)
+    result = proved()
+    assert result.unargmaxable == tuple(HARD) and "the GPU failed" in " ".join(result.warnings)

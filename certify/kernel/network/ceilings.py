@@ -50,8 +50,8 @@ def unit_functions(network: Network, bend: int, units: Indices, signs: Floats) -
             and len(before.reads) == 1
         ):
             # A row of the matrix is had without a sum or a product, either of which could round.
-            weights = _signed(matrix.weights.take(units, axis=0), signs[:, None])
-            return Functions({before.reads[0]: weights}, _signed(matrix.bias.take(units), signs))
+            weights = _signed(matrix.weights[units], signs[:, None])
+            return Functions({before.reads[0]: weights}, _signed(matrix.bias[units], signs))
     chosen = np.zeros((len(units), step.size))
     chosen[np.arange(len(units)), units] = signs
     network.hand_back(network.bend(bend).on_read(chosen, 0), step, rows)

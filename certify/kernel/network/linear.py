@@ -173,7 +173,7 @@ def _each_vector(batch: Numbers, matrix: Numbers, blocks: Blocks) -> Numbers:
     if blocks and isinstance(vectors, np.ndarray):
         products = np.empty((len(vectors), outputs), np.result_type(vectors, matrix))
         for rows, columns in blocks:
-            np.matmul(vectors[:, rows], matrix[rows, columns], out=products[:, columns])
+            products[:, columns] = vectors[:, rows] @ matrix[rows, columns]
     else:
         products = vectors @ matrix
     return products.reshape(len(batch), batch.shape[1] // inputs * outputs)

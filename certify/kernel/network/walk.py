@@ -54,7 +54,7 @@ def together(tree: Tree, walks: Sequence[Walked]) -> bool:
     """As `walk`. Nothing rests on how shares are dealt out, which may differ between releases."""
     checked = np.zeros(len(tree.splits), bool)
     for walked in walks:
-        checked |= walked.checked
+        checked[np.flatnonzero(walked.checked)] = True
     require(checked.all(), "the workers left part of a tree unchecked: give all the same release")
     return all(walked.strict for walked in walks)
 

@@ -14,6 +14,8 @@ from certify.pipeline.runners import Progress
 from certify.pipeline.worker import Outcome
 from certify.search.network.branching import Growth
 
+REJECTED = "the checker rejected the evidence"
+
 
 class GrowingTrees:
     def __init__(self, ledger: Ledger, progress: Progress | None) -> None:
@@ -22,6 +24,8 @@ class GrowingTrees:
         # The shares that are with tasks, and their claims.
         self._away: dict[Growth, int] = {}
         self._resumed: set[int] = set()
+        # The nodes of each saved tree. A search that is begun again replaces only a smaller one.
+        self._saved_nodes: dict[int, int] = {}
         self._shown = -1
         # Shoots are written while the next tasks run.
         self._writer = ThreadPoolExecutor(1)
@@ -38,6 +42,7 @@ class GrowingTrees:
     def saved(self, claim: int) -> list[Tree]:
         if shoots := self.ledger.saved.shoots(claim) if self.ledger.saved else []:
             self._resumed.add(claim)
+            self._saved_nodes[claim] = 1 + 2 * sum(int((x.splits >= 0).sum()) for x in shoots)
         return shoots
 
     def to_begin_again(self) -> list[int]:
@@ -53,6 +58,8 @@ class GrowingTrees:
         is_share = isinstance(given, Growth) and given in self._away
         if outcome.growth is None and (outcome.reasons or outcome.warnings or outcome.judgements):
             self.trees.pop(claim, None)
+            if outcome.reasons.get(claim) == REJECTED:
+                self._saved_nodes.pop(claim, None)
             # After a crash, the next run can still go on from what is saved.
             if self.ledger.saved and not (self.ledger.open[claim] or is_saved):
                 self._write(partial(self.ledger.saved.drop_shoots, claim))
@@ -97,8 +104,10 @@ class GrowingTrees:
 
     def _save(self, claim: int) -> None:
         builder, unfinished = self.trees[claim].builder, self.trees[claim].frontier.numbers
+        is_behind = len(unfinished) and builder.nodes < self._saved_nodes.get(claim, 0)
         # A tree that was saved whole has no tips.
-        if (saved := self.ledger.saved) and len(builder.tips):
+        if (saved := self.ledger.saved) and len(builder.tips) and not is_behind:
+            self._saved_nodes[claim] = builder.nodes
             number = builder.shoots
             self._write(partial(saved.save_shoot, claim, number, builder.next_shoot(unfinished)))
 

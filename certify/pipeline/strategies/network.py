@@ -19,7 +19,7 @@ from certify.kernel.rules.point import Witness
 from certify.kernel.rules.split import TreeRefutation
 from certify.machine.devices import choose_device, may_be_a_gpu, on_device_thread
 from certify.pipeline.campaign import Campaign
-from certify.pipeline.strategies.growing import GrowingTrees
+from certify.pipeline.strategies.growing import REJECTED, GrowingTrees
 from certify.pipeline.strategies.strategy import Strategy, attempt, settle
 from certify.pipeline.worker import Outcome, Task, Worker
 from certify.search.network.ascent import Climber
@@ -188,7 +188,7 @@ def settle_tree(worker: Worker, claim: int, tree: Tree) -> Outcome:
 
 
 def _judge(worker: Worker, claim: int, found: Ratios | Tree, outcome: Outcome) -> Outcome:
-    outcome.reasons[claim] = "the checker rejected the evidence"
+    outcome.reasons[claim] = REJECTED
     settle(worker, "splitting", claim, [_evidence(claim, found)], outcome)
     return outcome
 

@@ -53,7 +53,7 @@ class Batch:
 
     def __init__(self, search: Search, nodes: Nodes) -> None:
         self.search, self.goal, self.space = search, search.goal, search.space
-        # The given nodes stay as they are, in case the time runs out.
+        # The given nodes stay as they are, in case the batch is not finished.
         self.nodes = nodes = nodes._replace(ranges=nodes.ranges.copy(), stored=nodes.stored.copy())
         self.spreads: list[Spread] = []
         self.slack, space = self._tightened() if search.tightens else self._redrawn(), search.space

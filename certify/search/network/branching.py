@@ -129,9 +129,12 @@ def grow(
                 growth.frontier.push(_halves(closing))
         except Found as found:
             return found.point
-        except OutOfTime:
+        except Exception as error:
+            # No node is lost to whoever goes on, such as the CPU after a GPU has failed.
             growth.frontier.push(nodes)
-            break
+            if isinstance(error, OutOfTime):
+                break
+            raise
         growth.builder.absorb(search.builder)
         growth.tied, growth.pace = search.tied, growth.pace + len(nodes.numbers)
         if (spent := time.monotonic() - started) >= seconds:
